@@ -1,0 +1,3 @@
+//! Compiles the wire contract, with no system `protoc`.
+
+fn main() {}

@@ -1,0 +1,10 @@
+//! Every decision that shardmap makes, as pure functions: no I/O, no clock, no runtime.
+//!
+//! This module is all that builds with `--no-default-features`.
+
+pub mod ranges;
+
+pub(crate) mod prose;
+mod span;
+
+pub use span::{Span, SpanSet};

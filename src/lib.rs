@@ -1,0 +1,3 @@
+//! Keep which keys live where in Git, and change it under traffic without losing a key.
+
+pub mod engine;

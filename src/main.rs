@@ -1,0 +1,3 @@
+//! The `shardmap` command.
+
+fn main() {}
