@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: where the checkout is, and how missing tools are installed.
+# Nothing is installed outside $cache, and nothing needs root.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${SHARDMAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shardmap}
+PATH=$cache/bin:$PATH
+
+say() { echo "${0##*/}: $*" >&2; }
+die() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# conda_env NAME PACKAGE...: prints the bin folder of a cached conda-forge environment.
+conda_env() {
+  local prefix=$cache/conda/$1
+  shift
+  if [[ $(cat "$prefix/.packages" 2>/dev/null) != "$*" ]]; then
+    say "installing $* in $prefix"
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$@" >&2 || return
+    echo "$*" >"$prefix/.packages"
+  fi
+  echo "$prefix/bin"
+}
+
+# from_conda PROGRAM PACKAGE. Links the one program: the environment's Python and OpenSSL
+# must not shadow the user's.
+from_conda() {
+  local bin
+  bin=$(conda_env "${2%%=*}" "$2") && [[ -x $bin/$1 ]] && ln -sf "$bin/$1" "$cache/bin/$1"
+}
+
+# from_apt PROGRAM PACKAGE. Unpacks the package and what it lacks, because installing a
+# server's package would start that server.
+from_apt() {
+  local prefix=$cache/apt/$2 program
+  local apt=(apt-get -qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$prefix"
+    -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3)
+  say "unpacking $2 in $prefix"
+  mkdir -p "$cache/apt/lists/partial" "$prefix/archives/partial"
+  # One unreachable source fails the update, though the package may come from another.
+  "${apt[@]}" update >"$prefix/update.log" 2>&1 || true
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends "$2" >&2 || return
+  find "$prefix/archives" -name '*.deb' -exec dpkg-deb --extract {} "$prefix" \;
+  for program in "$prefix"/usr/{bin,sbin}/"$1"{,5.4}; do
+    [[ -x $program ]] || continue
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+      "$prefix/usr/lib/$(uname -m)-linux-gnu" "$program" >"$cache/bin/$1"
+    chmod +x "$cache/bin/$1"
+    return
+  done
+  return 1
+}
+
+# A program's package in conda-forge, Debian and Homebrew; "-" where there is none.
+packages_of() {
+  case $1 in
+    actionlint) echo actionlint - actionlint ;;
+    helm) echo kubernetes-helm=4 - helm ;;
+    kind) echo kubernetes-kind - kind ;;
+    lua) echo lua lua5.4 lua ;;
+    nutcracker) echo - nutcracker nutcracker ;;
+    promtool) echo - prometheus prometheus ;;
+    redis-cli | redis-benchmark) echo redis-server redis-tools redis ;;
+    shellcheck) echo shellcheck shellcheck shellcheck ;;
+    valkey-server | valkey-cli) echo valkey-server=9 valkey-server valkey ;;
+    *) echo - - - ;;
+  esac
+}
+
+# need PROGRAM...: puts each on PATH, or exits with a list of those it could not install.
+need() {
+  local program conda debian brew missing=''
+  mkdir -p "$cache/bin"
+  for program; do
+    have "$program" && continue
+    read -r conda debian brew <<<"$(packages_of "$program")"
+    [[ $conda != - ]] && have micromamba && from_conda "$program" "$conda" && continue
+    [[ $debian != - ]] && have apt-get && from_apt "$program" "$debian" && continue
+    missing+=$'\n'"  $program (conda-forge: $conda, Debian: $debian, Homebrew: $brew)"
+  done
+  [[ -z $missing ]] ||
+    die "could not install these; put them on PATH, or install micromamba and run this again:$missing"
+}
+
+# need_control_plane: exports KUBEBUILDER_ASSETS and puts its kubectl on PATH.
+need_control_plane() {
+  KUBEBUILDER_ASSETS=$("$root/scripts/tools") || exit
+  export KUBEBUILDER_ASSETS
+  mkdir -p "$cache/bin"
+  ln -sf "$KUBEBUILDER_ASSETS/kubectl" "$cache/bin/kubectl"
+}
+
+# need_python: puts a Python with the packages of scripts/requirements.txt first on PATH.
+need_python() {
+  local venv=$cache/venv wanted=$root/scripts/requirements.txt
+  if ! cmp -s "$wanted" "$venv/requirements.txt"; then
+    say "installing Python packages in $venv"
+    python3 -m venv --clear "$venv" || die "Python 3 with its venv module is needed (Debian: python3-venv)"
+    "$venv/bin/pip" install --quiet --requirement "$wanted" >&2 || die "pip could not install $wanted"
+    cp "$wanted" "$venv/requirements.txt"
+  fi
+  PATH=$venv/bin:$PATH
+}
