@@ -1,3 +1,11 @@
-//! The `shardmap` command.
+//! The `shardmap` command, which is also a kubectl plugin when linked as `kubectl-shardmap`.
 
-fn main() {}
+mod cli;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    cli::run().await
+}
