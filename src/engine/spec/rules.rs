@@ -1,0 +1,93 @@
+//! The rules that the API server runs, in CEL. `validate` runs the same in Rust and borrows their
+//! messages, and a test holds the two against each other.
+
+use serde::Serialize;
+
+/// An entry of `x-kubernetes-validations`.
+#[derive(Serialize)]
+pub(super) struct Rule {
+    rule: &'static str,
+    pub message: &'static str,
+}
+
+/// Ids and names appear in `id:start:end`, in lists and in commands that status suggests, so they
+/// hold nothing that needs quoting.
+pub(super) const NAME: &str = "^[A-Za-z0-9][A-Za-z0-9._/-]*$";
+pub(super) const DNS_LABEL: &str = "^[a-z0-9]([a-z0-9-]*[a-z0-9])?$";
+
+pub(super) const BOUND_IS_EXACT: Rule = Rule {
+    // Converting a string fails when it overflows.
+    rule: "type(self) == string ? int(self) <= 9223372036854775807 \
+           : self >= -9007199254740991 && self <= 9007199254740991",
+    message: "a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, \
+              because kubectl rounds larger bare numbers",
+};
+
+pub(super) const START_NOT_ABOVE_END: Rule = Rule {
+    rule: "int(self.start) <= int(self.end)",
+    message: "start must not be above end: both are included, so make them equal for one position",
+};
+
+// Building a map fails on a repeated key, and names it. A list of type map would do the same, but
+// its managedFields would take a third of the room that etcd gives the object.
+pub(super) const IDS_ARE_UNIQUE: Rule = Rule {
+    rule: "self.transformMapEntry(i, s, {s.id: true}).size() == self.size()",
+    message: "shard ids must be unique: rename or remove the duplicate",
+};
+
+pub(super) const NODES_ARE_UNIQUE: Rule = Rule {
+    rule: "self.transformMapEntry(i, n, {n.name: true}).size() == self.size()",
+    message: "node names must be unique: remove the duplicate, and use weight for a larger share",
+};
+
+pub(super) const ONE_SOURCE_OF_NODES: Rule = Rule {
+    rule: "!has(self.statefulSet) || !has(self.nodes) || self.nodes.size() == 0",
+    message: "set either nodes or statefulSet, not both",
+};
+
+pub(super) const POINTS_FIT: Rule = Rule {
+    rule: "self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 \
+           : has(self.nodes) ? self.nodes.map(n, n.weight).sum() : 0) <= 100 * 1000000",
+    message: "a ring may have at most 1000000 points (vnodes times the summed weights over 100): \
+              lower vnodes or the weights",
+};
+
+pub(super) const RING_MAP_HAS_RING: Rule = Rule {
+    rule: "self.placement != 'Ring' || has(self.ring)",
+    message: "placement Ring needs nodes: set ring.nodes or ring.statefulSet",
+};
+
+pub(super) const RING_MAP_HAS_NO_SHARDS: Rule = Rule {
+    rule: "self.placement != 'Ring' || !has(self.shards) || self.shards.size() == 0",
+    message: "placement Ring has no shards: remove them, or use placement HashRange",
+};
+
+pub(super) const RING_MAP_HAS_NO_SHARD_POLICY: Rule = Rule {
+    rule: "self.placement != 'Ring' || !(self.limit > 1 || has(self.minDepth) || has(self.domain) \
+           || has(self.loadLimit) || has(self.ring) && has(self.ring.maxLoadPercent))",
+    message: "limit, minDepth, domain, loadLimit and ring.maxLoadPercent apply to shards, and \
+              placement Ring has none: remove them, and use ring.replicas for more copies",
+};
+
+pub(super) const HASHES_FIT: Rule = Rule {
+    rule: "self.placement != 'HashRange' || !has(self.shards) \
+           || self.shards.all(s, int(s.start) >= 0 && int(s.end) <= 4294967295)",
+    message: "keys hash to 32 bits under placement HashRange: keep shards within 0 to 4294967295",
+};
+
+pub(super) const DEPTH_WITHIN_LIMIT: Rule = Rule {
+    rule: "!has(self.minDepth) || self.minDepth <= self.limit",
+    message: "minDepth must not be above limit: raise limit or lower minDepth",
+};
+
+pub(super) const PLACEMENT_IS_IMMUTABLE: Rule = Rule {
+    rule: "self == oldSelf",
+    message: "placement is immutable, because stored records keep their positions: \
+              create a new ShardMap",
+};
+
+pub(super) const MODE_IS_IMMUTABLE: Rule = Rule {
+    rule: "self == oldSelf",
+    message: "mode is immutable, because only an Acknowledged map knows what its nodes hold: \
+              create a new ShardMap",
+};
