@@ -83,12 +83,11 @@ need() {
     die "could not install these; put them on PATH, or install micromamba and run this again:$missing"
 }
 
-# need_control_plane: exports KUBEBUILDER_ASSETS and puts its kubectl on PATH.
+# need_control_plane: exports KUBEBUILDER_ASSETS and makes sure that there is a kubectl on PATH.
 need_control_plane() {
   KUBEBUILDER_ASSETS=$("$root/scripts/tools") || exit
   export KUBEBUILDER_ASSETS
-  mkdir -p "$cache/bin"
-  ln -sf "$KUBEBUILDER_ASSETS/kubectl" "$cache/bin/kubectl"
+  PATH=$PATH:$KUBEBUILDER_ASSETS
 }
 
 # need_python: puts a Python with the packages of scripts/requirements.txt first on PATH.
