@@ -1,0 +1,77 @@
+# promtool's unit tests of the alert rules: each fires on its fault, and not on a blip.
+rule_files: [../../deploy/monitoring/alerts.yaml]
+tests:
+  - name: a handover is quiet and five minutes with no leader are not
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_leader{pod="a"}', values: 1x9 0x30}
+      - {series: 'shardmap_leader{pod="b"}', values: 0x10 1x9 0x20}
+    alert_rule_test:
+      - {alertname: ShardMapNoLeader, eval_time: 16m}
+      - alertname: ShardMapNoLeader
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No shardmap controller leads. Traffic goes on, but no map can change or recover.
+
+  - name: one failed reconcile is quiet and steady failures are not
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_reconciles_total{result="error"}', values: 0 1x29 1+1x30}
+    alert_rule_test:
+      - {alertname: ShardMapReconcilesFailing, eval_time: 20m}
+      - alertname: ShardMapReconcilesFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The shardmap controller keeps failing to reconcile. Its log names the map.
+
+  - name: only the stalled map and the slow one are named
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_map_condition{namespace="n",name="stuck",condition="Stalled"}', values: 1x130}
+      - {series: 'shardmap_map_condition{namespace="n",name="stuck",condition="Reconciling"}', values: 0x130}
+      - {series: 'shardmap_map_condition{namespace="n",name="slow",condition="Stalled"}', values: 0x130}
+      - {series: 'shardmap_map_condition{namespace="n",name="slow",condition="Reconciling"}', values: 1x130}
+    alert_rule_test:
+      - alertname: ShardMapStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", name: stuck}
+            exp_annotations: {summary: n/stuck needs a person. Run kubectl describe on it.}
+      - {alertname: ShardMapMigrationSlow, eval_time: 1h}
+      - alertname: ShardMapMigrationSlow
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: slow}
+            exp_annotations: {summary: n/slow has been migrating for two hours.}
+
+  - name: steady trouble in traffic fires and a healthy store does not
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_router_errors_total{namespace="bad"}', values: 0+5x45}
+      - {series: 'shardmap_router_errors_total{namespace="good"}', values: 0x42 3x2}
+      - {series: 'shardmap_node_lapsed_leases_total{namespace="bad"}', values: 0+1x45}
+      - {series: 'shardmap_node_lapsed_leases_total{namespace="good"}', values: 0x42 1x2}
+      - {series: 'shardmap_router_filter_checks_total{namespace="bad"}', values: 0+1000x45}
+      - {series: 'shardmap_router_filter_checks_total{namespace="good"}', values: 0+1000x45}
+      - {series: 'shardmap_router_false_positives_total{namespace="bad"}', values: 0+200x45}
+      - {series: 'shardmap_router_false_positives_total{namespace="good"}', values: 0+10x45}
+    alert_rule_test:
+      - alertname: ShardMapRouterErrors
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: bad}
+            exp_annotations: {summary: Routers in bad are failing requests. A node is probably down.}
+      - alertname: ShardMapLeasesLapsing
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bad}
+            exp_annotations: {summary: Filter leases keep lapsing in bad. Each lapse delays writes.}
+      - alertname: ShardMapFalsePositivesHigh
+        eval_time: 44m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bad}
+            exp_annotations: {summary: Filters in bad say maybe wrongly 20% of the time.}
