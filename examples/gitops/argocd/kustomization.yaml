@@ -1,0 +1,10 @@
+# Teaches Argo CD a ShardMap's health. List this folder under `components` in the
+# kustomization that installs Argo CD.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+configMapGenerator:
+  - name: argocd-cm
+    behavior: merge
+    files:
+      - resource.customizations.health.shardmap.dev_ShardMap=health.lua
+    options: {disableNameSuffixHash: true}
