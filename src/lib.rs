@@ -1,3 +1,5 @@
 //! Keep which keys live where in Git, and change it under traffic without losing a key.
 
 pub mod engine;
+#[cfg(feature = "runtime")]
+pub mod telemetry;

@@ -1,6 +1,7 @@
 //! Argument parsing and printing. Each verb has a file, and the library makes every decision.
 
 mod cluster;
+mod daemon;
 mod output;
 
 use std::io::{self, Write};
