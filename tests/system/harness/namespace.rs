@@ -1,0 +1,67 @@
+//! A test's own corner of the shared API server.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use k8s_openapi::api::core::v1;
+use kube::api::{ObjectMeta, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+
+use super::{Process, Ran, control_plane::CONTROL_PLANE, run, shardmap};
+
+pub struct Namespace {
+    pub name: String,
+    /// A cluster admin whose default namespace is this one.
+    pub client: Client,
+    pub kubeconfig: &'static Path,
+}
+
+impl Namespace {
+    pub async fn new() -> Self {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("test-{}", CREATED.fetch_add(1, Ordering::Relaxed));
+        let kubeconfig = CONTROL_PLANE.kubeconfig.as_path();
+        let file = Kubeconfig::read_from(kubeconfig).unwrap();
+        let mut config =
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+        config.default_namespace.clone_from(&name);
+        let client = Client::try_from(config).unwrap();
+
+        let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
+        let namespace = v1::Namespace { metadata, ..Default::default() };
+        Api::all(client.clone()).create(&PostParams::default(), &namespace).await.unwrap();
+        Self { name, client, kubeconfig }
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Ran {
+        self.kubectl_with(args, "")
+    }
+
+    pub fn kubectl_with(&self, args: &[&str], input: &str) -> Ran {
+        run(CONTROL_PLANE.kubectl().args(["-n", &self.name]).args(args), input)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) {
+        self.kubectl_with(&["apply", "--server-side", "-f", "-"], manifest).success();
+    }
+
+    /// The binary under test, pointed at this namespace.
+    pub fn shardmap(&self, args: &[&str]) -> Command {
+        let mut command = shardmap(&["-n", &self.name]);
+        command.args(args).env("KUBECONFIG", self.kubeconfig);
+        command
+    }
+
+    /// Starts `shardmap ARGS` with its metrics on a port of its own.
+    pub fn daemon(&self, args: &[&str]) -> Process {
+        Process::spawn(self.shardmap(args).arg("--metrics-addr=127.0.0.1:0"))
+    }
+
+    /// Starts a controller that sees only this namespace.
+    pub fn controller(&self) -> Process {
+        self.daemon(&["controller", "--watch-namespace", &self.name])
+    }
+}

@@ -1,0 +1,3 @@
+//! The real binary against real servers. `scripts/test` installs them.
+
+mod harness;
