@@ -3,6 +3,7 @@
 //! This module is all that builds with `--no-default-features`.
 
 pub mod ranges;
+pub mod record;
 pub mod spec;
 
 pub(crate) mod prose;

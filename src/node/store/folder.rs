@@ -1,0 +1,296 @@
+//! The embedded store: one redb file in a folder, locked by the process that has it open.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+
+use super::{
+    Error, Identity, Opened, PAGE_RECORDS, Records, Store, async_trait,
+    encoding::{FORMAT, check_format, decode_entry, decode_slot, entry_bounds},
+    group::{Answers, Change, Commit, Edits, Group, Queue},
+    random_id,
+};
+use crate::engine::{
+    Span,
+    record::{Record, Version},
+};
+
+const FILE_NAME: &str = "shardmap.redb";
+const CACHE_BYTES: usize = 256 << 20;
+/// How long changes are refused after one failed. Each failure costs a repair, which stops reads.
+const REST: Duration = Duration::from_secs(1);
+
+const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+const SLOTS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("slots");
+const INDEX: TableDefinition<&[u8], ()> = TableDefinition::new("index");
+
+pub struct Folder {
+    disk: Arc<Disk>,
+    queue: Queue,
+}
+
+impl Folder {
+    pub async fn new(folder: PathBuf, identity: Identity<'_>) -> Result<Self, Error> {
+        let identity = identity.to_string();
+        let disk = Arc::new(Disk { folder, identity, state: RwLock::default() });
+        disk.blocking(|disk| disk.open()).await?;
+        Ok(Self { queue: Queue::new(&disk), disk })
+    }
+}
+
+#[async_trait]
+impl Store for Folder {
+    async fn open(&self) -> Result<Opened, Error> {
+        // Changes that were made under the old id must not land under a new one.
+        _ = self.queue.submit(Change::Put(Vec::new())).await;
+        self.disk.blocking(|disk| disk.open()).await
+    }
+
+    async fn save_state(&self, state: Bytes) -> Result<(), Error> {
+        self.queue.submit(Change::SaveState(state)).await.map(drop)
+    }
+
+    async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
+        // In place: a cached read takes far less time than a hand-over to another thread.
+        get(&*self.disk.database().await?, keys)
+    }
+
+    async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
+        self.queue.submit(Change::Put(records)).await
+    }
+
+    async fn scan(
+        &self,
+        span: Span,
+        after: Option<(i64, Bytes)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>, Error> {
+        let database = self.disk.database().await?;
+        self.disk.blocking(move |_| scan(&database, span, after.as_ref(), max_bytes)).await
+    }
+
+    async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
+        self.queue.submit(Change::Purge(records)).await.map(drop)
+    }
+}
+
+struct Disk {
+    folder: PathBuf,
+    identity: String,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Closed after a failed write: only opening the file again shows what became of it.
+    database: Option<Arc<Database>>,
+    store_id: String,
+    failure: Option<(Instant, Error)>,
+}
+
+impl State {
+    fn check_rested(&self) -> Result<(), Error> {
+        match &self.failure {
+            Some((at, error)) if at.elapsed() < REST => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Disk {
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let disk = self.clone();
+        tokio::task::spawn_blocking(move || work(&disk)).await.map_err(Error::failed)?
+    }
+
+    async fn database(self: &Arc<Self>) -> Result<Arc<Database>, Error> {
+        let open = self.state.try_read().and_then(|state| state.database.clone());
+        match open {
+            Some(database) => Ok(database),
+            None => self.blocking(Self::recover).await,
+        }
+    }
+
+    fn open(&self) -> Result<Opened, Error> {
+        let mut state = self.state.write();
+        let database = state.database.take().map_or_else(|| self.open_file(), Ok)?;
+        let opened = identify(&database, &self.identity)?;
+        *state =
+            State { database: Some(database), store_id: opened.store_id.clone(), failure: None };
+        Ok(opened)
+    }
+
+    /// Opens the file again if it is closed, provided that it is still the same store.
+    fn recover(&self) -> Result<Arc<Database>, Error> {
+        let mut state = self.state.write();
+        if let Some(database) = &state.database {
+            return Ok(database.clone());
+        }
+        let database = self.open_file()?;
+        if identify(&database, &self.identity)?.store_id != state.store_id {
+            return Err(Error::Lost);
+        }
+        state.failure = state.failure.take().map(|(_, error)| (Instant::now(), error));
+        Ok(state.database.insert(database).clone())
+    }
+
+    fn open_file(&self) -> Result<Arc<Database>, Error> {
+        let in_folder = |cause: &dyn std::error::Error| {
+            Error::Failed(format!("cannot open {:?}: {cause}", self.folder))
+        };
+        fs::create_dir_all(&self.folder).map_err(|cause| in_folder(&cause))?;
+        let file = self.folder.join(FILE_NAME);
+        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(file) {
+            Err(redb::DatabaseError::DatabaseAlreadyOpen) => return Err(Error::InUse),
+            opened => opened.map_err(|cause| in_folder(&cause))?,
+        };
+        sync_name(&self.folder).map_err(|cause| in_folder(&cause))?;
+        Ok(Arc::new(database))
+    }
+
+    /// Closes the file once its readers have finished, which frees its lock.
+    fn close(&self, mut database: Arc<Database>, error: &Error) {
+        tracing::warn!(%error, "a write to the store failed; its file will be opened again");
+        let mut state = self.state.write();
+        state.database = None;
+        state.failure = Some((Instant::now(), error.clone()));
+        while let Err(shared) = Arc::try_unwrap(database) {
+            database = shared;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Commit for Disk {
+    async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
+        let database = self.database().await?;
+        self.blocking(move |disk| {
+            disk.state.read().check_rested()?;
+            let outcome = get(&database, group.keys()).and_then(|before| {
+                let (edits, answers) = group.apply(&before);
+                write(&database, edits).map(|()| answers)
+            });
+            if let Err(error @ Error::Failed(_)) = &outcome {
+                disk.close(database, error);
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+/// Makes a new file's name durable, and that of a new folder.
+fn sync_name(folder: &Path) -> std::io::Result<()> {
+    folder.canonicalize()?.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all())
+}
+
+/// Reads the store's id and state, after giving it an id if it is new.
+fn identify(database: &Database, identity: &str) -> Result<Opened, Error> {
+    let transaction = database.begin_write().map_err(Error::failed)?;
+    let mut meta = transaction.open_table(META).map_err(Error::failed)?;
+    let read = |name| meta.get(name).map(|found| found.map(|bytes| bytes.value().to_vec()));
+    let text = |name| {
+        read(name).map(|bytes| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    };
+    if let Some(format) = read("format")? {
+        check_format(&format)?;
+        let owner = text("identity")?;
+        if owner != identity {
+            return Err(Error::Unsuitable(format!(
+                "the folder holds the data of {owner:?}, not {identity:?}; give each node its own"
+            )));
+        }
+        return Ok(Opened { store_id: text("id")?, state: read("state")?.map(Bytes::from) });
+    }
+    let store_id = random_id();
+    meta.insert("format", [FORMAT].as_slice())?;
+    meta.insert("identity", identity.as_bytes())?;
+    meta.insert("id", store_id.as_bytes())?;
+    drop(meta);
+    transaction.open_table(SLOTS).and(transaction.open_table(INDEX)).map_err(Error::failed)?;
+    transaction.commit().map_err(Error::failed)?;
+    Ok(Opened { store_id, state: None })
+}
+
+fn get(database: &Database, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
+    let snapshot = database.begin_read().map_err(Error::failed)?;
+    let slots = snapshot.open_table(SLOTS).map_err(Error::failed)?;
+    let mut found = Vec::with_capacity(keys.len());
+    for key in keys {
+        found.push(records_of(&slots, key)?);
+    }
+    Ok(found)
+}
+
+fn records_of(slots: &redb::ReadOnlyTable<&[u8], &[u8]>, key: &Bytes) -> Result<Records, Error> {
+    decode_slot(key, slots.get(&key[..])?.map(|slot| Bytes::copy_from_slice(slot.value())))
+}
+
+fn scan(
+    database: &Database,
+    span: Span,
+    after: Option<&(i64, Bytes)>,
+    max_bytes: usize,
+) -> Result<Vec<Record>, Error> {
+    let snapshot = database.begin_read().map_err(Error::failed)?;
+    let slots = snapshot.open_table(SLOTS).map_err(Error::failed)?;
+    let index = snapshot.open_table(INDEX).map_err(Error::failed)?;
+    let (start, end) = entry_bounds(span, after);
+    let bounds = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for entry in index.range(bounds)?.take(PAGE_RECORDS) {
+        let (position, key) = decode_entry(Bytes::copy_from_slice(entry?.0.value()))?;
+        let record = records_of(&slots, &key)?.into_iter().find(|held| held.position == position);
+        let record = record.ok_or_else(|| Error::Unreadable("an entry has no record".into()))?;
+        bytes += record.size();
+        page.push(record);
+        if bytes >= max_bytes {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+fn write(database: &Database, edits: Edits) -> Result<(), Error> {
+    if edits.set_slots.is_empty() && edits.removed_slots.is_empty() && edits.state.is_none() {
+        return Ok(());
+    }
+    let transaction = database.begin_write().map_err(Error::failed)?;
+    {
+        let mut slots = transaction.open_table(SLOTS).map_err(Error::failed)?;
+        let mut index = transaction.open_table(INDEX).map_err(Error::failed)?;
+        for (key, slot) in &edits.set_slots {
+            slots.insert(&key[..], &slot[..])?;
+        }
+        for key in &edits.removed_slots {
+            slots.remove(&key[..])?;
+        }
+        for entry in &edits.added_entries {
+            index.insert(&entry[..], ())?;
+        }
+        for entry in &edits.removed_entries {
+            index.remove(&entry[..])?;
+        }
+        if let Some(state) = &edits.state {
+            transaction.open_table(META).map_err(Error::failed)?.insert("state", &state[..])?;
+        }
+    }
+    transaction.commit().map_err(Error::failed)
+}
+
+#[doc(hidden)]
+impl From<redb::StorageError> for Error {
+    fn from(cause: redb::StorageError) -> Self {
+        Self::failed(cause)
+    }
+}

@@ -1,0 +1,190 @@
+//! Group commit for both stores. Changes queue in order, and all that wait share one transaction.
+//!
+//! With one writer, a store can read the slots that a group touches, have the outcome worked out
+//! here, and write it back. So neither store compares versions itself.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Error, Records,
+    encoding::{encode_entry, encode_slot},
+};
+use crate::engine::record::{Record, Version};
+
+const QUEUED_CHANGES: usize = 1024;
+/// A group stops growing at either of these, since reads of Valkey wait behind it.
+const GROUP_RECORDS: usize = 4096;
+const GROUP_BYTES: usize = 4 << 20;
+
+pub enum Change {
+    Put(Vec<Record>),
+    Purge(Vec<Record>),
+    SaveState(Bytes),
+}
+
+impl Change {
+    fn records(&self) -> &[Record] {
+        match self {
+            Self::Put(records) | Self::Purge(records) => records,
+            Self::SaveState(_) => &[],
+        }
+    }
+}
+
+/// For each change of a group, the versions that its caller is told.
+pub type Answers = Vec<Vec<Version>>;
+
+/// Makes groups durable.
+pub trait Commit: Send + Sync + 'static {
+    /// Applies all of the group or none of it.
+    fn commit(self: Arc<Self>, group: Group)
+    -> impl Future<Output = Result<Answers, Error>> + Send;
+}
+
+type Waiting = (Change, oneshot::Sender<Result<Vec<Version>, Error>>);
+
+/// The way in to a store's one writer, which ends when this is dropped.
+pub struct Queue(mpsc::Sender<Waiting>);
+
+impl Queue {
+    pub fn new(store: &Arc<impl Commit>) -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUED_CHANGES);
+        tokio::spawn(write(Arc::downgrade(store), receiver));
+        Self(sender)
+    }
+
+    pub async fn submit(&self, change: Change) -> Result<Vec<Version>, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send((change, reply)).await.map_err(Error::failed)?;
+        answer.await.map_err(Error::failed)?
+    }
+}
+
+async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
+    while let Some(first) = queue.recv().await {
+        let (changes, replies): (Vec<_>, Vec<_>) = gather(first, &mut queue).into_iter().unzip();
+        let Some(store) = store.upgrade() else { return };
+        let mut outcome = store.commit(Group::new(changes)).await.map(Vec::into_iter);
+        for reply in replies {
+            let answer = outcome.as_mut().map(|answers| answers.next().unwrap_or_default());
+            _ = reply.send(answer.map_err(|error| error.clone()));
+        }
+    }
+}
+
+fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>) -> Vec<Waiting> {
+    let (mut records, mut bytes) = (0, 0);
+    std::iter::successors(Some(first), |(change, _)| {
+        records += change.records().len();
+        bytes += change.records().iter().map(Record::size).sum::<usize>();
+        (records < GROUP_RECORDS && bytes < GROUP_BYTES).then(|| queue.try_recv().ok())?
+    })
+    .collect()
+}
+
+/// Changes that share a transaction.
+pub struct Group {
+    changes: Vec<Change>,
+    keys: Vec<Bytes>,
+    /// For each record of each change in turn, the place of its key in `keys`.
+    places: Vec<usize>,
+}
+
+/// What a store writes for a group.
+#[derive(Default)]
+pub struct Edits {
+    pub set_slots: Vec<(Bytes, Vec<u8>)>,
+    pub removed_slots: Vec<Bytes>,
+    pub added_entries: Vec<Vec<u8>>,
+    pub removed_entries: Vec<Vec<u8>>,
+    pub state: Option<Bytes>,
+}
+
+impl Group {
+    fn new(changes: Vec<Change>) -> Self {
+        let mut keys = Vec::new();
+        let mut seen = HashMap::with_capacity(changes.iter().map(|c| c.records().len()).sum());
+        let places = (changes.iter().flat_map(Change::records))
+            .map(|record| {
+                *seen.entry(&record.key).or_insert_with(|| {
+                    keys.push(record.key.clone());
+                    keys.len() - 1
+                })
+            })
+            .collect();
+        Self { changes, keys, places }
+    }
+
+    /// The distinct keys that it touches.
+    pub fn keys(&self) -> &[Bytes] {
+        &self.keys
+    }
+
+    /// Its outcome on a store where [`keys`](Self::keys) have the records `before`.
+    pub fn apply(&self, before: &[Records]) -> (Edits, Answers) {
+        let mut after = before.to_vec();
+        let mut edits = Edits::default();
+        let mut places = self.places.iter();
+        let mut answers = Answers::with_capacity(self.changes.len());
+        for change in &self.changes {
+            let touched = change.records().iter().zip(&mut places);
+            let mut versions = Vec::new();
+            match change {
+                Change::Put(_) => {
+                    versions.extend(touched.map(|(new, &place)| merge(&mut after[place], new)));
+                }
+                Change::Purge(_) => touched.for_each(|(old, &place)| {
+                    after[place].retain(|held| stamp(held) != stamp(old));
+                }),
+                Change::SaveState(state) => edits.state = Some(state.clone()),
+            }
+            answers.push(versions);
+        }
+        for (key, before, after) in itertools::izip!(&self.keys, before, &after) {
+            edits.replace(key, before, after);
+        }
+        (edits, answers)
+    }
+}
+
+impl Edits {
+    fn replace(&mut self, key: &Bytes, before: &[Record], after: &[Record]) {
+        if before == after {
+            return;
+        }
+        self.added_entries.extend(entries_only_in(after, before));
+        self.removed_entries.extend(entries_only_in(before, after));
+        match after {
+            [] => self.removed_slots.push(key.clone()),
+            _ => self.set_slots.push((key.clone(), encode_slot(after))),
+        }
+    }
+}
+
+fn entries_only_in(these: &[Record], those: &[Record]) -> impl Iterator<Item = Vec<u8>> {
+    (these.iter().filter(|record| find(those, record.position).is_err()))
+        .map(|record| encode_entry(record.position, &record.key))
+}
+
+fn merge(held: &mut Records, new: &Record) -> Version {
+    match find(held, new.position) {
+        Ok(place) if held[place].version >= new.version => return held[place].version,
+        Ok(place) => held[place] = new.clone(),
+        Err(place) => held.insert(place, new.clone()),
+    }
+    new.version
+}
+
+fn find(records: &[Record], position: i64) -> Result<usize, usize> {
+    records.binary_search_by_key(&position, |record| record.position)
+}
+
+fn stamp(record: &Record) -> (i64, Version) {
+    (record.position, record.version)
+}

@@ -1,0 +1,152 @@
+//! Where a node keeps its records: the [`Store`] trait, a folder, and Valkey or Redis.
+
+mod encoding;
+mod folder;
+mod group;
+mod valkey;
+
+use std::{fmt, sync::Arc};
+
+pub use async_trait::async_trait;
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::engine::{
+    Span,
+    record::{Record, Version},
+};
+
+/// The most records in one page of a scan.
+pub const PAGE_RECORDS: usize = 1024;
+/// A page size that keeps a store busy without holding up its other callers.
+pub const PAGE_BYTES: usize = 1 << 20;
+
+/// The records of one key, in order of position. There is nearly always one at most.
+pub type Records = SmallVec<[Record; 1]>;
+
+/// The records and the state of one node.
+///
+/// A store promises three things:
+///
+/// - It keeps every change that it acknowledged, or shows that it may not have: then every call
+///   fails with [`Error::Lost`] until [`open`](Store::open) has given it a new id.
+/// - A change whose call failed or was dropped takes effect before any later change, or never.
+/// - Only one process changes it at a time.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Says which store this is. The node calls it first, and again after [`Error::Lost`].
+    ///
+    /// A store that was lost gets a new id and has no state. Its records may stay, because the
+    /// node clears a range before it gains it.
+    async fn open(&self) -> Result<Opened, Error>;
+
+    /// Durably replaces the node's state: opaque bytes, up to 2 MB.
+    async fn save_state(&self, state: Bytes) -> Result<(), Error>;
+
+    /// For each key, its records at every position, tombstones and expired ones included.
+    async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error>;
+
+    /// Durably keeps each record unless one with its position and key has that version or a
+    /// higher one. Answers, for each, with the version held once it was applied.
+    async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error>;
+
+    /// The next page of the records in `span`, in order of position and key, starting after
+    /// `after`. An empty page is the end.
+    ///
+    /// A page ends at [`PAGE_RECORDS`], and no later than the record whose [`Record::size`] brings
+    /// it to `max_bytes`. It may end sooner.
+    async fn scan(
+        &self,
+        span: Span,
+        after: Option<(i64, Bytes)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>, Error>;
+
+    /// Durably removes each record if the store still holds that very version of it.
+    async fn purge(&self, records: Vec<Record>) -> Result<(), Error>;
+
+    /// Durably removes every record in `spans`, a page at a time.
+    async fn clear(&self, spans: &[Span]) -> Result<(), Error> {
+        for &span in spans {
+            let mut page = self.scan(span, None, PAGE_BYTES).await?;
+            while let Some(last) = page.last() {
+                let after = (last.position, last.key.clone());
+                self.purge(page).await?;
+                page = self.scan(span, Some(after), PAGE_BYTES).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a store says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Opened {
+    /// A random id that lasts as long as the data does; see [`random_id`].
+    pub store_id: String,
+    /// What was last given to [`Store::save_state`] under this id.
+    pub state: Option<Bytes>,
+}
+
+/// Why a call to a store failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It may have lost acknowledged changes, so it answers nothing until it is opened again.
+    #[error("the store may have lost writes")]
+    Lost,
+    /// Another process has it. This one must stop.
+    #[error("another process is using the store; run one node for each store")]
+    InUse,
+    /// It holds bytes that this version cannot read.
+    #[error("the store holds data that cannot be read: {0}")]
+    Unreadable(String),
+    /// It is set up in a way that a person has to change.
+    #[error("the store cannot be used: {0}")]
+    Unsuitable(String),
+    /// This call failed, and a later one may work.
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+impl Error {
+    /// A call that failed because of `cause`.
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+/// Whose data a store holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity<'a> {
+    /// The namespace of the map.
+    pub namespace: &'a str,
+    /// The name of the map.
+    pub map: &'a str,
+    /// The name of the node.
+    pub node: &'a str,
+}
+
+/// Unambiguous, because only a node's name can hold a slash.
+impl fmt::Display for Identity<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.namespace, self.map, self.node)
+    }
+}
+
+/// The store at `location`: a `redis://`, `rediss://` or `redis+unix://` URL, or else a folder,
+/// which is made if need be. A server is first contacted by [`Store::open`].
+///
+/// No error repeats a URL, which may hold a password.
+pub async fn connect(location: &str, identity: Identity<'_>) -> Result<Arc<dyn Store>, Error> {
+    if location.contains("://") {
+        Ok(Arc::new(valkey::Valkey::new(location, identity)?))
+    } else {
+        Ok(Arc::new(folder::Folder::new(location.into(), identity).await?))
+    }
+}
+
+/// An id that no other store has.
+pub fn random_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}

@@ -1,0 +1,142 @@
+//! A store in Valkey or Redis, in two keys of its own.
+//!
+//! A hash holds the slots and, beside them, the fields that say whose data this is. So the one
+//! `HMGET` of a lookup also proves that the data was not flushed, evicted, rolled back or taken
+//! over. A sorted set, ordered by bytes, is the index.
+
+mod lineage;
+mod session;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use self::{
+    lineage::Lineage,
+    session::{Failure, Keys, Session},
+};
+use super::{
+    Error, Identity, Opened, Records, Store, async_trait,
+    group::{Answers, Change, Commit, Group, Queue},
+};
+use crate::engine::{
+    Span,
+    record::{Record, Version},
+};
+
+pub struct Valkey {
+    link: Arc<Link>,
+    queue: Queue,
+}
+
+impl Valkey {
+    pub fn new(url: &str, identity: Identity<'_>) -> Result<Self, Error> {
+        let client = redis::Client::open(url).map_err(|_| {
+            Error::Unsuitable("its URL must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]".into())
+        })?;
+        let link = Arc::new(Link {
+            client,
+            keys: Keys::of(identity),
+            session: ArcSwapOption::empty(),
+            lineage: Mutex::new(Lineage::new()),
+        });
+        Ok(Self { queue: Queue::new(&link), link })
+    }
+}
+
+#[async_trait]
+impl Store for Valkey {
+    async fn open(&self) -> Result<Opened, Error> {
+        // Changes that were made under the old id must not land under a new one.
+        _ = self.queue.submit(Change::Put(Vec::new())).await;
+        let mut lineage = self.link.lineage.lock().await;
+        self.link.session.store(None);
+        let session = Arc::new(lineage.open(&self.link.client, &self.link.keys).await?);
+        let state = session.state().await?;
+        self.link.session.store(Some(session));
+        Ok(Opened { store_id: lineage.store_id().to_owned(), state })
+    }
+
+    async fn save_state(&self, state: Bytes) -> Result<(), Error> {
+        self.queue.submit(Change::SaveState(state)).await.map(drop)
+    }
+
+    async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
+        self.link.call(|session| async move { session.get(keys).await }).await
+    }
+
+    async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
+        self.queue.submit(Change::Put(records)).await
+    }
+
+    async fn scan(
+        &self,
+        span: Span,
+        after: Option<(i64, Bytes)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>, Error> {
+        let after = &after;
+        self.link
+            .call(|session| async move { session.scan(span, after.clone(), max_bytes).await })
+            .await
+    }
+
+    async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
+        self.queue.submit(Change::Purge(records)).await.map(drop)
+    }
+}
+
+/// Keeps a session going.
+struct Link {
+    client: redis::Client,
+    keys: Keys,
+    session: ArcSwapOption<Session>,
+    /// Locked while a session is being started.
+    lineage: Mutex<Lineage>,
+}
+
+impl Link {
+    /// Makes a call, and once more in a new session if this one breaks. Starting that session
+    /// is what finds out whether the store is lost.
+    async fn call<T, F>(&self, call: impl Fn(Arc<Session>) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut retried = false;
+        loop {
+            let session = self.session().await?;
+            match call(session.clone()).await {
+                Err(Failure::Broken(cause)) => {
+                    self.session.compare_and_swap(&Some(session), None);
+                    if std::mem::replace(&mut retried, true) {
+                        return Err(Error::Failed(cause));
+                    }
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, Error> {
+        if let Some(session) = self.session.load_full() {
+            return Ok(session);
+        }
+        let mut lineage = self.lineage.lock().await;
+        if let Some(session) = self.session.load_full() {
+            return Ok(session);
+        }
+        // Boxed, so that this rare path does not enlarge the future of every lookup.
+        let session = Arc::new(Box::pin(lineage.resume(&self.client, &self.keys)).await?);
+        self.session.store(Some(session.clone()));
+        Ok(session)
+    }
+}
+
+impl Commit for Link {
+    async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
+        let group = &group;
+        self.call(|session| async move { session.commit(group).await }).await
+    }
+}

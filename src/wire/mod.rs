@@ -1,0 +1,3 @@
+//! The gRPC contract between routers and nodes.
+
+pub mod security;
