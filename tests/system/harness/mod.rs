@@ -4,6 +4,7 @@ mod control_plane;
 mod namespace;
 mod process;
 mod reaper;
+pub mod valkey;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};

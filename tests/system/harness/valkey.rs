@@ -1,0 +1,72 @@
+//! A real Valkey server with a folder and a port of its own.
+
+use std::path::Path;
+use std::process::Command;
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+
+use super::{Process, eventually, free_port, reaper::REAPER};
+
+pub struct Valkey {
+    process: Option<Process>,
+    pub port: u16,
+    folder: TempDir,
+    settings: Vec<String>,
+}
+
+impl Valkey {
+    /// The settings with which a server keeps every acknowledged write through a crash.
+    pub const DURABLE: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
+
+    /// Starts a server that saves nothing, unless `settings` say so.
+    pub async fn start(settings: &[&str]) -> Self {
+        let mut server = Self::stopped(settings);
+        server.restart().await;
+        server
+    }
+
+    pub fn stopped(settings: &[&str]) -> Self {
+        let folder = TempDir::new_in(&REAPER.scratch).unwrap();
+        let settings = settings.iter().map(ToString::to_string).collect();
+        Self { process: None, port: free_port(), folder, settings }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// `kill -9`, then a new server on the same port and folder.
+    pub async fn restart(&mut self) {
+        self.kill();
+        let mut command = Command::new("valkey-server");
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
+        self.process = Some(Process::spawn(command.args(&self.settings).current_dir(&self.folder)));
+        eventually("Valkey to answer", async || self.try_call::<u64>(&["DBSIZE"]).await.ok()).await;
+    }
+
+    pub async fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        self.try_call(words).await.unwrap()
+    }
+
+    async fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        let mut connection = connect(&self.url()).await?;
+        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
+    }
+}
+
+/// A client of Valkey or of a router, as patient as the tests are.
+pub async fn connect(url: &str) -> redis::RedisResult<redis::aio::MultiplexedConnection> {
+    let config = redis::AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(super::PATIENCE))
+        .set_response_timeout(Some(super::PATIENCE));
+    redis::Client::open(url)?.get_multiplexed_async_connection_with_config(&config).await
+}

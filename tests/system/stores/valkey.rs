@@ -1,0 +1,132 @@
+//! A server that may have lost writes must never pass for the same store.
+
+use super::*;
+use crate::harness::valkey::Valkey;
+
+const SLOTS: &str = "shardmap:default/events/store-0:slots";
+const INDEX: &str = "shardmap:default/events/store-0:index";
+
+async fn with_a_record(settings: &[&str]) -> (Valkey, Arc<dyn Store>, Opened) {
+    let server = Valkey::start(settings).await;
+    let (store, opened) = open(&server.url()).await;
+    store.save_state("state".into()).await.unwrap();
+    store.put(vec![record(1, "a", 1)]).await.unwrap();
+    (server, store, Opened { state: Some("state".into()), ..opened })
+}
+
+async fn assert_lost(store: &dyn Store, before: &Opened) {
+    assert_eq!(store.scan(Span::ALL, None, PAGE_BYTES).await, Err(Error::Lost));
+    assert_eq!(get(store, "a").await, Err(Error::Lost));
+    assert_eq!(store.put(vec![record(1, "a", 9)]).await, Err(Error::Lost));
+    let after = store.open().await.unwrap();
+    assert_ne!(after.store_id, before.store_id);
+    assert_eq!(after.state, None);
+    store.put(vec![record(1, "a", 9)]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_restart_without_data_is_noticed() {
+    let (mut server, store, before) = with_a_record(&[]).await;
+    server.restart().await;
+    assert_lost(&*store, &before).await;
+}
+
+#[tokio::test]
+async fn a_restart_from_an_old_snapshot_is_noticed() {
+    let (mut server, store, before) = with_a_record(&[]).await;
+    server.call::<()>(&["SAVE"]).await;
+    store.put(vec![record(1, "a", 2)]).await.unwrap();
+    server.restart().await;
+    assert_lost(&*store, &before).await;
+}
+
+#[tokio::test]
+async fn a_restart_while_the_node_was_down_is_noticed() {
+    let (mut server, store, before) = with_a_record(&[]).await;
+    server.call::<()>(&["SAVE"]).await;
+    drop(store);
+    server.restart().await;
+    let (_, after) = open(&server.url()).await;
+    assert_ne!(after.store_id, before.store_id);
+    assert_eq!(after.state, None);
+}
+
+#[tokio::test]
+async fn a_flush_or_the_loss_of_either_key_is_noticed() {
+    for damage in [&["FLUSHALL"][..], &["DEL", SLOTS], &["DEL", INDEX]] {
+        let (server, store, before) = with_a_record(&[]).await;
+        server.call::<()>(damage).await;
+        assert_lost(&*store, &before).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_syncs_every_write_stays_the_same_store() {
+    let (mut server, store, before) = with_a_record(Valkey::DURABLE).await;
+    server.restart().await;
+    assert_eq!(get(&*store, "a").await.unwrap(), [record(1, "a", 1)]);
+    drop(store);
+    server.restart().await;
+    assert_eq!(open(&server.url()).await.1, before);
+}
+
+#[tokio::test]
+async fn a_cut_connection_loses_nothing() {
+    let (server, store, before) = with_a_record(&[]).await;
+    assert!(server.call::<u64>(&["CLIENT", "KILL", "TYPE", "normal"]).await >= 1);
+    assert_eq!(get(&*store, "a").await.unwrap(), [record(1, "a", 1)]);
+    assert_eq!(store.open().await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_is_an_error_and_not_an_empty_store() {
+    let (mut server, store, _) = with_a_record(&[]).await;
+    server.kill();
+    assert!(matches!(get(&*store, "a").await, Err(Error::Failed(_))));
+}
+
+#[tokio::test]
+async fn a_replaced_process_can_neither_read_nor_write() {
+    let (server, old, _) = with_a_record(&[]).await;
+    let (new, _) = open(&server.url()).await;
+    assert_eq!(old.put(vec![record(1, "a", 2)]).await, Err(Error::InUse));
+    assert_eq!(get(&*old, "a").await, Err(Error::InUse));
+    assert_eq!(get(&*new, "a").await.unwrap(), [record(1, "a", 1)]);
+}
+
+#[tokio::test]
+async fn a_full_server_refuses_writes_and_still_answers_reads() {
+    let (server, store, _) = with_a_record(&[]).await;
+    server.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    assert!(matches!(store.put(vec![record(1, "a", 2)]).await, Err(Error::Failed(_))));
+    assert_eq!(get(&*store, "a").await.unwrap(), [record(1, "a", 1)]);
+    server.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
+    store.put(vec![record(1, "a", 2)]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_server_that_evicts_is_refused() {
+    let server = Valkey::start(&["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"]).await;
+    let store = store::connect(&server.url(), IDENTITY).await.unwrap();
+    assert!(store.open().await.unwrap_err().to_string().contains("noeviction"));
+}
+
+#[tokio::test]
+async fn it_touches_only_its_own_two_keys() {
+    let (server, store, _) = with_a_record(&[]).await;
+    server.call::<()>(&["SET", "a", "theirs"]).await;
+    store.put(vec![record(1, "a", 2)]).await.unwrap();
+    store.clear(&[Span::ALL]).await.unwrap();
+    let mut keys: Vec<String> = server.call(&["KEYS", "*"]).await;
+    keys.sort();
+    assert_eq!(keys, ["a", INDEX, SLOTS]);
+    assert_eq!(server.call::<String>(&["GET", "a"]).await, "theirs");
+}
+
+#[tokio::test]
+async fn a_later_format_is_refused() {
+    let (server, _, _) = with_a_record(&[]).await;
+    server.call::<()>(&["HSET", SLOTS, "format", "\x02"]).await;
+    let store = store::connect(&server.url(), IDENTITY).await.unwrap();
+    assert!(matches!(store.open().await, Err(Error::Unreadable(_))));
+}
