@@ -2,8 +2,10 @@
 //!
 //! This module is all that builds with `--no-default-features`.
 
+pub mod filter;
 pub mod ranges;
 pub mod record;
+pub mod ring;
 pub mod spec;
 
 pub(crate) mod prose;

@@ -1,0 +1,42 @@
+//! The answer to a lookup.
+
+use smallvec::SmallVec;
+
+/// The slots that may hold a key: every slot except those whose filter said no.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Candidates {
+    /// One bit for each slot.
+    pub(super) ruled_out: SmallVec<[u64; 2]>,
+}
+
+impl Candidates {
+    /// Whether `slot` may hold the key. A slot that has no filter may.
+    #[inline]
+    pub fn contains(&self, slot: usize) -> bool {
+        self.ruled_out.get(slot / 64).is_none_or(|word| word >> (slot % 64) & 1 == 0)
+    }
+
+    /// Those of `slots` that may hold the key.
+    pub fn among(&self, slots: impl IntoIterator<Item = usize>) -> impl Iterator<Item = usize> {
+        slots.into_iter().filter(|&slot| self.contains(slot))
+    }
+
+    /// The same as `among(0..slots)`, but it skips 64 slots at a time.
+    #[inline]
+    pub fn below(&self, slots: usize) -> impl Iterator<Item = usize> {
+        let words = self.ruled_out.iter().copied().chain(std::iter::repeat(0));
+        (words.take(slots.div_ceil(64)).enumerate())
+            .flat_map(|(index, word)| ones(!word).map(move |bit| 64 * index + bit))
+            .take_while(move |&slot| slot < slots)
+    }
+}
+
+/// The indexes of the set bits.
+#[inline(always)]
+pub(super) fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then_some(word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(bit)
+    })
+}

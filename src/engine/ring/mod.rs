@@ -1,0 +1,215 @@
+//! A consistent-hash ring with virtual nodes, weights and zones.
+//!
+//! ```
+//! use shardmap::engine::ring::Ring;
+//!
+//! let mut ring = Ring::with_nodes(2, ["cache-a", "cache-b", "cache-c"]);
+//! assert_eq!(ring.owners("sun.jpg", 2)[..], ["cache-b", "cache-c"]);
+//! ring.remove("cache-b");
+//! assert_eq!(ring.owner("sun.jpg"), Some("cache-c"));
+//! ```
+
+mod arcs;
+mod bounded;
+mod points;
+
+use std::{collections::HashMap, fmt, mem};
+
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use self::points::Points;
+
+/// Node names in order of preference. Up to four need no allocation.
+pub type Owners<'a> = SmallVec<[&'a str; 4]>;
+
+/// Indexes into [`Ring::nodes`].
+type Picked = SmallVec<[u32; 8]>;
+
+/// The position of `bytes` on the ring: 32-bit FNV-1a, then a mix that spreads similar inputs.
+#[inline]
+pub fn hash(bytes: &[u8]) -> u32 {
+    let step = |h: u32, &byte: &u8| (h ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let h = bytes.iter().fold(0x811c_9dc5, step);
+    let h = (h ^ (h >> 13)).wrapping_mul(0x5bd1_e995);
+    h ^ (h >> 15)
+}
+
+/// A member of a ring.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name, from which its points are hashed.
+    pub name: String,
+    /// Its points, in percent of the ring's `vnodes`. With 0 it owns nothing.
+    pub weight: u32,
+    /// Its failure domain. A node without one is a zone of its own.
+    pub zone: Option<String>,
+}
+
+impl Node {
+    /// A node of weight 100, in no zone.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), weight: 100, zone: None }
+    }
+
+    /// The same node with this weight.
+    pub fn with_weight(self, weight: u32) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// The same node in this zone.
+    pub fn with_zone(self, zone: impl Into<String>) -> Self {
+        Self { zone: Some(zone.into()), ..self }
+    }
+
+    /// How many points it has: rounded down, but at least one for any positive weight.
+    pub fn points(&self, vnodes: u32) -> u64 {
+        (u64::from(vnodes) * u64::from(self.weight) / 100).max(u64::from(self.weight > 0))
+    }
+}
+
+impl From<&str> for Node {
+    fn from(name: &str) -> Self {
+        Self::new(name)
+    }
+}
+
+impl From<String> for Node {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+/// Maps keys to nodes. Its answers depend on the set of nodes, never on the order they came in.
+///
+/// It takes about 16 bytes for each point, so bound `vnodes` and weights that come from outside.
+#[derive(Clone)]
+pub struct Ring {
+    vnodes: u32,
+    /// By name.
+    nodes: Vec<Node>,
+    /// For each node, a number that it shares with the other nodes of its zone.
+    zones: Vec<u32>,
+    /// How many nodes, and how many zones, have a point.
+    live_nodes: usize,
+    live_zones: usize,
+    points: Points,
+}
+
+impl Ring {
+    /// An empty ring, on which a node of weight 100 will have `vnodes` points.
+    pub fn new(vnodes: u32) -> Self {
+        Self::with_nodes(vnodes, Vec::<Node>::new())
+    }
+
+    /// A ring of these nodes. Of several with one name, the first counts.
+    pub fn with_nodes(vnodes: u32, nodes: impl IntoIterator<Item = impl Into<Node>>) -> Self {
+        let mut nodes: Vec<Node> = nodes.into_iter().map(Into::into).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        nodes.dedup_by(|a, b| a.name == b.name);
+        let mut first_in_zone = HashMap::new();
+        let zones: Vec<u32> = (nodes.iter().zip(0..))
+            .map(|(node, index)| match &node.zone {
+                Some(zone) => *first_in_zone.entry(zone).or_insert(index),
+                None => index,
+            })
+            .collect();
+        let live = || nodes.iter().zip(&zones).filter(|(node, _)| node.weight > 0);
+        let (live_nodes, live_zones) = (live().count(), live().unique_by(|live| live.1).count());
+        Self { vnodes, points: Points::new(&nodes, vnodes), nodes, zones, live_nodes, live_zones }
+    }
+
+    /// Adds a node, unless one has its name, and says whether it did. It rebuilds the ring, so
+    /// give many nodes to [`Ring::with_nodes`] instead.
+    pub fn add(&mut self, node: impl Into<Node>) -> bool {
+        let node = node.into();
+        let is_new = self.index_of(&node.name).is_none();
+        if is_new {
+            self.nodes.push(node);
+            *self = Self::with_nodes(self.vnodes, mem::take(&mut self.nodes));
+        }
+        is_new
+    }
+
+    /// Takes out the node with this name, if there is one.
+    pub fn remove(&mut self, name: &str) -> Option<Node> {
+        let removed = self.nodes.remove(self.index_of(name)?);
+        *self = Self::with_nodes(self.vnodes, mem::take(&mut self.nodes));
+        Some(removed)
+    }
+
+    /// The nodes, by name.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The first owner of `key`, unless the ring has no point.
+    #[inline]
+    pub fn owner(&self, key: impl AsRef<[u8]>) -> Option<&str> {
+        let point = self.points.at_or_after(hash(key.as_ref()));
+        self.points.all().get(point).map(|point| self.name(point.node))
+    }
+
+    /// The first `count` distinct nodes clockwise from `key`, or fewer if the ring has fewer.
+    /// A zone is used twice only once every zone has been used.
+    #[inline]
+    pub fn owners(&self, key: impl AsRef<[u8]>, count: usize) -> Owners<'_> {
+        self.owners_at(hash(key.as_ref()), count)
+    }
+
+    /// [`Ring::owners`] for a key that is already hashed.
+    #[inline]
+    pub fn owners_at(&self, position: u32, count: usize) -> Owners<'_> {
+        let picked = self.pick(self.points.clockwise(self.points.at_or_after(position)), count);
+        picked.iter().map(|&node| self.name(node)).collect()
+    }
+
+    /// Takes the first node of each zone, then, if zones run out, the first other nodes.
+    #[inline]
+    fn pick(&self, clockwise: impl Iterator<Item = u32> + Clone, count: usize) -> Picked {
+        let mut picked = Picked::new();
+        let mut walk = clockwise.clone();
+        while picked.len() < count.min(self.live_zones)
+            && let Some(node) = walk.find(|&node| self.is_new_zone(node, &picked))
+        {
+            picked.push(node);
+        }
+        let mut walk = clockwise;
+        while picked.len() < count.min(self.live_nodes)
+            && let Some(node) = walk.find(|node| !picked.contains(node))
+        {
+            picked.push(node);
+        }
+        picked
+    }
+
+    #[inline]
+    fn is_new_zone(&self, node: u32, picked: &[u32]) -> bool {
+        picked.iter().all(|&other| self.zones[other as usize] != self.zones[node as usize])
+    }
+
+    #[inline]
+    fn name(&self, node: u32) -> &str {
+        &self.nodes[node as usize].name
+    }
+
+    fn index_of(&self, name: &str) -> Option<usize> {
+        self.nodes.binary_search_by(|node| node.name.as_str().cmp(name)).ok()
+    }
+}
+
+impl PartialEq for Ring {
+    fn eq(&self, other: &Self) -> bool {
+        self.vnodes == other.vnodes && self.nodes == other.nodes
+    }
+}
+
+impl Eq for Ring {}
+
+impl fmt::Debug for Ring {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { vnodes, nodes, .. } = self;
+        f.debug_struct("Ring").field("vnodes", vnodes).field("nodes", nodes).finish_non_exhaustive()
+    }
+}
