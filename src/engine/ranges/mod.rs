@@ -14,6 +14,7 @@ mod cover;
 mod dropped;
 mod least_moved;
 mod occupancy;
+mod online;
 mod text;
 mod trim;
 
@@ -26,6 +27,7 @@ pub use self::{
     collection::Collection,
     dropped::Dropped,
     least_moved::{LeastMoved, least_moved},
+    online::{Change, Online},
     text::{ParseError, parse_shards},
 };
 use super::Span;

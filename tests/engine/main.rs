@@ -1,0 +1,12 @@
+//! Tests of the pure engine. They need no server, and pass with `--no-default-features`.
+
+mod filter;
+mod ranges;
+mod ring;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Settings for a property test that tries the same `cases` inputs on every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
