@@ -3,11 +3,18 @@
 //! This module is all that builds with `--no-default-features`.
 
 pub mod filter;
+pub mod arrangement;
+pub mod layout;
+pub mod migration;
+pub mod plan;
+pub mod position;
 pub mod ranges;
 pub mod record;
 pub mod ring;
 pub mod spec;
+pub mod status;
 
+mod digest;
 pub(crate) mod prose;
 mod span;
 

@@ -1,0 +1,133 @@
+//! Taking over data that the nodes hold and the status does not describe: after the map was made
+//! again, or its status was restored from a backup.
+//!
+//! No step ends before every node has reported it, so the layout that reads used in the latest
+//! status that any node saw has every acknowledged write. It is taken over once every node that
+//! could serve those reads has stopped.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Stall, Turn, Wait, Wanted};
+use crate::engine::{
+    arrangement::{Arrangement, Resolved},
+    prose::counted,
+    status::{Adoption, Held, Report},
+};
+
+/// Skips the sequences that a router, but no node, may have seen.
+const SEQUENCE_MARGIN: u64 = 100;
+/// Leaves room to go on counting in a signed 64-bit integer.
+const MAX_SEQUENCE: u64 = 1 << 62;
+
+impl<'a> Turn<'a> {
+    /// Deals with what nodes hold. Returns whether the map is frozen, or has just adopted it.
+    pub(super) fn adopt(&mut self, wanted: &Wanted) -> bool {
+        let latest = self.latest_claim();
+        self.status.adopting = latest.is_some();
+        let Some((node, held)) = latest else {
+            self.refuse_foreign_data();
+            return false;
+        };
+        for name in held.stores.keys() {
+            self.node_entry(name);
+        }
+        match wanted.as_ref().map(|wanted| (wanted, layout_if_wanted(held, wanted))) {
+            Err(stall) => self.stall(stall.clone()),
+            Ok((_, None)) => self.stall(Stall::layout_mismatch(node)),
+            Ok((wanted, Some(layout))) if self.yet_to_stop(held, &layout).is_empty() => {
+                self.needs_fresh_members = !self.seen.members_are_fresh;
+                self.take_over(held, layout, &wanted.digest);
+            }
+            Ok((_, Some(layout))) => {
+                self.wait = Some(Wait::Adoption { nodes: self.yet_to_stop(held, &layout) });
+            }
+        }
+        true
+    }
+
+    /// Of the reports that put this map's own layout in doubt, the one with the latest sequence.
+    pub(super) fn latest_claim(&self) -> Option<(&'a str, &'a Held)> {
+        let has_data = self.status.nodes.iter().any(|node| node.store_id.is_some());
+        let concerns_us = |node: &str, report: &Report, held: &Held| {
+            !has_data
+                || held.shard_map_uid == self.seen.uid
+                || self.status.store_id(node) == Some(&report.store_id)
+        };
+        let claims = self.claims().filter(|(node, report, held)| concerns_us(node, report, held));
+        claims.map(|(node, _, held)| (node, held)).max_by_key(|(_, held)| held.sequence)
+    }
+
+    /// The reports of data that this status does not describe.
+    fn claims(&self) -> impl Iterator<Item = (&'a str, &'a Report, &'a Held)> {
+        self.seen.members.keys().filter_map(|node| {
+            let report = self.report(node)?;
+            let held = report.held.as_ref().filter(|held| !held.agrees)?;
+            let answered = (self.status.adopted.as_ref())
+                .is_some_and(|adopted| adopted.covers(&report.store_id, held.sequence));
+            let counts = !answered && !self.is_declared_lost(node, &report.store_id);
+            counts.then_some((node.as_str(), report, held))
+        })
+    }
+
+    fn refuse_foreign_data(&mut self) {
+        let needed = |node: &str| self.status.holders().iter().any(|holder| holder == node);
+        let foreign = self.claims().find(|(node, ..)| needed(node));
+        if let Some((node, _, held)) = foreign {
+            self.stall(Stall::foreign_data(node, &held.shard_map_uid));
+        }
+    }
+
+    /// The nodes that may still serve reads under the status that `held` describes.
+    fn yet_to_stop(&self, held: &Held, layout: &Arrangement) -> Vec<String> {
+        let has_stopped = |node: &str| {
+            let recorded = held.stores.get(node);
+            recorded.is_some_and(|recorded| self.is_declared_lost(node, recorded))
+                || self.report(node).is_some_and(|report| match recorded {
+                    Some(recorded) => report.held.is_some() || report.store_id != *recorded,
+                    None => report.held.as_ref().is_some_and(|own| own.digest == held.digest),
+                })
+        };
+        let mut nodes: BTreeSet<&str> = layout.nodes();
+        nodes.extend(held.stores.keys().map(String::as_str));
+        nodes.into_iter().filter(|node| !has_stopped(node)).map(str::to_owned).collect()
+    }
+
+    fn take_over(&mut self, held: &Held, mut layout: Arrangement, digest: &str) {
+        let sequence = held.sequence.max(self.status.sequence).min(MAX_SEQUENCE) + SEQUENCE_MARGIN;
+        let holders: BTreeSet<String> = layout.nodes().into_iter().map(str::to_owned).collect();
+        let reported = |node: &String| Some((node.clone(), self.report(node)?.store_id.clone()));
+        let mut stores: BTreeMap<_, _> = holders.iter().filter_map(reported).collect();
+        // Where a node now reports another store, the next turn strikes it.
+        stores.extend(held.stores.clone());
+        // A node that was only being copied to is free to join, whatever it was sent.
+        let same_map = |(_, _, own): &(_, _, &Held)| own.shard_map_uid == held.shard_map_uid;
+        let bystanders = self.claims().filter(same_map).map(|(_, report, _)| &report.store_id);
+        let all: BTreeSet<_> = stores.values().chain(bystanders).cloned().collect();
+
+        self.status.nodes.clear();
+        for name in &holders {
+            let node = self.node_entry(name);
+            node.store_id = stores.remove(name);
+            node.filter_version = layout.ring.is_some().then_some(sequence);
+        }
+        for shard in &mut layout.shards {
+            shard.filter_version = sequence;
+        }
+        self.status.migration = None;
+        self.set_arrangements(layout, Arrangement::default());
+        self.status.sequence = sequence;
+        self.status.digest = digest.to_owned();
+        self.status.adopting = false;
+        self.status.adopted = Some(Adoption { sequence, stores: all.into_iter().collect() });
+        self.mark_adopted();
+        let nodes = counted(holders.len(), "node");
+        self.announce("Adopted", format!("Took over the layout that {nodes} already held."));
+    }
+}
+
+/// The layout that `held` describes, if it is the spec's.
+fn layout_if_wanted(held: &Held, wanted: &Resolved) -> Option<Arrangement> {
+    let matches = held.digest == wanted.digest
+        || held.layout.as_ref().is_some_and(|layout| layout.digest_of_patch() == wanted.digest);
+    matches.then(|| held.layout.clone().unwrap_or_else(|| wanted.arrangement.clone()))
+}

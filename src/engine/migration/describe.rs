@@ -1,0 +1,251 @@
+//! The conditions and the summary: what a status says to people and to GitOps tools.
+
+use super::{Stall, Turn, Wait, Wanted};
+use crate::engine::{
+    prose::{counted, listed, percent, quoted},
+    status::{Condition, FORMAT_VERSION, Migration, Outcome, Step, Truth},
+};
+
+const SUMMARY_MOVES: usize = 3;
+const SUMMARY_NODES: usize = 5;
+
+impl Turn<'_> {
+    pub(super) fn describe(&mut self, wanted: &Wanted) {
+        self.status.format_version = FORMAT_VERSION;
+        self.status.observed_generation = self.seen.generation;
+        self.status.plan_awaiting_approval = match &self.wait {
+            Some(Wait::Approval { plan }) => Some(plan.clone()),
+            _ => None,
+        };
+        let lost = self.not_allowed(&self.status.arrangement().lost());
+        if !lost.is_empty() {
+            self.stall(Stall::data_lost(&lost));
+        }
+        self.watch_coverage();
+
+        let digest = wanted.as_ref().ok().map(|wanted| &wanted.digest);
+        self.describe_steps(digest);
+        let is_ready = self.stall.is_none()
+            && self.wait.is_none()
+            && self.status.migration.is_none()
+            && digest == Some(&self.status.arrangement().digest());
+        let (reason, message) = self.headline(is_ready);
+        let is_stalled = self.stall.is_some();
+        let was = self.seen.status.condition(Condition::STALLED).filter(|was| was.is_true());
+        if is_stalled && was.is_none_or(|was| was.reason != reason) {
+            self.warn(reason, message.clone());
+        }
+        self.set(Condition::READY, is_ready, reason, &message);
+        // kstatus takes the first that is True, so a stalled map must not be Reconciling too.
+        self.set(Condition::RECONCILING, !is_ready && !is_stalled, reason, &message);
+        let (why, what) = if is_stalled { (reason, &*message) } else { ("NotStalled", "") };
+        self.set(Condition::STALLED, is_stalled, why, what);
+        self.status.summary = self.summary(message);
+    }
+
+    pub(super) fn reset_steps(&mut self) {
+        for step in Step::ALL {
+            self.set(step.name(), false, "Pending", "Not started.");
+        }
+    }
+
+    pub(super) fn mark_done(&mut self, step: Step) {
+        let (reason, proof) = if self.is_acknowledged() {
+            ("Acknowledged", format!("The nodes reported sequence {}.", self.status.sequence))
+        } else {
+            ("Unacknowledged", "Nobody acknowledged it: the mode is Immediate.".to_owned())
+        };
+        let message = format!("{} {proof}", meaning(step));
+        if !step.is_rollback() {
+            self.set(step.name(), true, reason, &message);
+        }
+        self.announce(step.name(), message);
+    }
+
+    pub(super) fn abandon_steps(&mut self) {
+        for step in Step::ALL {
+            if !self.status.is(step.name()) {
+                self.set(step.name(), false, "RolledBack", "The migration was rolled back first.");
+            }
+        }
+    }
+
+    pub(super) fn mark_adopted(&mut self) {
+        for step in Step::ALL {
+            self.set(step.name(), true, "Adopted", "The nodes already held this layout.");
+        }
+    }
+
+    fn describe_steps(&mut self, wanted_digest: Option<&String>) {
+        if self.status.condition(Step::Planned.name()).is_none() {
+            self.reset_steps();
+        }
+        let migration = self.status.migration.as_ref();
+        let aim = migration.map_or(&self.status.digest, |migration| &migration.target_digest);
+        // So that `kubectl wait` takes no step of an earlier migration for one of this spec's.
+        if wanted_digest == Some(aim) && migration.is_none_or(|m| !m.step.is_rollback()) {
+            for condition in &mut self.status.conditions {
+                condition.observed_generation = self.seen.generation;
+            }
+        }
+        if let Some(Migration { step, step_done_at: None, waiting_for, .. }) = migration
+            && !step.is_rollback()
+        {
+            self.set(step.name(), false, "InProgress", &format!("{}.", under_way(waiting_for)));
+        }
+    }
+
+    /// The reason and the message of `Ready`.
+    fn headline(&self, is_ready: bool) -> (&'static str, String) {
+        if let Some(Stall { reason, message }) = &self.stall {
+            return (reason, message.clone());
+        }
+        match (&self.wait, &self.status.migration) {
+            (Some(wait), _) => waiting(wait),
+            (None, Some(Migration { step, waiting_for, step_done_at, .. })) => {
+                let reason = if step.is_rollback() { "RollingBack" } else { "Migrating" };
+                let place = match Step::ALL.iter().position(|other| other == step) {
+                    Some(index) => format!("Step {} of {}", index + 1, Step::ALL.len()),
+                    None => "Rolling back".to_owned(),
+                };
+                let state = step_done_at.map_or_else(|| under_way(waiting_for), |_| "Done".into());
+                (reason, format!("{place}, {step}. {state}."))
+            }
+            (None, None) if is_ready => ("Settled", format!("{}.", self.extent())),
+            (None, None) => ("Planning", "The layout is not yet the spec's.".to_owned()),
+        }
+    }
+
+    fn extent(&self) -> String {
+        let shards = counted(self.status.shard_count, "shard");
+        let nodes = counted(self.status.node_count, "node");
+        match (&self.status.ring, self.status.node_count) {
+            (Some(_), _) => format!("A ring of {nodes}"),
+            (None, 0) => shards,
+            (None, _) => format!("{shards} on {nodes}"),
+        }
+    }
+
+    fn summary(&self, headline: String) -> Vec<String> {
+        let status = &self.status;
+        let mut lines = vec![headline];
+        if let Some(migration) = &status.migration {
+            lines.extend(self.migration_summary(migration));
+        } else if let Some(last) = &status.last_migration {
+            let (seconds, share) = (last.duration_seconds, last.share_moved.as_deref());
+            lines.push(match last.outcome {
+                Outcome::RolledBack => {
+                    format!("The last migration was rolled back after {seconds}s.")
+                }
+                Outcome::Completed => format!(
+                    "The last migration took {seconds}s and moved {} of the positions.",
+                    share.unwrap_or("none")
+                ),
+            });
+        }
+        if status.dropped_count > 0 {
+            let ids = listed(status.dropped_shards.iter().map(|shard| &shard.id));
+            lines.push(format!("Dropped, because other shards cover their ranges: {ids}."));
+        }
+        lines.extend(status.coverage_warning.clone());
+        lines
+    }
+
+    fn migration_summary(&self, migration: &Migration) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !migration.step.is_rollback() {
+            lines.push(format!(
+                "The plan changes {} and moves {} of the positions.",
+                counted(migration.move_count, "range"),
+                migration.share_moved.as_deref().unwrap_or("none"),
+            ));
+            lines.extend(migration.moves.iter().take(SUMMARY_MOVES).map(|each| format!("{each}.")));
+        }
+        if let Some(copy) =
+            migration.progress.as_ref().filter(|_| migration.step == Step::DataCopied)
+        {
+            let share = percent(copy.bytes_done.into(), copy.bytes_total.into());
+            let left = copy.seconds_left.map(|left| format!(", about {left}s left"));
+            let (total, left) = (copy.bytes_total, left.unwrap_or_default());
+            lines.push(format!("Copied {share} of {total} bytes{left}."));
+        }
+        let late = migration.waiting_for.iter().take(SUMMARY_NODES);
+        lines.extend(late.filter_map(|node| self.why_late(node)));
+        if !migration.waiting_for.is_empty() {
+            let revert =
+                if migration.step.can_roll_back() { "To roll back, revert the spec. " } else { "" };
+            lines.push(format!("{revert}If a store is gone for good, run shardmap declare-lost."));
+        }
+        lines
+    }
+
+    fn why_late(&self, node: &str) -> Option<String> {
+        let Some(report) = self.report(node) else {
+            return Some(format!("{node} has never reported: is a node of that name running?"));
+        };
+        if self.reports_lost_store(node) {
+            return Some(format!("{node} last reported a lost store: start it on an empty one."));
+        }
+        report.message.as_ref().map(|message| format!("{node} says {}.", quoted(message)))
+    }
+
+    /// Sets a condition, whose time moves only when its status does.
+    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
+        let status = Truth::from(holds);
+        let unchanged = self.status.condition(kind).filter(|was| was.status == status);
+        let condition = Condition {
+            kind: kind.to_owned(),
+            status,
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            last_transition_time: unchanged.map_or(self.now, |was| was.last_transition_time),
+            observed_generation: self.seen.generation,
+        };
+        match self.status.conditions.iter_mut().find(|other| other.kind == kind) {
+            Some(other) => *other = condition,
+            None => self.status.conditions.push(condition),
+        }
+    }
+}
+
+fn under_way(waiting_for: &[String]) -> String {
+    match waiting_for {
+        [] => "Under way".to_owned(),
+        nodes => format!("Waiting for {}", listed(nodes)),
+    }
+}
+
+fn waiting(wait: &Wait) -> (&'static str, String) {
+    match wait {
+        Wait::Paused => ("Paused", "No step starts while spec.migration.paused is true.".into()),
+        Wait::Approval { plan } => {
+            ("AwaitingApproval", format!("To start, set spec.migration.approvedPlan to {plan}."))
+        }
+        Wait::Hold { until } => (
+            "HoldingSources",
+            format!("Reads have switched. Until {until}, reverting the spec copies nothing."),
+        ),
+        Wait::Lease { node } => (
+            "StoreLost",
+            format!("The store of {node} is lost. Its filter leases must lapse first."),
+        ),
+        Wait::Adoption { nodes } => (
+            "Adopting",
+            format!("The nodes already hold this layout. Waiting for {} to report.", listed(nodes)),
+        ),
+    }
+}
+
+fn meaning(step: Step) -> &'static str {
+    match step {
+        Step::Planned => "The target layout is frozen.",
+        Step::DoubleWritesEnabled => "Writes go to the old and the new holders.",
+        Step::DataCopied => "The new holders have what they gain.",
+        Step::TargetFiltersUpdated => "The new holders' filters cover what they gained.",
+        Step::RoutingSwitched => "Reads go to the new holders.",
+        Step::SourcesReleased => "The old holders have deleted what they no longer hold.",
+        Step::SourceFiltersRebuilt => "The old holders' filters are rebuilt.",
+        Step::RoutingRestored => "Reads go to the old holders again.",
+        Step::TargetsReleased => "Writes go to the old holders alone again.",
+    }
+}

@@ -1,0 +1,254 @@
+//! The migration, as one function from spec, status, reports and time to the next status.
+//!
+//! [`advance`] makes at most one transition. Its caller stores the result, guarded against
+//! concurrent writes, before anybody may act on it, and calls again until nothing changes.
+
+mod adoption;
+mod coverage;
+mod describe;
+mod inventory;
+mod reports;
+mod stall;
+mod start;
+mod steps;
+mod strike;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+pub use self::stall::Stall;
+use super::{
+    arrangement::Resolved,
+    spec::{Approval, Mode, Spec},
+    status::{FORMAT_VERSION, Report, Status},
+};
+
+/// How long a router trusts a node's filters after asking to renew them.
+pub const FILTER_LEASE: Duration = Duration::from_secs(3);
+
+/// Everything that the next status depends on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Observation<'a> {
+    /// What the user asks for.
+    pub spec: &'a Spec,
+    /// The status last stored.
+    pub status: &'a Status,
+    /// The time.
+    pub now: Timestamp,
+    /// The map's UID. Reports that answer another map do not count.
+    pub uid: &'a str,
+    /// The spec's generation.
+    pub generation: i64,
+    /// The map's members, by node.
+    pub members: &'a BTreeMap<String, Member>,
+    /// Whether `members` was just read past every cache; see [`Next::needs_fresh_members`].
+    pub members_are_fresh: bool,
+    /// Since when the caller has been watching. A wait that another clock began counts from here.
+    pub watching_since: Timestamp,
+    /// The stored size of the object without its status.
+    pub overhead_bytes: usize,
+    /// A reason of the caller's own why no migration may start.
+    pub obstacle: Option<Stall>,
+}
+
+impl<'a> Observation<'a> {
+    /// A map in its first generation, with no members.
+    pub fn new(spec: &'a Spec, status: &'a Status, now: Timestamp) -> Self {
+        static NO_MEMBERS: BTreeMap<String, Member> = BTreeMap::new();
+        Self {
+            spec,
+            status,
+            now,
+            uid: "",
+            generation: 1,
+            members: &NO_MEMBERS,
+            members_are_fresh: false,
+            watching_since: Timestamp::UNIX_EPOCH,
+            overhead_bytes: 0,
+            obstacle: None,
+        }
+    }
+}
+
+/// What a node's ShardMember says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Member {
+    /// The node's last report; an empty one if it has made none.
+    pub report: Report,
+    /// The store that a person has declared lost.
+    pub lost_store_id: Option<String>,
+}
+
+impl Member {
+    /// A member with this report and declaration.
+    pub fn new(report: Report, lost_store_id: Option<String>) -> Self {
+        Self { report, lost_store_id }
+    }
+}
+
+/// What follows from an observation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Next {
+    /// The status to store, if it differs from the observed one.
+    pub status: Status,
+    /// What to announce once it is stored.
+    pub events: Vec<Event>,
+    /// When time alone may change the answer.
+    pub recheck_at: Option<Timestamp>,
+    /// A cached report must not cost a node its data: ask again with fresh members.
+    pub needs_fresh_members: bool,
+}
+
+/// Something that people may want to hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Whether it may need a person.
+    pub warning: bool,
+    /// What happened, in one word.
+    pub reason: String,
+    /// What happened, in a sentence.
+    pub note: String,
+}
+
+/// The next status.
+pub fn advance(seen: &Observation) -> Next {
+    let mut turn = Turn::new(seen);
+    // A later release wrote it, and what it added would be lost by rewriting.
+    if seen.status.format_version <= FORMAT_VERSION {
+        let wanted = Resolved::of(seen.spec).map_err(Stall::from);
+        turn.decide(&wanted);
+        turn.take_inventory(wanted.as_ref().ok());
+        turn.describe(&wanted);
+    }
+    let Turn { status, events, recheck_at, needs_fresh_members, .. } = turn;
+    if needs_fresh_members {
+        let status = seen.status.clone();
+        return Next { status, events: Vec::new(), recheck_at: None, needs_fresh_members };
+    }
+    Next { status, events, recheck_at, needs_fresh_members }
+}
+
+/// The status that `spec` leads to from `previous`, if every node reports at once and nothing is
+/// paused, held or unapproved. Its `Stalled` condition tells whether the spec can be carried out.
+pub fn settle(spec: &Spec, previous: &Status, now: Timestamp) -> Status {
+    let mut spec = spec.clone();
+    spec.migration.paused = false;
+    spec.migration.approval = Approval::Automatic;
+    spec.migration.hold_sources_seconds = 0;
+
+    let mut status = previous.clone();
+    loop {
+        let members = (status.nodes.iter())
+            .map(|node| {
+                let store_id = node.store_id.as_deref().unwrap_or(ASSUMED_STORE);
+                let report = Report::new("", store_id, status.sequence);
+                (node.name.clone(), Member::new(report, None))
+            })
+            .collect();
+        let mut seen = Observation::new(&spec, &status, now);
+        seen.members = &members;
+        seen.overhead_bytes = start::json_size(&spec);
+        let next = advance(&seen).status;
+        if next == status {
+            break;
+        }
+        status = next;
+    }
+    for node in &mut status.nodes {
+        node.store_id.take_if(|store_id| store_id == ASSUMED_STORE);
+    }
+    status
+}
+
+const ASSUMED_STORE: &str = "assumed";
+
+/// The spec's layout, or why it has none.
+type Wanted = Result<Resolved, Stall>;
+
+/// One call of [`advance`]: the status being worked on, and what was found on the way.
+struct Turn<'a> {
+    seen: &'a Observation<'a>,
+    /// The time in whole seconds, as Kubernetes keeps it.
+    now: Timestamp,
+    status: Status,
+    events: Vec<Event>,
+    recheck_at: Option<Timestamp>,
+    needs_fresh_members: bool,
+    /// The first reason found why a person is needed.
+    stall: Option<Stall>,
+    /// Why nothing starts, although nothing is wrong.
+    wait: Option<Wait>,
+}
+
+/// A wait that the spec asks for, or that safety does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Wait {
+    Paused,
+    Approval { plan: String },
+    Hold { until: Timestamp },
+    Lease { node: String },
+    Adoption { nodes: Vec<String> },
+}
+
+impl<'a> Turn<'a> {
+    fn new(seen: &'a Observation<'a>) -> Self {
+        Self {
+            seen,
+            now: Timestamp::from_second(seen.now.as_second()).unwrap_or(seen.now),
+            status: seen.status.clone(),
+            events: Vec::new(),
+            recheck_at: None,
+            needs_fresh_members: false,
+            stall: None,
+            wait: None,
+        }
+    }
+
+    /// The order is that of urgency: whose data is it, is it still there, and only then the spec.
+    fn decide(&mut self, wanted: &Wanted) {
+        if self.is_acknowledged() && (self.adopt(wanted) || self.strike()) {
+            return;
+        }
+        if let Some(stall) = wanted.as_ref().err().or(self.seen.obstacle.as_ref()) {
+            self.stall(stall.clone());
+        }
+        match (self.status.step(), wanted) {
+            (Some(step), Ok(wanted)) if step.can_roll_back() && self.is_outdated(wanted) => {
+                self.roll_back();
+            }
+            (Some(_), _) => self.carry_on(),
+            (None, Ok(wanted)) if self.seen.obstacle.is_none() => self.start(wanted),
+            (None, _) => {}
+        }
+    }
+
+    fn is_acknowledged(&self) -> bool {
+        self.seen.spec.migration.mode == Mode::Acknowledged
+    }
+
+    fn stall(&mut self, stall: Stall) {
+        self.stall.get_or_insert(stall);
+    }
+
+    /// Whether `wait` has passed since `since`. If not, asks to be called again when it has.
+    fn has_passed(&mut self, since: Timestamp, wait: Duration) -> bool {
+        let end = since.checked_add(wait).unwrap_or(Timestamp::MAX);
+        if self.seen.now < end {
+            self.recheck_at = Some(self.recheck_at.map_or(end, |earlier| earlier.min(end)));
+        }
+        self.seen.now >= end
+    }
+
+    fn announce(&mut self, reason: impl Into<String>, note: String) {
+        self.events.push(Event { warning: false, reason: reason.into(), note });
+    }
+
+    fn warn(&mut self, reason: impl Into<String>, note: String) {
+        self.events.push(Event { warning: true, reason: reason.into(), note });
+    }
+}

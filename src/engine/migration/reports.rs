@@ -1,0 +1,112 @@
+//! What the nodes' reports say about the step under way.
+
+use std::time::Duration;
+
+use super::{Stall, Turn};
+use crate::engine::status::{CopyProgress, Report, Step};
+
+impl<'a> Turn<'a> {
+    /// The node's report, if it answers this map.
+    pub(super) fn report(&self, node: &str) -> Option<&'a Report> {
+        let report = &self.seen.members.get(node)?.report;
+        (report.shard_map_uid == self.seen.uid && !report.store_id.is_empty()).then_some(report)
+    }
+
+    /// Whether a person has declared this store of the node lost.
+    pub(super) fn is_declared_lost(&self, node: &str, store_id: &str) -> bool {
+        let declared = self.seen.members.get(node).and_then(|member| member.lost_store_id.as_ref());
+        declared.is_some_and(|declared| declared == store_id)
+    }
+
+    /// Whether the node reports a store that it can no longer take part with.
+    pub(super) fn reports_lost_store(&self, node: &str) -> bool {
+        self.report(node).is_some_and(|Report { store_id, .. }| {
+            let struck = self.status.node(node).and_then(|node| node.lost_store_id.as_ref());
+            struck == Some(store_id) || self.is_declared_lost(node, store_id)
+        })
+    }
+
+    /// The nodes that have yet to report the step under way.
+    pub(super) fn waiting_for(&self) -> Vec<String> {
+        let Some(migration) = &self.status.migration else { return Vec::new() };
+        if !self.is_acknowledged() || migration.step_done_at.is_some() {
+            return Vec::new();
+        }
+        let mut nodes = match migration.step {
+            // A mistyped node, which never came up, must not block the way back.
+            Step::TargetsReleased => {
+                self.status.arrangement().nodes().into_iter().map(str::to_owned).collect()
+            }
+            _ => self.status.holders(),
+        };
+        nodes.retain(|node| !self.has_reported(node));
+        nodes
+    }
+
+    /// Whether the step is done. Notes its progress, and stalls if there has been none for long.
+    pub(super) fn all_have_reported(&mut self) -> bool {
+        let (waiting_for, progress) = (self.waiting_for(), self.copy_progress());
+        let Some(migration) = &mut self.status.migration else { return false };
+        let copied = |progress: &Option<CopyProgress>| {
+            progress.as_ref().map(|progress| (progress.bytes_done, progress.bytes_total))
+        };
+        // The estimate changes with the clock alone, so it is only written along with the counts.
+        if progress.is_some() && copied(&progress) != copied(&migration.progress) {
+            migration.progress = progress;
+            migration.last_progress_at = self.now;
+        }
+        if waiting_for.len() < migration.waiting_for.len() {
+            migration.last_progress_at = self.now;
+        }
+
+        let (step, since) = (migration.step, migration.last_progress_at);
+        if let Some(seconds) = self.seen.spec.migration.progress_deadline_seconds
+            && !waiting_for.is_empty()
+            && self.has_passed(since, Duration::from_secs(seconds.into()))
+        {
+            self.stall(Stall::no_progress(step, seconds, &waiting_for));
+        }
+        waiting_for.is_empty()
+    }
+
+    /// From here on, a node that shows up with another store has lost what it was given.
+    pub(super) fn record_stores(&mut self) {
+        for name in self.status.holders() {
+            if let Some(report) = self.report(&name).filter(|_| self.is_acknowledged()) {
+                let node = self.node_entry(&name);
+                node.store_id = Some(report.store_id.clone());
+                node.lost_store_id = None;
+            }
+        }
+    }
+
+    fn has_reported(&self, node: &str) -> bool {
+        self.report(node).is_some_and(|report| {
+            report.sequence == self.status.sequence
+                && report.held.is_none()
+                && self.status.store_id(node).is_none_or(|recorded| recorded == report.store_id)
+                && !self.reports_lost_store(node)
+        })
+    }
+
+    fn copy_progress(&self) -> Option<CopyProgress> {
+        let migration = self.status.migration.as_ref().filter(|m| m.step == Step::DataCopied)?;
+        let elapsed = self.now.duration_since(migration.step_started_at).as_secs_f64().max(1.0);
+        let copies = (self.status.nodes.iter())
+            .filter_map(|node| self.report(&node.name)?.progress.as_ref())
+            .filter(|progress| progress.sequence == self.status.sequence);
+        copies
+            .map(|copy| {
+                let (done, total) = (copy.bytes_done, copy.bytes_total.max(copy.bytes_done));
+                let left = (done > 0).then(|| elapsed * (total - done) as f64 / done as f64);
+                (done, total, left.map(|seconds| seconds.ceil().min(u32::MAX.into()) as u64))
+            })
+            .reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1), a.2.max(b.2)))
+            .map(|(done, total, seconds_left)| CopyProgress {
+                // Status holds 64-bit signed integers, whatever a node reports.
+                bytes_done: done.min(i64::MAX as u64),
+                bytes_total: total.min(i64::MAX as u64),
+                seconds_left,
+            })
+    }
+}

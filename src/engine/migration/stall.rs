@@ -1,0 +1,100 @@
+//! Every reason why a map needs a person, each with the way out.
+
+use crate::engine::{
+    SpanSet,
+    arrangement::Unresolvable,
+    prose::{listed, quoted},
+    status::Step,
+};
+
+/// The reason and message of a `Stalled` condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stall {
+    /// Why, in one word.
+    pub reason: &'static str,
+    /// The cause, and the way out.
+    pub message: String,
+}
+
+impl Stall {
+    /// A stall for `reason`, which must be one CamelCase word.
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub(super) fn would_discard(positions: &SpanSet) -> Self {
+        Self::new(
+            "WouldDiscardData",
+            format!(
+                "Positions {positions} would lose their last copy. Cover them with a shard, or \
+                 add them to spec.migration.discardRanges."
+            ),
+        )
+    }
+
+    pub(super) fn data_lost(positions: &SpanSet) -> Self {
+        Self::new(
+            "DataLost",
+            format!(
+                "The last copy of positions {positions} was on a lost store, and requests for \
+                 them fail. Add them to spec.migration.discardRanges to start them again empty."
+            ),
+        )
+    }
+
+    pub(super) fn too_large(bytes: usize, limit: usize) -> Self {
+        Self::new(
+            "TooLarge",
+            format!(
+                "During this migration the ShardMap would take {bytes} bytes, and etcd stores \
+                 {limit}. Use fewer shards or shorter names, or kubectl apply --server-side."
+            ),
+        )
+    }
+
+    pub(super) fn no_progress(step: Step, seconds: u32, waiting_for: &[String]) -> Self {
+        let revert = if step.can_roll_back() { ", revert the spec" } else { "" };
+        Self::new(
+            "ProgressDeadlineExceeded",
+            format!(
+                "{step} has made no progress for {seconds}s, waiting for {}. Bring those nodes \
+                 back{revert}, or run shardmap declare-lost for a store that is gone.",
+                listed(waiting_for)
+            ),
+        )
+    }
+
+    pub(super) fn foreign_data(node: &str, uid: &str) -> Self {
+        Self::new(
+            "ForeignData",
+            format!(
+                "The store of {node} holds the data of another ShardMap, with UID {}. Give the \
+                 node an empty store, or take it out of the spec.",
+                quoted(uid)
+            ),
+        )
+    }
+
+    pub(super) fn layout_mismatch(node: &str) -> Self {
+        Self::new(
+            "LayoutMismatch",
+            format!(
+                "The nodes hold a layout that is not the spec's, and serve nothing until it is. \
+                 Apply the spec that they last ran, or patch this map with status.held.patch \
+                 from the ShardMember of {node}."
+            ),
+        )
+    }
+}
+
+impl From<Unresolvable> for Stall {
+    fn from(error: Unresolvable) -> Self {
+        let reason = match error {
+            Unresolvable::Invalid(_) => "InvalidSpec",
+            Unresolvable::Ranges(_) => "UnsatisfiableRanges",
+            Unresolvable::NoOwner(_) => "NoOwners",
+        };
+        Self::new(reason, format!("The spec cannot be carried out: {error}."))
+    }
+}

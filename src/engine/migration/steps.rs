@@ -1,0 +1,136 @@
+//! From one step to the next, forwards or back, and the end of a migration.
+
+use std::{mem, time::Duration};
+
+use super::{Turn, Wait};
+use crate::engine::{
+    arrangement::Arrangement,
+    status::{LastMigration, Migration, Outcome, Side, Step},
+};
+
+impl Turn<'_> {
+    /// Ends the step under way if every node has reported it, and starts the next if it may.
+    pub(super) fn carry_on(&mut self) {
+        let Some(Migration { step, step_done_at, .. }) = self.status.migration else { return };
+        if step_done_at.is_none() {
+            if !self.all_have_reported() {
+                return;
+            }
+            self.complete(step);
+            // Whoever watches sees the targets' filters published before reads move to them.
+            if step == Step::TargetFiltersUpdated {
+                return;
+            }
+        }
+        let Some(next) = step.next() else { return self.finish() };
+        self.wait = self.wait_before(next);
+        if self.wait.is_some() {
+            return;
+        }
+        self.begin(next);
+        // Having just spent a write on starting it, Immediate mode ends it in the same one.
+        if next == Step::RoutingSwitched && !self.is_acknowledged() {
+            self.carry_on();
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        let note = "The spec no longer asks for this migration, so it is rolled back.";
+        self.announce("RollingBack", note.to_owned());
+        self.abandon_steps();
+        // Once the data is copied, some router may already read from the new holders.
+        let copied = self.is_copied();
+        self.begin(if copied { Step::RoutingRestored } else { Step::TargetsReleased });
+    }
+
+    /// Whether the old and the new holders both have every acknowledged write.
+    pub(super) fn is_copied(&self) -> bool {
+        self.status.migration.as_ref().is_some_and(|migration| {
+            migration.step.both_sides_are_whole()
+                || migration.step == Step::DataCopied && migration.step_done_at.is_some()
+        })
+    }
+
+    /// Starts `step`, or starts it again, under a new sequence.
+    pub(super) fn begin(&mut self, step: Step) {
+        let (old, new) = self.status.arrangements();
+        let Some(migration) = &mut self.status.migration else { return };
+        migration.step = step;
+        migration.reads = step.reads();
+        migration.writes = step.writes();
+        migration.step_started_at = self.now;
+        migration.last_progress_at = self.now;
+        migration.step_done_at = None;
+        self.status.sequence += 1;
+        self.set_arrangements(old, new);
+    }
+
+    /// Puts the one that reads use at the top of the status, and freezes the other.
+    pub(super) fn set_arrangements(&mut self, old: Arrangement, new: Arrangement) {
+        let read = match &mut self.status.migration {
+            Some(migration) if migration.reads == Side::New => {
+                (migration.source, migration.target) = (Some(old), None);
+                new
+            }
+            Some(migration) => {
+                (migration.source, migration.target) = (None, Some(new));
+                old
+            }
+            None => old,
+        };
+        let Arrangement { shards, ring, exceptions } = read;
+        (self.status.shards, self.status.ring, self.status.exceptions) = (shards, ring, exceptions);
+    }
+
+    fn complete(&mut self, step: Step) {
+        match step {
+            Step::Planned => self.record_stores(),
+            Step::TargetFiltersUpdated | Step::SourceFiltersRebuilt => self.stamp_filters(step),
+            _ => {}
+        }
+        if let Some(migration) = &mut self.status.migration {
+            migration.step_done_at = Some(self.now);
+        }
+        self.mark_done(step);
+    }
+
+    fn wait_before(&mut self, next: Step) -> Option<Wait> {
+        let steering = &self.seen.spec.migration;
+        if steering.paused && !next.is_rollback() {
+            return Some(Wait::Paused);
+        }
+        let migration = self.status.migration.as_ref()?;
+        let hold = Duration::from_secs(steering.hold_sources_seconds.into());
+        if next != Step::SourcesReleased || migration.share_moved.is_none() || hold.is_zero() {
+            return None;
+        }
+        let since = migration.step_done_at?;
+        let until = since.checked_add(hold).ok()?;
+        (!self.has_passed(since, hold)).then_some(Wait::Hold { until })
+    }
+
+    fn finish(&mut self) {
+        let Some(mut migration) = self.status.migration.take() else { return };
+        self.status.sequence += 1;
+        let seconds = self.now.duration_since(migration.started_at).as_secs().max(0).unsigned_abs();
+        let outcome = if migration.step.is_rollback() {
+            self.announce("RolledBack", "The old layout is in use again.".to_owned());
+            Outcome::RolledBack
+        } else {
+            self.announce("Migrated", format!("The new layout is in use, after {seconds}s."));
+            self.status.digest = mem::take(&mut migration.target_digest);
+            Outcome::Completed
+        };
+        self.status.last_migration = Some(LastMigration {
+            outcome,
+            plan: migration.plan,
+            moves: migration.moves,
+            move_count: migration.move_count,
+            share_moved: migration.share_moved,
+            bytes_copied: migration.progress.map_or(0, |progress| progress.bytes_done),
+            started_at: migration.started_at,
+            finished_at: self.now,
+            duration_seconds: seconds,
+        });
+    }
+}

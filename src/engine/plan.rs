@@ -1,0 +1,117 @@
+//! The difference of two layouts: what moves, and what would lose its last copy.
+
+use std::fmt;
+
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Span, SpanSet,
+    arrangement::Arrangement,
+    digest,
+    layout::{Holders, Layout},
+    prose,
+};
+
+/// The most holders that a move names on either side.
+const NAMED_HOLDERS: usize = 16;
+
+/// What it takes to get from one layout to another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The ranges whose holders change, in order. Where neither layout has owners, shards stand in
+    /// for nodes.
+    pub moves: Vec<Move>,
+    /// How many positions of the old layout change holders.
+    pub moved: u128,
+    /// How many positions the old layout covers.
+    pub covered: u128,
+    /// The positions that lose their last copy, or already have.
+    pub discarded: SpanSet,
+}
+
+/// A range whose holders change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Move {
+    /// Its first position.
+    pub start: i64,
+    /// Its last position, included.
+    pub end: i64,
+    /// Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<String>,
+    /// The same after. None if it is discarded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub to: Vec<String>,
+}
+
+impl Plan {
+    /// The plan from `old` to `new`.
+    pub fn between(old: &Arrangement, new: &Arrangement) -> Self {
+        let ownerless = old.nodes().is_empty() && new.nodes().is_empty();
+        let layout = if ownerless { Layout::of_shard_ids } else { Layout::of };
+        let (before, after) = (layout(old), layout(new));
+
+        let nobody = Holders::new();
+        let (mut moves, mut moved) = (Vec::<Move>::new(), 0);
+        for (span, from, to) in before.zip(&after) {
+            let (from, to) = (from.unwrap_or(&nobody), to.unwrap_or(&nobody));
+            if from.iter().sorted_unstable().eq(to.iter().sorted_unstable()) {
+                continue;
+            }
+            moved += if from.is_empty() { 0 } else { span.size() };
+            let (from, to) = (named(from), named(to));
+            match moves.last_mut() {
+                Some(last) if last.end + 1 == span.start && last.from == from && last.to == to => {
+                    last.end = span.end;
+                }
+                _ => moves.push(Move { start: span.start, end: span.end, from, to }),
+            }
+        }
+        let discarded = before.held().difference(&after.held()).union(&old.lost());
+        Self { moves, moved, covered: before.covered().size(), discarded }
+    }
+
+    /// The id that approves a change between the layouts with these digests.
+    ///
+    /// It starts with a letter, so that YAML never reads it as a number.
+    pub fn id(old_digest: &str, new_digest: &str) -> String {
+        format!("plan-{}", &digest::of(&(old_digest, new_digest))[..12])
+    }
+
+    /// The part of the old layout's positions that change holders, from 0 to 1.
+    pub fn share_moved(&self) -> f64 {
+        self.moved as f64 / self.covered.max(1) as f64
+    }
+
+    /// The same as a percentage, for people.
+    pub fn percent_moved(&self) -> String {
+        prose::percent(self.moved, self.covered)
+    }
+}
+
+impl Move {
+    /// Its positions.
+    pub fn span(&self) -> Span {
+        Span::new(self.start, self.end)
+    }
+}
+
+impl fmt::Display for Move {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (span, from, to) = (self.span(), prose::listed(&self.from), prose::listed(&self.to));
+        match (self.from.is_empty(), self.to.is_empty()) {
+            (true, _) => write!(f, "{span} is new on {to}"),
+            (_, true) => write!(f, "{span} is discarded from {from}"),
+            _ => write!(f, "{span} moves from {from} to {to}"),
+        }
+    }
+}
+
+fn named(holders: &Holders) -> Vec<String> {
+    holders.iter().take(NAMED_HOLDERS).map(|holder| holder.to_string()).collect()
+}

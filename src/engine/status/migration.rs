@@ -1,0 +1,126 @@
+//! The migration under way, and the last one.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Side, Step};
+use crate::engine::{Span, arrangement::Arrangement, plan::Move};
+
+/// A change of layout that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Migration {
+    /// The step under way. RoutingRestored and TargetsReleased are the steps of a rollback.
+    pub step: Step,
+
+    /// Which layout reads go to.
+    pub reads: Side,
+
+    /// Which layouts writes go to.
+    pub writes: Side,
+
+    /// The nodes that have not reported this step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<String>,
+
+    /// The id of the plan, made from both layouts.
+    pub plan: String,
+
+    /// Names the new layout as it was planned, before any store was lost.
+    pub target_digest: String,
+
+    /// The new layout, while reads go to the old one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Arrangement>,
+
+    /// The old layout, while reads go to the new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Arrangement>,
+
+    /// The first 20 ranges that change holders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+
+    /// How many ranges change holders.
+    pub move_count: usize,
+
+    /// The part of the old layout's positions that change holders, as a percentage. Absent if none
+    /// does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_moved: Option<String>,
+
+    /// The ranges that lose their last copy, as migration.discardRanges allows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discards: Vec<Span>,
+
+    /// How far the copy has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<CopyProgress>,
+
+    /// When the migration started.
+    pub started_at: Timestamp,
+
+    /// When the step started.
+    pub step_started_at: Timestamp,
+
+    /// When a node last reported the step, or more bytes copied.
+    pub last_progress_at: Timestamp,
+
+    /// When the step was done, if the next one has not started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_done_at: Option<Timestamp>,
+}
+
+/// How far all nodes together have come with the copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct CopyProgress {
+    /// The bytes of keys and values copied.
+    pub bytes_done: u64,
+    /// The bytes to copy, as far as the nodes know.
+    pub bytes_total: u64,
+    /// How long the slowest node will take at its rate so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<u64>,
+}
+
+/// A migration that has ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct LastMigration {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The id of its plan.
+    pub plan: String,
+    /// The first 20 ranges that it planned to move.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+    /// How many ranges it planned to move.
+    pub move_count: usize,
+    /// The part of the old layout's positions that it planned to move, as a percentage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_moved: Option<String>,
+    /// The bytes of keys and values that the nodes copied.
+    pub bytes_copied: u64,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub finished_at: Timestamp,
+    /// How long it took.
+    pub duration_seconds: u64,
+}
+
+/// How a migration ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The new layout is in use.
+    #[default]
+    Completed,
+    /// The old layout is in use again.
+    RolledBack,
+}

@@ -1,0 +1,225 @@
+//! What the controller publishes, and what nodes report back.
+//!
+//! A status is a stored format: it alone tells a controller how to go on. The comments on fields
+//! are also what `kubectl explain` prints, so they use the YAML's names.
+
+mod condition;
+mod migration;
+mod report;
+mod step;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    condition::{Condition, Truth},
+    migration::{CopyProgress, LastMigration, Migration, Outcome},
+    report::{Held, Progress, Report},
+    step::{Side, Step},
+};
+use super::arrangement::{Arrangement, Exception, PlacedRing, PlacedShard};
+
+/// The version of the status that this release writes, and the highest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Where keys live now, and how far a change has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The version of this status's format. A controller leaves a later one alone.
+    pub format_version: u32,
+
+    /// The generation of the spec that this status answers, or -1 before the first answer.
+    pub observed_generation: i64,
+
+    /// Rises whenever nodes and routers must act, and is never reused.
+    pub sequence: u64,
+
+    /// The shards that reads use now, by start and id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<PlacedShard>,
+
+    /// In a Ring map, the ring that reads use now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ring: Option<PlacedRing>,
+
+    /// The ranges whose holders are not those that shards or ring give, because a store was lost.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exceptions: Vec<Exception>,
+
+    /// The nodes of the spec and of the layouts in use, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeStatus>,
+
+    /// The first 500 shards of the spec that were trimmed to nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped_shards: Vec<DroppedShard>,
+
+    /// How many shards reads use now.
+    pub shard_count: usize,
+
+    /// How many shards of the spec were trimmed to nothing.
+    pub dropped_count: usize,
+
+    /// How many nodes reads use now.
+    pub node_count: usize,
+
+    /// How many pods of ring.statefulSet the last settled layout was made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<u32>,
+
+    /// Names the last settled layout as it was planned, before any store was lost.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub digest: String,
+
+    /// The id of the plan that waits for migration.approvedPlan to name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_awaiting_approval: Option<String>,
+
+    /// True while nodes hold data that this status does not describe. Every node must then stop
+    /// serving and report what it holds.
+    #[serde(skip_serializing_if = "is_false")]
+    pub adopting: bool,
+
+    /// The last time that this map took over data that its nodes already held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adoption>,
+
+    /// In a TimeRange map, says that the shards will soon stop covering the present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage_warning: Option<String>,
+
+    /// The migration under way, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+
+    /// What the last migration moved, how long it took and how it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_migration: Option<LastMigration>,
+
+    /// The seven steps of a migration in order, then Ready, Reconciling and Stalled.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+
+    /// What is moving, who is being waited for and what to do, for people.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub summary: Vec<String>,
+}
+
+impl Status {
+    /// The step under way, or waiting to be followed by the next.
+    pub fn step(&self) -> Option<Step> {
+        self.migration.as_ref().map(|migration| migration.step)
+    }
+
+    /// The condition of this type: a step's name, `Ready`, `Reconciling` or `Stalled`.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Whether the condition of this type is there and True.
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(Condition::is_true)
+    }
+
+    /// The node of this name.
+    pub fn node(&self, name: &str) -> Option<&NodeStatus> {
+        let found = self.nodes.binary_search_by(|node| node.name.as_str().cmp(name));
+        found.ok().map(|index| &self.nodes[index])
+    }
+
+    /// The id of the store that holds this node's part of the map.
+    pub fn store_id(&self, node: &str) -> Option<&str> {
+        self.node(node)?.store_id.as_deref()
+    }
+
+    /// What the layout that reads use is made from.
+    pub fn arrangement(&self) -> Arrangement {
+        Arrangement {
+            shards: self.shards.clone(),
+            ring: self.ring.clone(),
+            exceptions: self.exceptions.clone(),
+        }
+    }
+
+    /// The arrangements before and after the migration under way; the same one twice if none is.
+    pub fn arrangements(&self) -> (Arrangement, Arrangement) {
+        let migration = self.migration.as_ref();
+        let or_current = |frozen: Option<Arrangement>| frozen.unwrap_or_else(|| self.arrangement());
+        (
+            or_current(migration.and_then(|migration| migration.source.clone())),
+            or_current(migration.and_then(|migration| migration.target.clone())),
+        )
+    }
+
+    /// The nodes that hold data or are about to, in order. No other node is needed.
+    pub fn holders(&self) -> Vec<String> {
+        let (old, new) = self.arrangements();
+        old.nodes().union(&new.nodes()).map(|&name| name.to_owned()).collect()
+    }
+}
+
+/// A node, and its part of the layout that reads use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// The node's name.
+    pub name: String,
+
+    /// The part of all covered positions that it holds, as a percentage.
+    pub share: String,
+
+    /// How many shards it owns.
+    pub shards: usize,
+
+    /// In a Ring map, the sequence of the step that last published the node's filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter_version: Option<u64>,
+
+    /// The store that holds its data. The node refuses requests that are meant for another.
+    #[serde(rename = "storeID", skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+
+    /// A store of this node that was lost. The node can rejoin only with another.
+    #[serde(rename = "lostStoreID", skip_serializing_if = "Option::is_none")]
+    pub lost_store_id: Option<String>,
+
+    /// When its store was found to be lost. One filter lease later it leaves every layout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss_noticed_at: Option<Timestamp>,
+}
+
+/// A shard of the spec that was trimmed to nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct DroppedShard {
+    /// The shard's id.
+    pub id: String,
+    /// Which shards it yielded to.
+    pub reason: String,
+}
+
+/// The taking over of data that nodes already held.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Adoption {
+    /// The sequence that the map went on from.
+    pub sequence: u64,
+    /// The ids of the stores that were taken over.
+    pub stores: Vec<String>,
+}
+
+impl Adoption {
+    /// Whether it took over this store, whose node had last acted on `sequence`.
+    pub fn covers(&self, store_id: &str, sequence: u64) -> bool {
+        sequence < self.sequence && self.stores.iter().any(|store| store == store_id)
+    }
+}
+
+pub(crate) fn is_false(flag: &bool) -> bool {
+    !flag
+}
