@@ -2,12 +2,13 @@
 //!
 //! This module is all that builds with `--no-default-features`.
 
-pub mod filter;
 pub mod arrangement;
+pub mod filter;
 pub mod layout;
 pub mod migration;
 pub mod plan;
 pub mod position;
+pub mod protocol;
 pub mod ranges;
 pub mod record;
 pub mod ring;

@@ -80,6 +80,11 @@ impl SpanSet {
         self.within(span).next().is_some()
     }
 
+    /// Whether it holds every position of `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|&span| self.within(span).next() == Some(span))
+    }
+
     /// The parts of the set that lie inside `span`.
     pub fn within(&self, span: Span) -> impl Iterator<Item = Span> + '_ {
         let first = self.0.partition_point(|held| held.end < span.start);

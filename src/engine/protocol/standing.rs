@@ -1,0 +1,134 @@
+//! What a node keeps with its data, and what it makes of a status in the light of that.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{
+    arrangement::Arrangement,
+    status::{Held, Side, Status, Step},
+};
+
+/// The version of the [`State`] that this release writes, and the highest that it reads.
+pub const STATE_FORMAT_VERSION: u32 = 1;
+
+/// The latest status that a node has acted on. It is stored as JSON, before the node acts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct State {
+    /// The version of this format.
+    pub format_version: u32,
+    /// The node's name.
+    pub node: String,
+    /// The UID of the map.
+    #[serde(rename = "shardMapUID")]
+    pub uid: String,
+    /// The map's status.
+    pub status: Status,
+    /// Whether its duty is done.
+    pub finished: bool,
+}
+
+/// How a node stands to a status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Standing {
+    /// It is the one that the node acts on already.
+    Current,
+    /// The node must store it and act on it.
+    Behind,
+    /// The map expects another store. The node serves nothing and reports only its store's id.
+    WrongStore,
+    /// The status does not describe the node's data. The node serves nothing, deletes nothing and
+    /// reports what it holds.
+    Estranged,
+    /// Another node is estranged. This one stops and reports too, so that the map can adopt.
+    Witness,
+}
+
+impl Standing {
+    /// How `node`, with this store and state, stands to the status of the map with this UID.
+    pub fn of(
+        node: &str,
+        store_id: &str,
+        state: Option<&State>,
+        uid: &str,
+        status: &Status,
+    ) -> Self {
+        let recorded = status.store_id(node);
+        let struck = status.node(node).and_then(|node| node.lost_store_id.as_deref());
+        if struck == Some(store_id) {
+            Self::WrongStore
+        } else if state.is_some_and(|state| state.contradicts(store_id, uid, status)) {
+            Self::Estranged
+        } else if status.adopting {
+            Self::Witness
+        } else if recorded.is_some_and(|recorded| recorded != store_id) {
+            Self::WrongStore
+        } else if state.is_some_and(|own| own.uid == uid && own.status.sequence == status.sequence)
+        {
+            Self::Current
+        } else {
+            Self::Behind
+        }
+    }
+}
+
+impl State {
+    /// The state of `node` as it starts to act on a status.
+    pub fn new(node: &str, uid: &str, status: &Status) -> Self {
+        Self {
+            format_version: STATE_FORMAT_VERSION,
+            node: node.to_owned(),
+            uid: uid.to_owned(),
+            status: Status { conditions: Vec::new(), summary: Vec::new(), ..status.clone() },
+            finished: false,
+        }
+    }
+
+    /// What the node reports while it is [`Standing::Estranged`] or a [`Standing::Witness`].
+    pub fn held(&self) -> Held {
+        let status = &self.status;
+        let digest = match &status.migration {
+            Some(migration) if migration.reads == Side::New => &migration.target_digest,
+            _ => &status.digest,
+        };
+        let (read, readers) = (status.arrangement(), self.possible_readers());
+        let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
+        Held {
+            stores: readers.into_iter().filter_map(store).collect(),
+            patch: Some(read.patch()),
+            layout: (read.digest() != *digest).then_some(read),
+            ..Held::new(&self.uid, status.sequence, digest)
+        }
+    }
+
+    fn contradicts(&self, store_id: &str, uid: &str, status: &Status) -> bool {
+        let own = &self.status;
+        if status.adopted.as_ref().is_some_and(|adopted| adopted.covers(store_id, own.sequence)) {
+            false
+        } else if self.uid != uid {
+            self.possible_readers().contains(&self.node)
+                || status.store_id(&self.node) == Some(store_id)
+        } else if status.sequence == own.sequence {
+            // A controller that runs on from a backup may give a used sequence a new meaning.
+            meaning(status) != meaning(own)
+        } else {
+            status.sequence < own.sequence
+        }
+    }
+
+    /// The nodes that may be serving reads while any node is at this status.
+    fn possible_readers(&self) -> BTreeSet<String> {
+        if self.status.step().is_some_and(Step::both_sides_are_whole) {
+            return self.status.holders().into_iter().collect();
+        }
+        self.status.arrangement().nodes().into_iter().map(str::to_owned).collect()
+    }
+}
+
+fn meaning(status: &Status) -> (Option<Step>, [String; 2]) {
+    let arrangements = <[Arrangement; 2]>::from(status.arrangements());
+    (status.step(), arrangements.map(|arrangement| arrangement.digest()))
+}
