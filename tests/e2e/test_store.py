@@ -1,0 +1,115 @@
+"""The example store under traffic. Each test starts from the size that the last one left."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cluster import Namespace, Object, until
+from traffic import KEYS, VALUE_BYTES, Traffic
+
+REPLICAS = 2
+
+
+def node_pods(store: Namespace) -> list[str]:
+    return store.names("pods", "--selector=app.kubernetes.io/component=node")
+
+
+def valkey(store: Namespace, pod: str, *command: str) -> str:
+    return store.kubectl("exec", pod, "--container=valkey", "--", "valkey-cli", *command).strip()
+
+
+def stored_records(store: Namespace, pod: str) -> int:
+    """Asks Valkey itself, where a node's index has one entry for each record."""
+    (index,) = valkey(store, pod, "KEYS", "*index").split()
+    return int(valkey(store, pod, "ZCARD", index))
+
+
+def store_id(store: Namespace, node: str) -> str:
+    return str(store.get("shardmember", f"store.{node}")["status"]["storeID"])
+
+
+def migration(store: Namespace) -> Object:
+    return dict(store.get("shardmap", "store")["status"].get("migration", {}))
+
+
+def scale(store: Namespace, size: int) -> None:
+    store.kubectl("scale", "shardmap/store", f"--replicas={size}")
+
+
+def settle_at(store: Namespace, size: int) -> None:
+    expected = [f"store-{number}" for number in range(size)]
+    nodes = store.settled("store")["status"]["nodes"]
+    assert [node["name"] for node in nodes] == expected
+    until(f"{size} pods are left", lambda: node_pods(store) == expected)
+
+
+@contextmanager
+def in_mid_copy(store: Namespace, size: int) -> Iterator[None]:
+    """Resizes the store, and throttles the copying so that the block runs during it."""
+    store.patch("store", {"migration": {"maxBytesPerSecond": len(KEYS) * VALUE_BYTES // 200}})
+    scale(store, size)
+    until("the copy starts", lambda: migration(store).get("step") == "DataCopied")
+    yield
+    assert migration(store), "the migration ended before the fault"
+    store.patch("store", {"migration": {"maxBytesPerSecond": None}})
+    settle_at(store, size)
+
+
+def test_the_service_reaches_a_router_that_wants_the_token(store: Namespace, password: str) -> None:
+    store.kubectl("label", "pod", "store-0", "store-client=true")
+    through_service = ("-h", "store", "--no-auth-warning", "-a", password)
+    assert valkey(store, "store-0", *through_service, "SET", "greeting", "hello") == "OK"
+    assert valkey(store, "store-0", *through_service, "GET", "greeting") == "hello"
+    assert "NOAUTH" in valkey(store, "store-0", "-h", "store", "GET", "greeting")
+
+
+def test_scaling_up_misses_no_key(store: Namespace, traffic: Traffic) -> None:
+    with traffic.flowing():
+        scale(store, 5)
+        settle_at(store, 5)
+    assert stored_records(store, "store-4") > len(KEYS) * REPLICAS / 10
+
+
+def test_scaling_down_misses_no_key(store: Namespace, traffic: Traffic) -> None:
+    with traffic.flowing(), in_mid_copy(store, 3):
+        assert store.get("statefulset", "store")["spec"]["replicas"] == 5
+
+
+def test_a_migration_outlives_the_leader(
+    system: Namespace, store: Namespace, traffic: Traffic
+) -> None:
+    def leader() -> str:
+        return str(system.get("lease", "shardmap-controller")["spec"].get("holderIdentity", ""))
+
+    with traffic.flowing(), in_mid_copy(store, 4):
+        first = leader()
+        (pod,) = (pod for pod in system.names("pods") if pod in first)
+        system.kubectl("delete", "pod", pod)
+        until("another controller leads", lambda: leader() not in ("", first))
+
+
+def test_a_migration_outlives_a_store_that_it_copies_from(
+    store: Namespace, traffic: Traffic
+) -> None:
+    lost = store_id(store, "store-1")
+    # Writes to the node's ranges fail until its empty successor reports and it is struck.
+    with traffic.flowing(errors_allowed=True), in_mid_copy(store, 3):
+        store.kubectl("delete", "pod", "store-1")
+    assert store_id(store, "store-1") != lost
+    assert stored_records(store, "store-1") > len(KEYS) * REPLICAS / 6
+
+
+def test_deleting_the_map_collects_its_members_and_keeps_its_data(
+    store: Namespace, traffic: Traffic
+) -> None:
+    def stored() -> list[int]:
+        return [stored_records(store, pod) for pod in node_pods(store)]
+
+    before = stored()
+    assert sum(before) >= len(KEYS) * REPLICAS and store.names("shardmembers")
+    store.kubectl("delete", "shardmap", "store")
+    until("the members are collected", lambda: not store.names("shardmembers"))
+    assert stored() == before
+
+    store.kubectl("apply", "--filename", "examples/store/shardmap.yaml")
+    settle_at(store, len(before))
+    traffic.check_every_key()
