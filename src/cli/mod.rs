@@ -1,6 +1,8 @@
 //! Argument parsing and printing. Each verb has a file, and the library makes every decision.
 
 mod cluster;
+mod controller;
+mod crd;
 mod daemon;
 mod output;
 
@@ -24,6 +26,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the controller, which carries out every change of a ShardMap
+    Controller(controller::Args),
+    /// Print the CustomResourceDefinitions
+    Crd(crd::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell that will source the script
@@ -34,6 +40,8 @@ enum Command {
 impl Command {
     async fn run(self, cluster: &Cluster) -> Result<()> {
         match self {
+            Self::Controller(args) => args.run(cluster).await,
+            Self::Crd(args) => args.run(),
             Self::Completions { shell } => completions(shell),
         }
     }

@@ -1,4 +1,5 @@
 //! The real binary against real servers. `scripts/test` installs them.
 
+mod controller;
 mod harness;
 mod stores;

@@ -132,4 +132,10 @@ impl StatefulSetRef {
     pub fn pod(&self, ordinal: u32) -> String {
         format!("{}-{ordinal}", self.name)
     }
+
+    /// The ordinal of the pod of this name, if it can be one of a ring's.
+    pub fn ordinal_of(&self, pod: &str) -> Option<u32> {
+        let ordinal = pod.rsplit_once('-')?.1.parse().ok()?;
+        ((ordinal as usize) < limits::MAX_NODES && self.pod(ordinal) == pod).then_some(ordinal)
+    }
 }

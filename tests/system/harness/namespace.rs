@@ -43,6 +43,10 @@ impl Namespace {
         run(CONTROL_PLANE.kubectl().args(["-n", &self.name]).args(args), input)
     }
 
+    pub fn kubectl_daemon(&self, args: &[&str]) -> Process {
+        Process::spawn(CONTROL_PLANE.kubectl().args(["-n", &self.name]).args(args))
+    }
+
     #[track_caller]
     pub fn apply(&self, manifest: &str) {
         self.kubectl_with(&["apply", "--server-side", "-f", "-"], manifest).success();

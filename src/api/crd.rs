@@ -1,0 +1,67 @@
+//! The CustomResourceDefinitions.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON,
+};
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::ShardMember;
+use crate::engine::{spec::Spec, status::Status};
+
+// kube derives a resource from its spec, and the engine's spec must build without kube.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "shardmap.dev",
+    version = "v1alpha1",
+    kind = "ShardMap",
+    root = "Definition",
+    doc = "Which keys live where. Changing the spec starts an ordered migration.",
+    namespaced,
+    status = "Status",
+    shortname = "smap",
+    scale(
+        spec_replicas_path = ".spec.ring.statefulSet.replicas",
+        status_replicas_path = ".status.replicas"
+    ),
+    printcolumn(name = "Placement", type_ = "string", json_path = ".spec.placement", priority = 1),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".spec.migration.mode", priority = 1),
+    printcolumn(name = "Shards", type_ = "integer", json_path = ".status.shardCount"),
+    printcolumn(name = "Dropped", type_ = "integer", json_path = ".status.droppedCount"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodeCount"),
+    printcolumn(
+        name = "Sequence",
+        type_ = "integer",
+        json_path = ".status.sequence",
+        priority = 1
+    ),
+    printcolumn(name = "Step", type_ = "string", json_path = ".status.migration.step"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].message"#
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(transparent)]
+pub struct DefinitionSpec(Spec);
+
+/// The definitions of ShardMap and ShardMember.
+pub fn crds() -> [CustomResourceDefinition; 2] {
+    let mut maps = Definition::crd();
+    let schemas = maps.spec.versions.iter_mut().filter_map(|version| {
+        version.schema.as_mut()?.open_api_v3_schema.as_mut()?.properties.as_mut()?.get_mut("status")
+    });
+    // Flux and `helm --wait` take an object with no status for healthy.
+    for status in schemas {
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
+    }
+    [maps, ShardMember::crd()]
+}

@@ -1,0 +1,14 @@
+//! The Kubernetes resources, and the source of `crds/`.
+
+mod crd;
+mod map;
+mod member;
+
+pub use self::{
+    crd::crds,
+    map::ShardMap,
+    member::{MemberSpec, ShardMember},
+};
+
+/// The annotation by which a StatefulSet lets the ShardMap of that name scale it.
+pub const MAP_ANNOTATION: &str = "shardmap.dev/map";

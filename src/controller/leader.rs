@@ -1,0 +1,77 @@
+//! Leader election. It only saves work: two leaders at once are harmless.
+
+use std::time::Duration;
+
+use kube::Client;
+use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::NAME;
+
+const LEASE_SECONDS: u64 = 15;
+/// The leader renews the Lease when this much of it is left.
+const GRACE_SECONDS: u64 = 10;
+/// How often a standby looks at the Lease.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RESIGN_WITHIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Election {
+    client: Client,
+    identity: String,
+}
+
+impl Election {
+    pub fn new(client: Client, identity: &str) -> Self {
+        Self { client, identity: identity.to_owned() }
+    }
+
+    /// Waits for the Lease, then runs `work` until the Lease is lost or cannot be renewed.
+    pub async fn while_leading(&self, work: impl Future<Output = ()>) {
+        info!(identity = self.identity, "waiting for the lease");
+        let lease = loop {
+            match self.try_to_win().await {
+                Ok(Some(lease)) => break lease,
+                Ok(None) => {}
+                Err(error) => {
+                    warn!(%error, "cannot take part in the election");
+                    sleep(LOOK_EVERY).await;
+                }
+            }
+        };
+        tokio::select! {
+            () = work => {}
+            renewal = lease.changed() => match renewal {
+                Ok(_) => warn!("lost the lease"),
+                Err(error) => warn!(%error, "cannot renew the lease"),
+            },
+        }
+    }
+
+    /// Lets a standby take over without waiting for the Lease to run out.
+    pub async fn resign(self) {
+        let release = async { self.lease().await?.release().await };
+        if !matches!(timeout(RESIGN_WITHIN, release).await, Ok(Ok(()))) {
+            warn!("cannot release the lease; it runs out within {LEASE_SECONDS} s");
+        }
+    }
+
+    /// A manager that has seen another holder sleeps until that lease would run out, and so misses
+    /// a resignation. A new one looks again. If time runs out just as it wins, the next one finds
+    /// our identity in the Lease.
+    async fn try_to_win(&self) -> Result<Option<LeaseManager>, LeaseManagerError> {
+        let lease = self.lease().await?;
+        let won = timeout(LOOK_EVERY, lease.changed()).await.unwrap_or(Ok(false))?;
+        Ok(won.then_some(lease))
+    }
+
+    async fn lease(&self) -> Result<LeaseManager, LeaseManagerError> {
+        LeaseManagerBuilder::new(self.client.clone(), NAME)
+            .with_namespace(self.client.default_namespace())
+            .with_identity(&self.identity)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(GRACE_SECONDS)
+            .build()
+            .await
+    }
+}

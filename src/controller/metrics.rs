@@ -1,0 +1,129 @@
+//! What the controller counts.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+
+use crate::api::ShardMap;
+use crate::engine::status::{Condition, Outcome, Status};
+use crate::telemetry::Telemetry;
+
+const CONDITIONS: [&str; 3] = [Condition::READY, Condition::RECONCILING, Condition::STALLED];
+
+type Label = [(&'static str, &'static str); 1];
+type ConditionLabels = [(&'static str, String); 3];
+
+#[derive(Clone)]
+pub(super) struct Metrics {
+    leader: Gauge,
+    passes: Family<Label, Counter>,
+    status_writes: Counter,
+    step_seconds: Family<Label, Histogram, fn() -> Histogram>,
+    migrations: Family<Label, Counter>,
+    moves: Counter,
+    conditions: Family<ConditionLabels, Gauge>,
+    /// The namespaces and names in `conditions`.
+    described: Arc<Mutex<HashSet<(String, String)>>>,
+}
+
+impl Metrics {
+    pub fn register(telemetry: &Telemetry) -> Self {
+        let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(1.0, 3.0, 11));
+        Self {
+            leader: telemetry.register("leader", "1 while it reconciles", Gauge::default()),
+            passes: telemetry.register("reconciles", "Passes over a map", Family::default()),
+            status_writes: telemetry.register(
+                "status_writes",
+                "Statuses of ShardMaps written",
+                Counter::default(),
+            ),
+            step_seconds: telemetry.register(
+                "step_duration_seconds",
+                "How long steps of migrations took",
+                Family::new_with_constructor(seconds),
+            ),
+            migrations: telemetry.register("migrations", "Migrations ended", Family::default()),
+            moves: telemetry.register(
+                "moves",
+                "Ranges whose holders completed migrations changed",
+                Counter::default(),
+            ),
+            conditions: telemetry.register(
+                "map_condition",
+                "1 while a map's condition is True",
+                Family::default(),
+            ),
+            described: Arc::default(),
+        }
+    }
+
+    pub fn start_term(&self) -> Term<'_> {
+        self.leader.set(1);
+        Term(self)
+    }
+
+    pub fn count_pass(&self, result: &'static str) {
+        self.passes.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_write(&self, before: Option<&Status>, after: &Status) {
+        self.status_writes.inc();
+        let Some(was) = before.and_then(|status| status.migration.as_ref()) else { return };
+        let is_under_way = (after.migration.as_ref())
+            .is_some_and(|now| now.step == was.step && now.step_done_at.is_none());
+        if was.step_done_at.is_none() && !is_under_way {
+            let seconds = Timestamp::now().duration_since(was.step_started_at).as_secs_f64();
+            self.step_seconds.get_or_create(&[("step", was.step.name())]).observe(seconds.max(0.0));
+        }
+        if let (None, Some(last)) = (&after.migration, &after.last_migration) {
+            let (outcome, moves) = match last.outcome {
+                Outcome::Completed => ("Completed", last.move_count),
+                Outcome::RolledBack => ("RolledBack", 0),
+            };
+            self.migrations.get_or_create(&[("outcome", outcome)]).inc();
+            self.moves.inc_by(moves as u64);
+        }
+    }
+
+    pub fn describe(&self, map: &ShardMap) {
+        let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
+        let mut described = self.described.lock();
+        for condition in CONDITIONS {
+            let holds = map.status.as_ref().is_some_and(|status| status.is(condition));
+            self.conditions.get_or_create(&labels(&namespace, &name, condition)).set(holds.into());
+        }
+        described.insert((namespace, name));
+    }
+}
+
+/// A time as leader. Afterwards the maps' conditions are no longer ours to tell.
+pub(super) struct Term<'a>(&'a Metrics);
+
+impl Term<'_> {
+    /// Forgets the maps for whose namespace and name `exists` is false.
+    pub fn retain_maps(&self, exists: impl Fn(&str, &str) -> bool) {
+        let mut described = self.0.described.lock();
+        for (namespace, name) in described.extract_if(|(namespace, name)| !exists(namespace, name))
+        {
+            for condition in CONDITIONS {
+                self.0.conditions.remove(&labels(&namespace, &name, condition));
+            }
+        }
+    }
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.0.leader.set(0);
+        self.retain_maps(|_, _| false);
+    }
+}
+
+fn labels(namespace: &str, name: &str, condition: &str) -> ConditionLabels {
+    [("namespace", namespace.into()), ("name", name.into()), ("condition", condition.into())]
+}

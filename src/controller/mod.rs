@@ -1,0 +1,81 @@
+//! Watches ShardMaps, asks the engine for each one's next status, and writes it.
+//!
+//! It remembers nothing: every pass starts from a fresh read, and every status write is guarded by
+//! the version that was read. So it may stop at any moment, and two may run at once.
+
+mod events;
+mod leader;
+mod maps;
+mod members;
+mod metrics;
+mod reconcile;
+mod stateful_set;
+mod watch;
+
+use kube::Client;
+use tokio_util::sync::CancellationToken;
+
+use self::{leader::Election, metrics::Metrics};
+use crate::telemetry::Telemetry;
+
+/// The name under which it writes objects, reports events and holds the Lease.
+const NAME: &str = "shardmap-controller";
+
+/// How to run a controller.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Tells this controller from every other, in events and in the Lease.
+    pub identity: String,
+    /// The only namespace to look at. Without it, all of them.
+    pub namespace: Option<String>,
+    /// Whether to work only while holding the Lease `shardmap-controller`, in the client's default
+    /// namespace.
+    pub leader_elect: bool,
+    /// Where metrics and readiness go.
+    pub telemetry: Telemetry,
+}
+
+impl Config {
+    /// Watches every namespace, with no election.
+    pub fn new(identity: impl Into<String>) -> Self {
+        let telemetry = Telemetry::default();
+        Self { identity: identity.into(), namespace: None, leader_elect: false, telemetry }
+    }
+}
+
+/// Why a controller could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The API server is out of reach, or refuses.
+    #[error("cannot list ShardMaps")]
+    List(#[source] kube::Error),
+    /// The CRDs are not installed.
+    #[error("the cluster has no ShardMap resource; run: shardmap crd | kubectl apply -f -")]
+    NoCrd,
+}
+
+/// Reconciles until `stop` is cancelled. Once it has started, it outlasts any outage.
+pub async fn run(config: Config, client: Client, stop: CancellationToken) -> Result<(), Error> {
+    let metrics = Metrics::register(&config.telemetry);
+    let election = config.leader_elect.then(|| Election::new(client.clone(), &config.identity));
+    let work = async {
+        watch::check_access(&client, &config).await?;
+        // A standby is ready too, or a rollout would wait for ever.
+        config.telemetry.set_ready(true);
+        loop {
+            let lead = watch::reconcile_all(&client, &config, &metrics);
+            match &election {
+                Some(election) => election.while_leading(lead).await,
+                None => lead.await,
+            }
+        }
+    };
+    let outcome = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));
+    config.telemetry.set_ready(false);
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    outcome
+}

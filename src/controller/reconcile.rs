@@ -1,0 +1,174 @@
+//! One pass over one map: read it once, then write statuses until the engine has no next one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::runtime::{controller::Action, reflector::Store};
+use kube::{Client, ResourceExt};
+use tokio::task::{JoinError, spawn_blocking};
+use tokio::time::{error::Elapsed, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, debug, warn};
+
+use super::members::{self, Members};
+use super::{events::Events, maps, metrics::Metrics, stateful_set::Pods, watch::MapHead};
+use crate::api::ShardMap;
+use crate::engine::migration::{self, Member, Next, Observation, Stall};
+use crate::engine::status::FORMAT_VERSION;
+
+/// A dead connection must not hold a map for ever. The next pass goes on where this one was cut.
+const LONGEST_PASS: Duration = Duration::from_secs(120);
+const RETRY_AFTER_CONFLICT: Duration = Duration::from_millis(50);
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(5);
+/// Timers cannot run for years, and do not follow a clock that is set.
+const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
+
+pub(super) struct Context {
+    pub client: Client,
+    pub member_cache: Store<members::Stored>,
+    pub events: Events,
+    pub metrics: Metrics,
+    pub watching_since: Timestamp,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("no answer from the API server within {LONGEST_PASS:?}")]
+    TimedOut(#[from] Elapsed),
+    #[error(transparent)]
+    Crashed(#[from] JoinError),
+}
+
+impl Failure {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if status.is_conflict())
+    }
+}
+
+/// Each pass is a task of its own, so that neither the size of one map nor a panic over it touches
+/// the others.
+pub(super) async fn pass(head: Arc<MapHead>, context: Arc<Context>) -> Result<Action, Failure> {
+    let work = reconcile(head.clone(), context.clone()).in_current_span();
+    let task = AbortOnDropHandle::new(tokio::spawn(work));
+    let outcome = async { timeout(LONGEST_PASS, task).await?? }.await;
+    match &outcome {
+        Ok(_) => context.metrics.count_pass("ok"),
+        Err(failure) if failure.is_conflict() => {
+            debug!("somebody else wrote first");
+            context.metrics.count_pass("conflict");
+        }
+        Err(failure) => {
+            warn!(error = failure.to_string(), "cannot reconcile");
+            context.metrics.count_pass("error");
+            context.events.publish_failure(&head, failure.to_string()).await;
+        }
+    }
+    outcome
+}
+
+pub(super) fn retry(_: Arc<MapHead>, failure: &Failure, _: Arc<Context>) -> Action {
+    Action::requeue(if failure.is_conflict() { RETRY_AFTER_CONFLICT } else { RETRY_AFTER_ERROR })
+}
+
+async fn reconcile(head: Arc<MapHead>, context: Arc<Context>) -> Result<Action, Failure> {
+    let client = &context.client;
+    let map = maps::api(client, &*head).get_opt(&head.name_any()).await?;
+    let Some(map) = map.filter(is_ours_to_change) else { return Ok(Action::await_change()) };
+
+    let found = match map.spec.stateful_set() {
+        Some(wanted) => Some(Pods::find(client, &map, wanted).await?),
+        None => None,
+    };
+    let (mut pods, obstacle) = match found.transpose() {
+        Ok(pods) => (pods, None),
+        Err(advice) => (None, Some(Stall::new("StatefulSetUnusable", advice))),
+    };
+    if let Some(pods) = &mut pods {
+        pods.grow(&map).await?;
+    }
+
+    let members = Members::of(&map, client, &context.member_cache).await;
+    let (map, recheck_at) = advance(map, obstacle, &members, &context).await?;
+    context.metrics.describe(&map);
+    members.keep_in_step_with(&map).await?;
+    if let Some(pods) = &mut pods {
+        pods.shrink(&map).await?;
+    }
+
+    Ok(recheck_at.map_or_else(Action::await_change, |time| {
+        let wait = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
+        Action::requeue(wait.min(LONGEST_WAIT))
+    }))
+}
+
+/// A map that is being deleted must not get its members back, and a later release's status may
+/// need members and pods that this one cannot see.
+fn is_ours_to_change(map: &ShardMap) -> bool {
+    let is_later = map.status.as_ref().is_some_and(|status| status.format_version > FORMAT_VERSION);
+    if is_later {
+        warn!("a later release wrote this map's status, so it is left alone");
+    }
+    !is_later && map.metadata.deletion_timestamp.is_none()
+}
+
+/// Returns the map as last written, and when time alone may change it.
+async fn advance(
+    mut map: ShardMap,
+    obstacle: Option<Stall>,
+    members: &Members<'_>,
+    context: &Context,
+) -> Result<(ShardMap, Option<Timestamp>), Failure> {
+    let mut members_are_fresh = false;
+    loop {
+        let question = Question {
+            members: if members_are_fresh { members.fresh().await? } else { members.cached() },
+            members_are_fresh,
+            obstacle: obstacle.clone(),
+            watching_since: context.watching_since,
+        };
+        let next;
+        (next, map) = spawn_blocking(move || (question.ask(&map), map)).await?;
+        members_are_fresh = next.needs_fresh_members;
+        if next.needs_fresh_members {
+            continue;
+        }
+        if map.status.as_ref() == Some(&next.status) {
+            return Ok((map, next.recheck_at));
+        }
+
+        map.metadata = maps::write_status(&context.client, &map.metadata, &next.status).await?;
+        context.metrics.count_write(map.status.as_ref(), &next.status);
+        map.status = Some(next.status);
+        for event in next.events {
+            context.events.publish(&map, event).await;
+        }
+    }
+}
+
+/// What the engine needs beside the map, owned so that it can cross to a blocking thread.
+struct Question {
+    members: BTreeMap<String, Member>,
+    members_are_fresh: bool,
+    obstacle: Option<Stall>,
+    watching_since: Timestamp,
+}
+
+impl Question {
+    fn ask(self, map: &ShardMap) -> Next {
+        let unseen = Default::default();
+        let status = map.status.as_ref().unwrap_or(&unseen);
+        let mut seen = Observation::new(&map.spec, status, Timestamp::now());
+        seen.uid = map.metadata.uid.as_deref().unwrap_or_default();
+        seen.generation = map.metadata.generation.unwrap_or_default();
+        seen.members = &self.members;
+        seen.members_are_fresh = self.members_are_fresh;
+        seen.watching_since = self.watching_since;
+        seen.overhead_bytes = maps::size_without_status(map);
+        seen.obstacle = self.obstacle;
+        migration::advance(&seen)
+    }
+}

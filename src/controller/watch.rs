@@ -1,0 +1,98 @@
+//! Turns changes in the cluster into passes over the maps that they concern.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use kube::api::{ListParams, PartialObjectMeta};
+use kube::runtime::controller::{self, Controller};
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use tracing::{info, warn};
+
+use super::{Config, Error, events::Events, members, metrics::Metrics, reconcile};
+use crate::api::{MAP_ANNOTATION, ShardMap};
+
+/// Only metadata is watched, so memory does not grow with the size of the maps at rest.
+pub(super) type MapHead = PartialObjectMeta<ShardMap>;
+
+/// How many maps are worked on at once. It bounds memory and the load on the API server.
+const CONCURRENT_MAPS: u16 = 16;
+/// Some load balancers silently cut a connection that has been idle for four minutes.
+const WATCH_SECONDS: u32 = 200;
+const FORGET_DELETED_EVERY: Duration = Duration::from_secs(2);
+
+/// Fails at once for what a watch would retry for ever.
+pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(), Error> {
+    match watched::<MapHead>(client, config).list(&ListParams::default().limit(1)).await {
+        Ok(_) => Ok(()),
+        Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NoCrd),
+        Err(error) => Err(Error::List(error)),
+    }
+}
+
+/// Keeps every map reconciled until the future is dropped.
+pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Metrics) {
+    info!(identity = config.identity, "reconciling");
+    let term = metrics.start_term();
+    let watch = watcher::Config::default().timeout(WATCH_SECONDS);
+
+    let (member_cache, writer) = reflector::store();
+    let member_changes = watcher(watched::<members::Stored>(client, config), watch.clone())
+        .modify(|member| member.managed_fields_mut().clear())
+        .reflect(writer)
+        .touched_objects();
+    let controller = Controller::new(watched::<MapHead>(client, config), watch.clone())
+        .watches_stream(member_changes, |member| {
+            Some(beside(&member, &member.0.as_ref().ok()?.spec.shard_map))
+        })
+        .watches(watched::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
+            Some(beside(&set, set.annotations().get(MAP_ANNOTATION)?))
+        })
+        .with_config(controller::Config::default().concurrency(CONCURRENT_MAPS));
+
+    let maps = controller.store();
+    let forget_deleted = async {
+        loop {
+            tokio::time::sleep(FORGET_DELETED_EVERY).await;
+            term.retain_maps(|namespace, name| {
+                maps.get(&ObjectRef::new(name).within(namespace)).is_some()
+            });
+        }
+    };
+    let context = Arc::new(reconcile::Context {
+        client: client.clone(),
+        member_cache,
+        events: Events::new(client.clone(), &config.identity),
+        metrics: metrics.clone(),
+        watching_since: Timestamp::now(),
+    });
+    let passes = controller.run(reconcile::pass, reconcile::retry, context).for_each(async |end| {
+        if let Err(controller::Error::QueueError(error)) = end {
+            warn!(%error, "a watch failed and will be retried");
+        }
+    });
+    tokio::select! {
+        () = passes => {}
+        () = forget_deleted => {}
+    }
+}
+
+fn watched<K>(client: &Client, config: &Config) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    match &config.namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
+}
+
+/// The map of this name in the namespace of `object`.
+fn beside(object: &impl Resource, map: &str) -> ObjectRef<MapHead> {
+    ObjectRef::new(map).within(&object.namespace().unwrap_or_default())
+}

@@ -1,0 +1,15 @@
+//! `shardmap controller` and the CRDs, on a real API server. The tests play the nodes.
+
+mod acknowledged;
+mod admission;
+mod fields;
+mod fixture;
+mod immediate;
+mod isolation;
+mod kubectl;
+mod leaders;
+mod relay;
+mod resilience;
+mod scaling;
+mod size;
+mod steering;
