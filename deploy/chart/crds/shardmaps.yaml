@@ -1,0 +1,1082 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shardmaps.shardmap.dev
+spec:
+  group: shardmap.dev
+  names:
+    kind: ShardMap
+    plural: shardmaps
+    shortNames:
+    - smap
+    singular: shardmap
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.placement
+      name: Placement
+      priority: 1
+      type: string
+    - jsonPath: .spec.migration.mode
+      name: Mode
+      priority: 1
+      type: string
+    - jsonPath: .status.shardCount
+      name: Shards
+      type: integer
+    - jsonPath: .status.droppedCount
+      name: Dropped
+      type: integer
+    - jsonPath: .status.nodeCount
+      name: Nodes
+      type: integer
+    - jsonPath: .status.sequence
+      name: Sequence
+      priority: 1
+      type: integer
+    - jsonPath: .status.migration.step
+      name: Step
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Which keys live where. Changing the spec starts an ordered migration.
+        properties:
+          spec:
+            description: Which keys should live where, and how to get there.
+            properties:
+              domain:
+                description: |-
+                  Fixed bounds that the shards must cover, so that removing a shard at the edge hands its
+                  range to a neighbour.
+                nullable: true
+                properties:
+                  end:
+                    description: The last position, included. Quote it beyond ±9007199254740991.
+                    maxLength: 20
+                    pattern: ^-?[0-9]+$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                      rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                  start:
+                    description: The first position. Quote it beyond ±9007199254740991.
+                    maxLength: 20
+                    pattern: ^-?[0-9]+$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                      rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                required:
+                - end
+                - start
+                type: object
+                x-kubernetes-validations:
+                - message: 'start must not be above end: both are included, so make them equal for one position'
+                  rule: int(self.start) <= int(self.end)
+              filter:
+                default:
+                  falsePositiveRate: 0.01
+                description: The Bloom filters that tell routers which shards may hold a key.
+                properties:
+                  expectedKeys:
+                    description: 'How many keys a shard is expected to hold. Only a hint: a filter grows with its shard.'
+                    format: uint64
+                    maximum: 1000000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  falsePositiveRate:
+                    default: 0.01
+                    description: |-
+                      How often a shard's filter may say "maybe" for a key that the shard does not hold. A lower
+                      rate asks fewer shards and takes more of each router's memory.
+                    format: double
+                    maximum: 0.5
+                    minimum: 1e-6
+                    type: number
+                type: object
+              gapPolicy:
+                default: ExtendPrevious
+                description: |-
+                  What happens to a hole between shards. With ExtendPrevious the shard before it grows over
+                  it, with ExtendNext the shard after it does, and with Allow it stays.
+                enum:
+                - ExtendPrevious
+                - ExtendNext
+                - Allow
+                type: string
+              limit:
+                default: 1
+                description: |-
+                  The most shards that may cover one position. Where more do, the later ones by (start, id)
+                  are trimmed, and dropped if nothing is left.
+                format: uint32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              loadLimit:
+                description: |-
+                  The most that the loads of the shards over one position may add up to. A later shard yields
+                  wherever it would pass this.
+                format: uint64
+                maximum: 9007199254740991.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              migration:
+                default:
+                  mode: Immediate
+                description: How a change of layout is carried out.
+                properties:
+                  approval:
+                    description: |-
+                      With Automatic, the default, a migration starts as soon as the spec changes. With Manual it
+                      waits until approvedPlan names its plan.
+                    enum:
+                    - Automatic
+                    - Manual
+                    type: string
+                  approvedPlan:
+                    description: |-
+                      The id of the plan that may run under Manual approval. The status shows it, and so does
+                      shardmap plan --from.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                  discardRanges:
+                    description: |-
+                      The positions that may lose their last copy. In Acknowledged mode, a change that leaves any
+                      other position without a holder is Stalled.
+                    items:
+                      description: A range of positions, both ends included.
+                      properties:
+                        end:
+                          description: The last position, included. Quote it beyond ±9007199254740991.
+                          maxLength: 20
+                          pattern: ^-?[0-9]+$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                            rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                        start:
+                          description: The first position. Quote it beyond ±9007199254740991.
+                          maxLength: 20
+                          pattern: ^-?[0-9]+$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                            rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                      required:
+                      - end
+                      - start
+                      type: object
+                      x-kubernetes-validations:
+                      - message: 'start must not be above end: both are included, so make them equal for one position'
+                        rule: int(self.start) <= int(self.end)
+                    maxItems: 5000
+                    type: array
+                  holdSourcesSeconds:
+                    description: |-
+                      How long writes keep going to the old holders too after reads have switched. A revert in
+                      that time copies nothing.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  maxBytesPerSecond:
+                    description: How fast each node may copy. Unlimited if absent.
+                    format: uint64
+                    maximum: 9007199254740991.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  mode:
+                    default: Immediate
+                    description: |-
+                      With Immediate the steps run at once and no data moves, which suits caches. With
+                      Acknowledged each step waits until every node has reported it done. Immutable.
+                    enum:
+                    - Immediate
+                    - Acknowledged
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'mode is immutable, because only an Acknowledged map knows what its nodes hold: create a new ShardMap'
+                      rule: self == oldSelf
+                  paused:
+                    description: While true, no further step starts. Reverting the spec still rolls the migration back.
+                    type: boolean
+                  progressDeadlineSeconds:
+                    description: |-
+                      How long a step may go without progress before the map is Stalled. No step is ever skipped:
+                      the migration carries on when the nodes do.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              minDepth:
+                description: The fewest shards that must cover every position. Neighbours are extended to reach it.
+                format: uint32
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              placement:
+                default: KeyRange
+                description: |-
+                  How a record gets its position. KeyRange reads the key's tag as an integer. HashRange
+                  hashes it to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix
+                  second of the first write. ExplicitRange takes a position from the writer. Immutable.
+                enum:
+                - KeyRange
+                - HashRange
+                - Ring
+                - TimeRange
+                - ExplicitRange
+                type: string
+                x-kubernetes-validations:
+                - message: 'placement is immutable, because stored records keep their positions: create a new ShardMap'
+                  rule: self == oldSelf
+              ring:
+                description: |-
+                  The nodes that own shards, chosen by consistent hashing. Without a ring, only pinned shards
+                  have owners.
+                nullable: true
+                properties:
+                  maxLoadPercent:
+                    description: |-
+                      The most shards that a node may own, as a percentage of its fair share. A shard that would
+                      pass it goes to the next node on the ring.
+                    format: uint32
+                    maximum: 10000.0
+                    minimum: 100.0
+                    nullable: true
+                    type: integer
+                  nodes:
+                    description: The nodes, in any order.
+                    items:
+                      description: A node on the ring.
+                      properties:
+                        name:
+                          description: A name that no other node of this map has. It decides the node's points on the ring.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._/-]*$
+                          type: string
+                        weight:
+                          default: 100
+                          description: |-
+                            Scales the node's points: 200 takes about twice the share of 100. At 0 the node is drained,
+                            but shards may still be pinned to it.
+                          format: uint32
+                          maximum: 10000.0
+                          minimum: 0.0
+                          type: integer
+                        zone:
+                          description: The node's failure domain. Replicas go to distinct zones while there are enough.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._/-]*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 1000
+                    type: array
+                    x-kubernetes-validations:
+                    - message: 'node names must be unique: remove the duplicate, and use weight for a larger share'
+                      rule: 'self.transformMapEntry(i, n, {n.name: true}).size() == self.size()'
+                  replicas:
+                    default: 1
+                    description: How many nodes hold each shard or, in a Ring map, each key. Fewer if the ring has fewer.
+                    format: uint32
+                    maximum: 16.0
+                    minimum: 1.0
+                    type: integer
+                  statefulSet:
+                    description: |-
+                      Takes the nodes from the pods of a StatefulSet, in place of a list, so that kubectl scale
+                      works on the map.
+                    nullable: true
+                    properties:
+                      name:
+                        description: |-
+                          The StatefulSet's name, in the map's namespace. The controller scales it only if its
+                          annotation shardmap.dev/map names this map.
+                        maxLength: 59
+                        pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
+                        type: string
+                      replicas:
+                        description: How many of its pods are on the ring, counting from NAME-0.
+                        format: uint32
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - name
+                    - replicas
+                    type: object
+                  vnodes:
+                    default: 128
+                    description: How many points a node of weight 100 has on the ring. More points spread keys more evenly.
+                    format: uint32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: set either nodes or statefulSet, not both
+                  rule: '!has(self.statefulSet) || !has(self.nodes) || self.nodes.size() == 0'
+                - message: 'a ring may have at most 1000000 points (vnodes times the summed weights over 100): lower vnodes or the weights'
+                  rule: 'self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 : has(self.nodes) ? self.nodes.map(n, n.weight).sum() : 0) <= 100 * 1000000'
+              shards:
+                description: The ranges of positions, in any order. They may overlap and leave holes.
+                items:
+                  description: A named range of positions.
+                  properties:
+                    end:
+                      description: The last position, included. Quote it beyond ±9007199254740991.
+                      maxLength: 20
+                      pattern: ^-?[0-9]+$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                        rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                    id:
+                      description: A name that no other shard of this map has. It also places the shard on the ring.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._/-]*$
+                      type: string
+                    load:
+                      description: What the shard counts towards loadLimit, in a unit of your choice.
+                      format: uint64
+                      maximum: 9007199254740991.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    owners:
+                      description: Pins the shard to these nodes, instead of those that the ring would choose.
+                      items:
+                        maxLength: 63
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9._/-]*$
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: set
+                    start:
+                      description: The first position. Quote it beyond ±9007199254740991.
+                      maxLength: 20
+                      pattern: ^-?[0-9]+$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
+                        rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                  required:
+                  - end
+                  - id
+                  - start
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'start must not be above end: both are included, so make them equal for one position'
+                    rule: int(self.start) <= int(self.end)
+                maxItems: 5000
+                type: array
+                x-kubernetes-validations:
+                - message: 'shard ids must be unique: rename or remove the duplicate'
+                  rule: 'self.transformMapEntry(i, s, {s.id: true}).size() == self.size()'
+            type: object
+            x-kubernetes-validations:
+            - message: 'placement Ring needs nodes: set ring.nodes or ring.statefulSet'
+              rule: self.placement != 'Ring' || has(self.ring)
+            - message: 'placement Ring has no shards: remove them, or use placement HashRange'
+              rule: self.placement != 'Ring' || !has(self.shards) || self.shards.size() == 0
+            - message: 'limit, minDepth, domain, loadLimit and ring.maxLoadPercent apply to shards, and placement Ring has none: remove them, and use ring.replicas for more copies'
+              rule: self.placement != 'Ring' || !(self.limit > 1 || has(self.minDepth) || has(self.domain) || has(self.loadLimit) || has(self.ring) && has(self.ring.maxLoadPercent))
+            - message: 'keys hash to 32 bits under placement HashRange: keep shards within 0 to 4294967295'
+              rule: self.placement != 'HashRange' || !has(self.shards) || self.shards.all(s, int(s.start) >= 0 && int(s.end) <= 4294967295)
+            - message: 'minDepth must not be above limit: raise limit or lower minDepth'
+              rule: '!has(self.minDepth) || self.minDepth <= self.limit'
+          status:
+            default:
+              observedGeneration: -1
+            description: Where keys live now, and how far a change has come.
+            nullable: true
+            properties:
+              adopted:
+                description: The last time that this map took over data that its nodes already held.
+                nullable: true
+                properties:
+                  sequence:
+                    default: 0
+                    description: The sequence that the map went on from.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  stores:
+                    default: []
+                    description: The ids of the stores that were taken over.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              adopting:
+                description: |-
+                  True while nodes hold data that this status does not describe. Every node must then stop
+                  serving and report what it holds.
+                type: boolean
+              conditions:
+                description: The seven steps of a migration in order, then Ready, Reconciling and Stalled.
+                items:
+                  description: One fact about the map.
+                  properties:
+                    lastTransitionTime:
+                      default: 1970-01-01T00:00:00Z
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ''
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      description: The generation of the spec that it speaks of.
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ''
+                      description: Why, in one word for programs.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      default: ''
+                      description: A step's name, or Ready, Reconciling or Stalled.
+                      type: string
+                  type: object
+                type: array
+              coverageWarning:
+                description: In a TimeRange map, says that the shards will soon stop covering the present.
+                nullable: true
+                type: string
+              digest:
+                description: Names the last settled layout as it was planned, before any store was lost.
+                type: string
+              droppedCount:
+                default: 0
+                description: How many shards of the spec were trimmed to nothing.
+                format: uint
+                minimum: 0.0
+                type: integer
+              droppedShards:
+                description: The first 500 shards of the spec that were trimmed to nothing.
+                items:
+                  description: A shard of the spec that was trimmed to nothing.
+                  properties:
+                    id:
+                      description: The shard's id.
+                      type: string
+                    reason:
+                      description: Which shards it yielded to.
+                      type: string
+                  required:
+                  - id
+                  - reason
+                  type: object
+                type: array
+              exceptions:
+                description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                items:
+                  description: A range whose holders are not those that its shards or the ring give.
+                  properties:
+                    end:
+                      default: 0
+                      description: Its last position, included.
+                      format: int64
+                      type: integer
+                    holders:
+                      description: The nodes that hold it instead.
+                      items:
+                        type: string
+                      type: array
+                    lost:
+                      description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                      type: boolean
+                    start:
+                      default: 0
+                      description: Its first position.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              formatVersion:
+                default: 0
+                description: The version of this status's format. A controller leaves a later one alone.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              lastMigration:
+                description: What the last migration moved, how long it took and how it ended.
+                nullable: true
+                properties:
+                  bytesCopied:
+                    default: 0
+                    description: The bytes of keys and values that the nodes copied.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  durationSeconds:
+                    default: 0
+                    description: How long it took.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  finishedAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  moveCount:
+                    default: 0
+                    description: How many ranges it planned to move.
+                    format: uint
+                    minimum: 0.0
+                    type: integer
+                  moves:
+                    description: The first 20 ranges that it planned to move.
+                    items:
+                      description: A range whose holders change.
+                      properties:
+                        end:
+                          default: 0
+                          description: Its last position, included.
+                          format: int64
+                          type: integer
+                        from:
+                          description: Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+                          items:
+                            type: string
+                          type: array
+                        start:
+                          default: 0
+                          description: Its first position.
+                          format: int64
+                          type: integer
+                        to:
+                          description: The same after. None if it is discarded.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  outcome:
+                    default: Completed
+                    description: How it ended.
+                    enum:
+                    - Completed
+                    - RolledBack
+                    type: string
+                  plan:
+                    default: ''
+                    description: The id of its plan.
+                    type: string
+                  shareMoved:
+                    description: The part of the old layout's positions that it planned to move, as a percentage.
+                    nullable: true
+                    type: string
+                  startedAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: When it started.
+                    format: date-time
+                    type: string
+                type: object
+              migration:
+                description: The migration under way, if there is one.
+                nullable: true
+                properties:
+                  discards:
+                    description: The ranges that lose their last copy, as migration.discardRanges allows.
+                    items:
+                      description: The positions from `start` to `end`, both included.
+                      properties:
+                        end:
+                          description: Last position, included.
+                          format: int64
+                          type: integer
+                        start:
+                          description: First position.
+                          format: int64
+                          type: integer
+                      required:
+                      - end
+                      - start
+                      type: object
+                    type: array
+                  lastProgressAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: When a node last reported the step, or more bytes copied.
+                    format: date-time
+                    type: string
+                  moveCount:
+                    default: 0
+                    description: How many ranges change holders.
+                    format: uint
+                    minimum: 0.0
+                    type: integer
+                  moves:
+                    description: The first 20 ranges that change holders.
+                    items:
+                      description: A range whose holders change.
+                      properties:
+                        end:
+                          default: 0
+                          description: Its last position, included.
+                          format: int64
+                          type: integer
+                        from:
+                          description: Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+                          items:
+                            type: string
+                          type: array
+                        start:
+                          default: 0
+                          description: Its first position.
+                          format: int64
+                          type: integer
+                        to:
+                          description: The same after. None if it is discarded.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  plan:
+                    default: ''
+                    description: The id of the plan, made from both layouts.
+                    type: string
+                  progress:
+                    description: How far the copy has come.
+                    nullable: true
+                    properties:
+                      bytesDone:
+                        default: 0
+                        description: The bytes of keys and values copied.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      bytesTotal:
+                        default: 0
+                        description: The bytes to copy, as far as the nodes know.
+                        format: uint64
+                        minimum: 0.0
+                        type: integer
+                      secondsLeft:
+                        description: How long the slowest node will take at its rate so far.
+                        format: uint64
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  reads:
+                    default: Old
+                    description: Which layout reads go to.
+                    enum:
+                    - Old
+                    - New
+                    - Both
+                    type: string
+                  shareMoved:
+                    description: |-
+                      The part of the old layout's positions that change holders, as a percentage. Absent if none
+                      does.
+                    nullable: true
+                    type: string
+                  source:
+                    description: The old layout, while reads go to the new one.
+                    nullable: true
+                    properties:
+                      exceptions:
+                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        items:
+                          description: A range whose holders are not those that its shards or the ring give.
+                          properties:
+                            end:
+                              default: 0
+                              description: Its last position, included.
+                              format: int64
+                              type: integer
+                            holders:
+                              description: The nodes that hold it instead.
+                              items:
+                                type: string
+                              type: array
+                            lost:
+                              description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                              type: boolean
+                            start:
+                              default: 0
+                              description: Its first position.
+                              format: int64
+                              type: integer
+                          type: object
+                        type: array
+                      ring:
+                        description: In a Ring map, the ring.
+                        nullable: true
+                        properties:
+                          nodes:
+                            default: []
+                            description: The nodes with points on the ring, by name.
+                            items:
+                              description: A node on a Ring map's ring.
+                              properties:
+                                name:
+                                  default: ''
+                                  description: The node's name.
+                                  type: string
+                                struck:
+                                  description: |-
+                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
+                                    fall to nodes that never had them.
+                                  type: boolean
+                                weight:
+                                  default: 0
+                                  description: Scales its points.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                zone:
+                                  description: Its failure domain.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            type: array
+                          replicas:
+                            default: 0
+                            description: How many nodes hold each key.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          vnodes:
+                            default: 0
+                            description: How many points a node of weight 100 has.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      shards:
+                        description: 'One line for each shard: its id, range, owners and filter version.'
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  startedAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: When the migration started.
+                    format: date-time
+                    type: string
+                  step:
+                    default: Planned
+                    description: The step under way. RoutingRestored and TargetsReleased are the steps of a rollback.
+                    enum:
+                    - Planned
+                    - DoubleWritesEnabled
+                    - DataCopied
+                    - TargetFiltersUpdated
+                    - RoutingSwitched
+                    - SourcesReleased
+                    - SourceFiltersRebuilt
+                    - RoutingRestored
+                    - TargetsReleased
+                    type: string
+                  stepDoneAt:
+                    description: When the step was done, if the next one has not started.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  stepStartedAt:
+                    default: 1970-01-01T00:00:00Z
+                    description: When the step started.
+                    format: date-time
+                    type: string
+                  target:
+                    description: The new layout, while reads go to the old one.
+                    nullable: true
+                    properties:
+                      exceptions:
+                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        items:
+                          description: A range whose holders are not those that its shards or the ring give.
+                          properties:
+                            end:
+                              default: 0
+                              description: Its last position, included.
+                              format: int64
+                              type: integer
+                            holders:
+                              description: The nodes that hold it instead.
+                              items:
+                                type: string
+                              type: array
+                            lost:
+                              description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                              type: boolean
+                            start:
+                              default: 0
+                              description: Its first position.
+                              format: int64
+                              type: integer
+                          type: object
+                        type: array
+                      ring:
+                        description: In a Ring map, the ring.
+                        nullable: true
+                        properties:
+                          nodes:
+                            default: []
+                            description: The nodes with points on the ring, by name.
+                            items:
+                              description: A node on a Ring map's ring.
+                              properties:
+                                name:
+                                  default: ''
+                                  description: The node's name.
+                                  type: string
+                                struck:
+                                  description: |-
+                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
+                                    fall to nodes that never had them.
+                                  type: boolean
+                                weight:
+                                  default: 0
+                                  description: Scales its points.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                zone:
+                                  description: Its failure domain.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            type: array
+                          replicas:
+                            default: 0
+                            description: How many nodes hold each key.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          vnodes:
+                            default: 0
+                            description: How many points a node of weight 100 has.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      shards:
+                        description: 'One line for each shard: its id, range, owners and filter version.'
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  targetDigest:
+                    default: ''
+                    description: Names the new layout as it was planned, before any store was lost.
+                    type: string
+                  waitingFor:
+                    description: The nodes that have not reported this step.
+                    items:
+                      type: string
+                    type: array
+                  writes:
+                    default: Old
+                    description: Which layouts writes go to.
+                    enum:
+                    - Old
+                    - New
+                    - Both
+                    type: string
+                type: object
+              nodeCount:
+                default: 0
+                description: How many nodes reads use now.
+                format: uint
+                minimum: 0.0
+                type: integer
+              nodes:
+                description: The nodes of the spec and of the layouts in use, by name.
+                items:
+                  description: A node, and its part of the layout that reads use.
+                  properties:
+                    filterVersion:
+                      description: In a Ring map, the sequence of the step that last published the node's filter.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    lossNoticedAt:
+                      description: When its store was found to be lost. One filter lease later it leaves every layout.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    lostStoreID:
+                      description: A store of this node that was lost. The node can rejoin only with another.
+                      nullable: true
+                      type: string
+                    name:
+                      default: ''
+                      description: The node's name.
+                      type: string
+                    shards:
+                      default: 0
+                      description: How many shards it owns.
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                    share:
+                      default: ''
+                      description: The part of all covered positions that it holds, as a percentage.
+                      type: string
+                    storeID:
+                      description: The store that holds its data. The node refuses requests that are meant for another.
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that this status answers, or -1 before the first answer.
+                format: int64
+                type: integer
+              planAwaitingApproval:
+                description: The id of the plan that waits for migration.approvedPlan to name it.
+                nullable: true
+                type: string
+              replicas:
+                description: How many pods of ring.statefulSet the last settled layout was made for.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              ring:
+                description: In a Ring map, the ring that reads use now.
+                nullable: true
+                properties:
+                  nodes:
+                    default: []
+                    description: The nodes with points on the ring, by name.
+                    items:
+                      description: A node on a Ring map's ring.
+                      properties:
+                        name:
+                          default: ''
+                          description: The node's name.
+                          type: string
+                        struck:
+                          description: |-
+                            True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
+                            fall to nodes that never had them.
+                          type: boolean
+                        weight:
+                          default: 0
+                          description: Scales its points.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        zone:
+                          description: Its failure domain.
+                          nullable: true
+                          type: string
+                      type: object
+                    type: array
+                  replicas:
+                    default: 0
+                    description: How many nodes hold each key.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  vnodes:
+                    default: 0
+                    description: How many points a node of weight 100 has.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              sequence:
+                default: 0
+                description: Rises whenever nodes and routers must act, and is never reused.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              shardCount:
+                default: 0
+                description: How many shards reads use now.
+                format: uint
+                minimum: 0.0
+                type: integer
+              shards:
+                description: The shards that reads use now, by start and id.
+                items:
+                  description: A shard with its final range and owners.
+                  properties:
+                    end:
+                      description: Its last position, included.
+                      format: int64
+                      type: integer
+                    filterVersion:
+                      default: 0
+                      description: The sequence of the step that last published its filter.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    id:
+                      description: The shard's id.
+                      type: string
+                    owners:
+                      description: The nodes that hold its records, in the order that reads try them.
+                      items:
+                        type: string
+                      type: array
+                    start:
+                      description: Its first position.
+                      format: int64
+                      type: integer
+                  required:
+                  - end
+                  - id
+                  - start
+                  type: object
+                type: array
+              summary:
+                description: What is moving, who is being waited for and what to do, for people.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: Definition
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.ring.statefulSet.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -1,0 +1,239 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shardmembers.shardmap.dev
+spec:
+  group: shardmap.dev
+  names:
+    kind: ShardMember
+    plural: shardmembers
+    singular: shardmember
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.shardMap
+      name: Map
+      type: string
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .status.sequence
+      name: Sequence
+      type: integer
+    - jsonPath: .status.storeID
+      name: Store
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One node of a ShardMap in Acknowledged mode. The controller creates it, and the node reports in its status.
+        properties:
+          spec:
+            description: Which node of which map this is.
+            properties:
+              lostStoreID:
+                description: |-
+                  Set this to the node's recorded storeID to declare that store lost for good, so that the
+                  map goes on without it. Stop the node first.
+                maxLength: 253
+                nullable: true
+                type: string
+              node:
+                description: The node's name in that map. Immutable.
+                maxLength: 63
+                type: string
+              shardMap:
+                description: The name of the ShardMap, in the same namespace. Immutable.
+                maxLength: 253
+                type: string
+            required:
+            - node
+            - shardMap
+            type: object
+            x-kubernetes-validations:
+            - message: 'shardMap and node are immutable: change the nodes in the ShardMap'
+              rule: self.shardMap == oldSelf.shardMap && self.node == oldSelf.node
+          status:
+            description: What a node has done, in its own words.
+            nullable: true
+            properties:
+              address:
+                description: Where routers and other nodes reach it, as host:port.
+                nullable: true
+                type: string
+              held:
+                description: What it holds, while that is not what the map's status describes, or the map is adopting.
+                nullable: true
+                properties:
+                  agrees:
+                    description: |-
+                      True if the node has no quarrel with the map's status, and reports this only because the
+                      map is adopting.
+                    type: boolean
+                  digest:
+                    default: ''
+                    description: Names the layout that its reads used, as that was planned.
+                    type: string
+                  layout:
+                    description: The layout itself, if a lost store made it differ from its plan.
+                    nullable: true
+                    properties:
+                      exceptions:
+                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        items:
+                          description: A range whose holders are not those that its shards or the ring give.
+                          properties:
+                            end:
+                              default: 0
+                              description: Its last position, included.
+                              format: int64
+                              type: integer
+                            holders:
+                              description: The nodes that hold it instead.
+                              items:
+                                type: string
+                              type: array
+                            lost:
+                              description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                              type: boolean
+                            start:
+                              default: 0
+                              description: Its first position.
+                              format: int64
+                              type: integer
+                          type: object
+                        type: array
+                      ring:
+                        description: In a Ring map, the ring.
+                        nullable: true
+                        properties:
+                          nodes:
+                            default: []
+                            description: The nodes with points on the ring, by name.
+                            items:
+                              description: A node on a Ring map's ring.
+                              properties:
+                                name:
+                                  default: ''
+                                  description: The node's name.
+                                  type: string
+                                struck:
+                                  description: |-
+                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
+                                    fall to nodes that never had them.
+                                  type: boolean
+                                weight:
+                                  default: 0
+                                  description: Scales its points.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                zone:
+                                  description: Its failure domain.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            type: array
+                          replicas:
+                            default: 0
+                            description: How many nodes hold each key.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          vnodes:
+                            default: 0
+                            description: How many points a node of weight 100 has.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      shards:
+                        description: 'One line for each shard: its id, range, owners and filter version.'
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  patch:
+                    description: A merge patch, as JSON, that gives a ShardMap a spec with that layout.
+                    nullable: true
+                    type: string
+                  sequence:
+                    default: 0
+                    description: Its sequence.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  shardMapUID:
+                    default: ''
+                    description: The UID of the ShardMap that the status belonged to.
+                    type: string
+                  stores:
+                    additionalProperties:
+                      type: string
+                    description: The store id of every node that may have served reads under it, by node.
+                    type: object
+                type: object
+              message:
+                description: What keeps it from finishing, for people.
+                nullable: true
+                type: string
+              progress:
+                description: How far it has come with a copy.
+                nullable: true
+                properties:
+                  bytesDone:
+                    default: 0
+                    description: The bytes of keys and values copied.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  bytesTotal:
+                    default: 0
+                    description: The bytes to copy, as far as it knows.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    default: 0
+                    description: The sequence that it copies for.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              sequence:
+                default: 0
+                description: The last sequence whose duty the node has durably finished.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              shardMapUID:
+                default: ''
+                description: The UID of the ShardMap that this report answers.
+                type: string
+              storeID:
+                default: ''
+                description: A random id that the node keeps with its data. Another id means that the data is gone.
+                type: string
+            type: object
+        required:
+        - spec
+        title: ShardMember
+        type: object
+    selectableFields:
+    - jsonPath: .spec.shardMap
+    - jsonPath: .spec.node
+    served: true
+    storage: true
+    subresources:
+      status: {}
