@@ -4,9 +4,20 @@ mod cluster;
 mod controller;
 mod crd;
 mod daemon;
+mod declare_lost;
+mod edit;
+mod input;
+mod live;
+mod locate;
+mod manifest;
 mod output;
+mod plan;
+mod rebalance;
+mod size;
+mod status;
+mod steer;
+mod text;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -26,6 +37,28 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show what applying a manifest would do, with no cluster
+    Plan(plan::Plan),
+    /// Trim overlapping ranges to a limit and close their holes
+    Rebalance(rebalance::Rebalance),
+    /// Print a manifest with one shard cut in two
+    Split(edit::Split),
+    /// Print a manifest with time partitions added ahead and the oldest retired
+    Roll(edit::Roll),
+    /// Work out the memory and fan-out of routing by filter
+    Size(size::Size),
+    /// Say where a key lives
+    Locate(locate::Locate),
+    /// Show a map's steps, progress and nodes
+    Status(status::Status),
+    /// Start no further step of a migration
+    Pause(steer::Steer),
+    /// Let a paused map go on
+    Resume(steer::Steer),
+    /// Let a plan run under manual approval
+    Approve(steer::Approve),
+    /// Go on without a node whose store will not come back
+    DeclareLost(declare_lost::DeclareLost),
     /// Run the controller, which carries out every change of a ShardMap
     Controller(controller::Args),
     /// Print the CustomResourceDefinitions
@@ -40,6 +73,17 @@ enum Command {
 impl Command {
     async fn run(self, cluster: &Cluster) -> Result<()> {
         match self {
+            Self::Plan(args) => args.run(),
+            Self::Rebalance(args) => args.run(),
+            Self::Split(args) => args.run(),
+            Self::Roll(args) => args.run(),
+            Self::Size(args) => args.run(),
+            Self::Locate(args) => args.run(cluster).await,
+            Self::Status(args) => args.run(cluster).await,
+            Self::Pause(args) => args.set_paused(true, cluster).await,
+            Self::Resume(args) => args.set_paused(false, cluster).await,
+            Self::Approve(args) => args.run(cluster).await,
+            Self::DeclareLost(args) => args.run(cluster).await,
             Self::Controller(args) => args.run(cluster).await,
             Self::Crd(args) => args.run(),
             Self::Completions { shell } => completions(shell),
@@ -52,8 +96,7 @@ pub async fn run() -> ExitCode {
     let Cli { command, cluster } = Cli::parse();
     match command.run(&cluster).await {
         Err(error) if !error.is::<output::ReaderLeft>() => {
-            // Nobody is left to tell if standard error is closed too.
-            let _ = writeln!(io::stderr(), "error: {}", output::explained(&error));
+            output::note(&format!("error: {}", output::explained(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -3,6 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::manifest::to_yaml;
 
 /// Standard output was closed, as by `| head`. It ends the command and is no failure.
 #[derive(Debug, thiserror::Error)]
@@ -39,5 +43,46 @@ pub fn explained(error: &anyhow::Error) -> String {
             message = format!("{message}: {cause}");
         }
     }
-    message.lines().map(inert).collect::<Vec<_>>().join("\n")
+    message
+}
+
+/// Tells a person something on standard error, beside output that a program may read.
+pub fn note(text: &str) {
+    // Nobody is left to tell if standard error is closed.
+    let _ = writeln!(io::stderr(), "{}", text.lines().map(inert).join("\n"));
+}
+
+/// `-o`, for the verbs that have a form for programs.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Output {
+    /// Text for people, or JSON or YAML for programs
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// Prints `value`, or what `text` makes of it.
+    pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        print(&match self {
+            Format::Text => text(value),
+            Format::Json => serde_json::to_string_pretty(value)? + "\n",
+            Format::Yaml => to_yaml(&serde_json::to_value(value)?)?,
+        })
+    }
+
+    /// Stands between two values, so that YAML reads them as two documents.
+    pub fn separate(self) -> Result<()> {
+        print(match self {
+            Format::Text => "\n",
+            Format::Json => "",
+            Format::Yaml => "---\n",
+        })
+    }
 }

@@ -3,11 +3,14 @@
 //! This module is all that builds with `--no-default-features`.
 
 pub mod arrangement;
+pub mod edit;
 pub mod filter;
 pub mod layout;
+pub mod location;
 pub mod migration;
 pub mod plan;
 pub mod position;
+pub mod preview;
 pub mod protocol;
 pub mod ranges;
 pub mod record;

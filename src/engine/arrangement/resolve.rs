@@ -48,7 +48,7 @@ impl Resolved {
         let (arrangement, dropped) = if spec.placement == Placement::Ring {
             (Arrangement { ring: Some(ring), ..Arrangement::default() }, Vec::new())
         } else {
-            let rebalanced = ranges::rebalance(shards(spec), &rules(spec))?;
+            let rebalanced = ranges::rebalance(spec.ranges(), &spec.rules())?;
             let dropped = (rebalanced.dropped().into_iter())
                 .map(|shard| DroppedShard { reason: shard.to_string(), id: shard.id })
                 .collect();
@@ -82,18 +82,22 @@ fn placed_ring(ring: &RingSpec) -> PlacedRing {
     PlacedRing { vnodes: ring.vnodes, replicas: ring.replicas, nodes }
 }
 
-fn shards(spec: &Spec) -> Vec<Shard> {
-    (spec.shards.iter())
-        .map(|shard| Shard::new(&shard.id, shard.span()).with_load(shard.load.unwrap_or(0)))
-        .collect()
-}
+impl Spec {
+    /// Its shards, as [`ranges::rebalance`] takes them.
+    pub fn ranges(&self) -> Vec<Shard> {
+        (self.shards.iter())
+            .map(|shard| Shard::new(&shard.id, shard.span()).with_load(shard.load.unwrap_or(0)))
+            .collect()
+    }
 
-fn rules(spec: &Spec) -> Rules {
-    let mut rules = Rules::new(spec.limit, spec.gap_policy);
-    rules.min_depth = spec.min_depth.unwrap_or(0);
-    rules.domain = spec.domain.as_ref().map(|domain| domain.span());
-    rules.load_limit = spec.load_limit;
-    rules
+    /// What its shards must satisfy.
+    pub fn rules(&self) -> Rules {
+        let mut rules = Rules::new(self.limit, self.gap_policy);
+        rules.min_depth = self.min_depth.unwrap_or(0);
+        rules.domain = self.domain.as_ref().map(|domain| domain.span());
+        rules.load_limit = self.load_limit;
+        rules
+    }
 }
 
 fn place(kept: Vec<Shard>, spec: &Spec, ring: &Ring) -> Vec<PlacedShard> {

@@ -1,0 +1,74 @@
+//! `shardmap declare-lost`: lets a map go on without a store that will not come back.
+
+use anyhow::{Context, Result, ensure};
+use kube::api::{Api, ListParams, Patch};
+use serde_json::json;
+use shardmap::api::ShardMember;
+use shardmap::engine::spec::Mode;
+use shardmap::engine::status::Status;
+
+use super::cluster::Cluster;
+use super::live::{self, Maps};
+use super::manifest::check_name;
+use super::output::Output;
+
+#[derive(clap::Args)]
+pub struct DeclareLost {
+    /// Name of the ShardMap
+    #[arg(value_parser = check_name)]
+    name: String,
+    /// The node whose store is lost. It must be stopped, and stay so
+    node: String,
+    /// Go on even if no other node holds some of its positions
+    #[arg(long)]
+    accept_data_loss: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl DeclareLost {
+    pub async fn run(self, cluster: &Cluster) -> Result<()> {
+        let Self { name, node, .. } = &self;
+        let maps = Maps::of(cluster).await?;
+        let map = maps.get(name).await?;
+        ensure!(
+            map.spec.migration.mode == Mode::Acknowledged,
+            "{name} is in Immediate mode and tracks no stores; take {node} out of its spec instead"
+        );
+        let status = map.status.clone().unwrap_or_default();
+        let recorded = status.node(node).with_context(|| format!("{name} has no node {node}"))?;
+        let store = recorded.store_id.as_ref().or(recorded.lost_store_id.as_ref());
+        let store = store.with_context(|| {
+            format!("{node} has never held data of {name}; take it out of the spec instead")
+        })?;
+
+        let members: Api<ShardMember> = Api::default_namespaced(maps.client);
+        let of_map = ListParams::default().fields(&format!("spec.shardMap={name}"));
+        let listed =
+            live::answer(members.list(&of_map)).await.context("cannot list the members")?;
+        let gone = listed.iter().filter(|member| is_gone(member, &status));
+        let gone: Vec<_> = gone.map(|member| member.spec.node.as_str()).collect();
+        let last_copies = status.last_copies_on(node, &gone);
+        ensure!(
+            last_copies.is_empty() || self.accept_data_loss,
+            "{node} holds the last copy of positions {last_copies}; bring its store back, or give \
+             them up with --accept-data-loss"
+        );
+
+        let member = ShardMember::name_for(name, node);
+        let patch = Patch::Merge(json!({"spec": {"lostStoreID": store}}));
+        let patched = live::answer(members.patch(&member, &live::patching(), &patch)).await;
+        let patched = patched.with_context(|| format!("cannot change the ShardMember {member}"))?;
+        self.output.format.print(&patched, |_| {
+            format!("shardmember/{member} store {} declared lost\n", super::output::inert(store))
+        })
+    }
+}
+
+/// Whether its store is lost too, though the layout may not show that yet.
+fn is_gone(member: &ShardMember, status: &Status) -> bool {
+    let recorded = status.store_id(&member.spec.node);
+    let reported = member.status.as_ref().map(|report| report.store_id.as_str());
+    member.spec.lost_store_id.as_deref() == recorded
+        || reported.is_some_and(|id| Some(id) != recorded)
+}

@@ -1,0 +1,97 @@
+//! `shardmap split` and `shardmap roll`, which print a changed manifest.
+
+use anyhow::{Context, Result, ensure};
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
+use shardmap::engine::edit;
+use shardmap::engine::spec::Spec;
+
+use super::input::Input;
+use super::manifest::Manifest;
+use super::output::{self, Format, Output};
+
+/// The manifest to change.
+#[derive(clap::Args)]
+struct Source {
+    /// File that holds the ShardMap, or - for standard input. It is left as it is
+    #[arg(short, long = "filename", value_name = "FILE")]
+    file: Input,
+    /// The ShardMap to change, if the file has several
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Source {
+    fn edit(&self, edit: impl FnOnce(&Spec) -> Result<Spec>) -> Result<()> {
+        let manifest = Manifest::read_one(&self.file, self.name.as_deref())?;
+        print_edited(&manifest, &edit(&manifest.spec)?, self.output.format)
+    }
+}
+
+/// As text, prints the whole file with only the change; as JSON or YAML, the ShardMap alone.
+pub fn print_edited(manifest: &Manifest, spec: &Spec, format: Format) -> Result<()> {
+    match format {
+        Format::Text => output::print(&manifest.rewritten(spec)?),
+        _ => format.print(&manifest.edited(spec)?, |_| String::new()),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Split {
+    /// Id of the shard, which keeps the lower half
+    shard: String,
+    /// First position of the upper half
+    #[arg(long, value_name = "POSITION", allow_negative_numbers = true)]
+    at: i64,
+    /// Id of the upper half [default: SHARD-2, or the next free number]
+    #[arg(long, value_name = "ID")]
+    new_id: Option<String>,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Split {
+    pub fn run(self) -> Result<()> {
+        let new_id = self.new_id.as_deref();
+        self.source.edit(|spec| Ok(edit::split(spec, &self.shard, self.at, new_id)?))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Roll {
+    /// Add partitions until this much of the future is covered, such as 14d
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    ahead: i64,
+    /// Retire and discard the partitions that ended longer ago than this [default: keep all]
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    keep: Option<i64>,
+    /// Length of a new partition [default: that of the latest]
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    every: Option<i64>,
+    /// Count from this time, such as 2027-01-01T00:00:00Z [default: the clock's]
+    #[arg(long, value_name = "TIME")]
+    now: Option<Timestamp>,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Roll {
+    pub fn run(self) -> Result<()> {
+        let now = self.now.unwrap_or_else(Timestamp::now).as_second();
+        let mut window = edit::Roll::until(now + self.ahead);
+        window.since = self.keep.map(|keep| now - keep);
+        window.seconds = self.every;
+        self.source.edit(|spec| Ok(edit::roll(spec, window)?))
+    }
+}
+
+/// Parses a duration such as `14d` or `1h30m`.
+pub fn seconds(text: &str) -> Result<i64> {
+    const HOW: &str = "write a whole number of weeks, days, hours, minutes or seconds, such as 14d";
+    let span: jiff::Span = text.parse().context(HOW)?;
+    let duration: SignedDuration =
+        span.to_duration(SpanRelativeTo::days_are_24_hours()).context(HOW)?;
+    ensure!(!duration.is_negative() && duration.subsec_nanos() == 0, HOW);
+    Ok(duration.as_secs())
+}

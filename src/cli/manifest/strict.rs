@@ -1,0 +1,179 @@
+//! Reads a document as kubectl and the API server would, or says why they would not.
+//!
+//! serde alone is more lenient: it skips unknown fields and takes a list for a struct.
+
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use shardmap::engine::spec::{Spec, limits::MAX_BARE_INTEGER};
+
+use super::metadata;
+use super::tree::{Node, Tree};
+
+/// What is wrong with a field, such as `spec.shards[3].id`.
+#[derive(Debug, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Fault {
+    pub field: String,
+    pub problem: String,
+}
+
+impl Fault {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+/// The parts of a ShardMap that a user writes.
+#[derive(Deserialize, JsonSchema)]
+pub struct Document {
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+}
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<Document>().to_value();
+    for unchecked in ["apiVersion", "kind", "status"] {
+        schema["properties"][unchecked] = Value::Bool(true);
+    }
+    schema
+});
+
+/// The JSON that kubectl would send for `node`, which was parsed from `text`.
+pub fn to_json(node: &Node, text: &str) -> Result<Value, Fault> {
+    convert(node, &SCHEMA, "", text)
+}
+
+/// Reads `json` and checks everything that the API server would.
+pub fn admit(json: &Value) -> Result<Document, Fault> {
+    for required in ["metadata", "spec"] {
+        json.get(required).ok_or_else(|| Fault::new(required, "is required"))?;
+    }
+    let document: Document = serde_path_to_error::deserialize(json)
+        .map_err(|error| Fault::new(error.path().to_string(), error.inner().to_string()))?;
+    metadata::check(&document.metadata)?;
+    document.spec.validate().map_err(|invalid| Fault::new(invalid.field, invalid.problem))?;
+    Ok(document)
+}
+
+fn convert(node: &Node, schema: &Value, field: &str, text: &str) -> Result<Value, Fault> {
+    let refuse = |problem| Fault::new(field, problem);
+    let value = match &node.tree {
+        Tree::Scalar(value) => scalar(value, node.spelling(text)).map_err(refuse)?,
+        Tree::Map(entries) => Value::Object(object(entries, schema, field, text)?),
+        Tree::List(items) => {
+            let item =
+                |(index, item)| convert(item, &schema["items"], &format!("{field}[{index}]"), text);
+            items.iter().enumerate().map(item).try_collect()?
+        }
+    };
+    check_type(&value, schema, node.spelling(text)).map_err(refuse)?;
+    Ok(value)
+}
+
+fn object(
+    entries: &[(Node, Node)],
+    schema: &Value,
+    parent: &str,
+    text: &str,
+) -> Result<Map<String, Value>, Fault> {
+    let mut object = Map::new();
+    for (key, value) in entries {
+        let name = key.as_str().unwrap_or_else(|| key.spelling(text));
+        let field = if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") };
+        let schema = match schema["properties"].as_object() {
+            Some(known) => {
+                known.get(name).ok_or_else(|| Fault::new(&field, unknown(name, known)))?
+            }
+            None => &schema["additionalProperties"],
+        };
+        let value = match value.tree {
+            Tree::Scalar(Value::Null) => Value::Null,
+            _ => convert(value, schema, &field, text)?,
+        };
+        if object.insert(name.to_owned(), value).is_some() {
+            return Err(Fault::new(field, "is given twice"));
+        }
+    }
+    // A field that is left empty takes its default.
+    object.retain(|_, value| !value.is_null());
+    Ok(object)
+}
+
+fn unknown(name: &str, known: &Map<String, Value>) -> String {
+    let likeness = |other: &&String| strsim::jaro(&name.to_lowercase(), &other.to_lowercase());
+    match known.keys().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(closest) if likeness(&closest) > 0.8 => {
+            format!("unknown field; did you mean {closest}?")
+        }
+        _ => format!("unknown field; the fields here are {}", known.keys().join(", ")),
+    }
+}
+
+/// kubectl reads YAML 1.1 with Go's rules for numbers, and sends `1e9` or `100.0` as an integer.
+fn scalar(value: &Value, spelling: &str) -> Result<Value, String> {
+    let digits = spelling.replace('_', "");
+    // kubectl takes `0X10` and `1__0` for numbers too, though they were parsed as text.
+    let may_be_number = value.is_number()
+        || (spelling.contains(['_', 'X', 'O', 'B']) && !spelling.starts_with('_'));
+    let Some(integer) = go_integer(&digits).filter(|_| may_be_number) else {
+        return Ok(whole(value).map_or_else(|| value.clone(), Value::from));
+    };
+    match digits.parse::<i64>() {
+        Ok(decimal) if decimal != integer => Err(format!(
+            "kubectl reads {spelling} as {integer}, because a leading zero means octal; \
+             write {decimal}, or \"{spelling}\" for text"
+        )),
+        _ => Ok(integer.into()),
+    }
+}
+
+fn go_integer(digits: &str) -> Option<i64> {
+    let unsigned = digits.strip_prefix(['+', '-']).unwrap_or(digits);
+    let (radix, unsigned) = match unsigned.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
+        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
+        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
+        [b'0', ..] => (8, unsigned),
+        _ => (10, unsigned),
+    };
+    let magnitude = i64::from_str_radix(unsigned, radix).ok();
+    let magnitude = magnitude.filter(|_| !unsigned.starts_with(['+', '-']))?;
+    Some(if digits.starts_with('-') { -magnitude } else { magnitude })
+}
+
+fn whole(value: &Value) -> Option<i64> {
+    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() <= MAX_BARE_INTEGER as f64;
+    value.as_f64().filter(is_exact).map(|number| number as i64)
+}
+
+fn check_type(value: &Value, schema: &Value, spelling: &str) -> Result<(), String> {
+    let found = match value {
+        Value::Null => "nothing",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+    };
+    let wanted = match schema["type"].as_str() {
+        Some("boolean") => "a boolean",
+        Some("integer" | "number") => "a number",
+        Some("string") => "text",
+        Some("array") => "a list",
+        Some("object") => "a map",
+        _ => return Ok(()),
+    };
+    match value {
+        _ if found == wanted => Ok(()),
+        Value::Bool(_) | Value::Number(_) if wanted == "text" => {
+            Err(format!("kubectl reads {spelling} as {found}; write \"{spelling}\""))
+        }
+        _ => Err(format!("must be {wanted}, not {found}")),
+    }
+}

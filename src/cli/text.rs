@@ -1,0 +1,39 @@
+//! Tables and figures for people.
+
+use std::io::Write;
+
+use itertools::Itertools;
+use tabwriter::TabWriter;
+
+use super::output::inert;
+
+/// Rows in aligned columns, indented by two spaces.
+pub fn table<R: AsRef<[String]>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
+    let rows = rows.into_iter().map(|row| row.as_ref().iter().map(|cell| inert(cell)).join("\t"));
+    let header = (!header.is_empty()).then(|| header.join("\t"));
+    let mut table = TabWriter::new(Vec::new()).minwidth(0);
+    for row in header.into_iter().chain(rows) {
+        writeln!(table, "{row}").expect("memory takes every write");
+    }
+    let table = table.into_inner().expect("memory takes every write");
+    String::from_utf8_lossy(&table).lines().map(|row| format!("  {}\n", row.trim_end())).collect()
+}
+
+/// `1 shard`, `2 shards`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A share from 0 to 1. Only none is 0% and only all is 100%.
+pub fn percent(share: f64) -> String {
+    match share * 100.0 {
+        percent if 0.0 < percent && percent < 0.1 => "<0.1%".to_owned(),
+        percent if 99.9 < percent && percent < 100.0 => ">99.9%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+/// Names in one cell of a table.
+pub fn names(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    Some(names.into_iter().join(",")).filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".into())
+}

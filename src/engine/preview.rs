@@ -1,0 +1,119 @@
+//! What applying a spec would do, worked out with the controller's own state machine.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{
+    SpanSet,
+    arrangement::{Arrangement, Resolved},
+    layout::Layout,
+    migration::settle,
+    plan::Plan,
+    spec::{NodeSpec, RingSpec, Spec},
+    status::{Condition, DroppedShard, Status},
+};
+
+/// A change of spec, from the status before it to the one that it settles on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The status that the map settles on. If it stalls, this keeps the old layout.
+    pub settled: Status,
+    /// What the spec asks for, stalled or not. `None` if it has no layout at all.
+    pub change: Option<Change>,
+}
+
+/// The layout that a spec asks for, and the way there.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// The layout, and the shards that it drops.
+    pub wanted: Resolved,
+    /// What moves.
+    pub plan: Plan,
+    /// The id for `approvedPlan`. `None` for a first or an unchanged layout, which needs none.
+    pub plan_id: Option<String>,
+}
+
+impl Preview {
+    /// Applies `spec` to a map whose status is `before`, which is empty for a new map.
+    pub fn of(spec: &Spec, before: &Status, now: Timestamp) -> Self {
+        let change = Resolved::of(spec).ok().map(|wanted| {
+            let is_change = !before.digest.is_empty() && before.digest != wanted.digest;
+            Change {
+                plan: Plan::between(&before.arrangement(), &wanted.arrangement),
+                plan_id: is_change.then(|| Plan::id(&before.digest, &wanted.digest)),
+                wanted,
+            }
+        });
+        Self { settled: settle(spec, before, now), change }
+    }
+
+    /// Why the spec cannot be carried out, if it cannot.
+    pub fn stall(&self) -> Option<&Condition> {
+        self.settled.condition(Condition::STALLED).filter(|stalled| stalled.is_true())
+    }
+
+    /// The shards that are trimmed to nothing.
+    pub fn dropped(&self) -> &[DroppedShard] {
+        self.change.as_ref().map_or(&[], |change| &change.wanted.dropped)
+    }
+
+    /// The positions that lose their last copy, if any do.
+    pub fn discarded(&self) -> Option<&SpanSet> {
+        self.change.as_ref().map(|change| &change.plan.discarded).filter(|set| !set.is_empty())
+    }
+}
+
+/// How much each node holds in one layout.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Balance {
+    /// Every node that holds something, by name.
+    pub loads: BTreeMap<String, Load>,
+    /// The busiest node's positions over its fair share, which follows its weight. 1 is even.
+    pub imbalance: Option<f64>,
+    /// The same by number of shards, which is what `maxLoadPercent` bounds.
+    pub shard_imbalance: Option<f64>,
+}
+
+/// What one node holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Load {
+    /// Its part of all covered positions, from 0 to 1.
+    pub share: f64,
+    /// How many shards it owns.
+    pub shards: usize,
+}
+
+impl Balance {
+    /// The balance of `arrangement`, with the weights of `spec`.
+    ///
+    /// Where there is a ring, only its nodes with a weight have a fair share.
+    pub fn of(arrangement: &Arrangement, spec: &Spec) -> Self {
+        let layout = Layout::of(arrangement);
+        let covered = layout.covered().size() as f64;
+        let mut loads = BTreeMap::<String, Load>::new();
+        for (node, size) in layout.sizes() {
+            loads.entry(node.to_owned()).or_default().share = size as f64 / covered;
+        }
+        for owner in arrangement.shards.iter().flat_map(|shard| &shard.owners) {
+            loads.entry(owner.clone()).or_default().shards += 1;
+        }
+
+        let equal = || loads.keys().map(NodeSpec::new).collect();
+        let mut nodes = spec.ring.as_ref().map_or_else(equal, RingSpec::members);
+        nodes.retain(|node| node.weight > 0);
+        let imbalance = |measure: fn(&Load) -> f64| {
+            let load = |node: &NodeSpec| loads.get(&node.name).map_or(0.0, measure);
+            let weight = |node: &NodeSpec| f64::from(node.weight);
+            let mean = nodes.iter().map(load).sum::<f64>() / nodes.iter().map(weight).sum::<f64>();
+            let busiest = nodes.iter().map(|node| load(node) / weight(node)).fold(0.0, f64::max);
+            (mean > 0.0).then(|| busiest / mean)
+        };
+        let shard_imbalance = imbalance(|load| load.shards as f64);
+        Self { imbalance: imbalance(|load| load.share), shard_imbalance, loads }
+    }
+}
