@@ -1,0 +1,54 @@
+//! The Python member, against the real controller.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::*;
+use crate::harness::Process;
+
+fn start(ns: &Namespace, node: &str, root: &Path) -> Process {
+    let path = format!("{}:{}", tools().display(), std::env::var("PATH").unwrap());
+    let mut python = Command::new("python3");
+    python.arg(format!("{ROOT}/examples/member.py")).args(["m", node]).arg(root);
+    python.args(["-n", &ns.name]).env("PATH", path).env("KUBECONFIG", ns.kubeconfig);
+    Process::spawn(python.env("KUBECACHEDIR", root.join(".kubectl")))
+}
+
+/// Node p holds the positions below `boundary`, and q the rest.
+fn divided_at(boundary: i64) -> String {
+    let low = format!("{{id: a, start: -9, end: {}, owners: [p]}}", boundary - 1);
+    let high = format!("{{id: b, start: {boundary}, end: 99, owners: [q]}}");
+    map(&format!("shards: [{low}, {high}], migration: {{mode: Acknowledged}}"))
+}
+
+/// The contents of a node's records, in order.
+fn contents(folder: &Path) -> Vec<String> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let records = paths.filter(|path| path.extension().is_some_and(|extension| extension == "txt"));
+    itertools::sorted(records.map(|path| fs::read_to_string(path).unwrap())).collect()
+}
+
+#[tokio::test]
+async fn python_members_move_files_and_keep_them_when_the_map_is_made_again() {
+    let ns = Namespace::new().await;
+    let _controller = ns.controller();
+    let root = tempfile::tempdir().unwrap();
+    let (p, q) = (root.path().join("p"), root.path().join("q"));
+    ns.apply(&divided_at(50));
+    let _members = ["p", "q"].map(|node| start(&ns, node, root.path()));
+    ready(&ns, "m").await;
+
+    fs::write(p.join("-3.txt"), "stays").unwrap();
+    fs::write(p.join("30.txt"), "moves").unwrap();
+    fs::write(q.join("40.txt"), "is a leftover").unwrap();
+    fs::write(q.join("70.txt"), "was there").unwrap();
+    ns.apply(&divided_at(20));
+    ready(&ns, "m").await;
+    let moved = [vec!["stays"], vec!["moves", "was there"]];
+    assert_eq!([contents(&p), contents(&q)], moved);
+
+    ns.kubectl(&["delete", "shardmap", "m"]).success();
+    ns.apply(&divided_at(20));
+    assert!(ready(&ns, "m").await["status"]["adopted"].is_object());
+    assert_eq!([contents(&p), contents(&q)], moved);
+}
