@@ -1,3 +1,11 @@
-//! Compiles the wire contract, with no system `protoc`.
+//! Generates the gRPC code from `shardmap.proto`, with no `protoc`.
 
-fn main() {}
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    #[cfg(feature = "runtime")]
+    tonic_prost_build::configure()
+        .bytes(".")
+        .boxed(".shardmap.v1.Reply.failure")
+        .compile_fds(protox::compile(["shardmap.proto"], ["proto"])?)?;
+    Ok(())
+}

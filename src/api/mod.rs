@@ -1,6 +1,7 @@
 //! The Kubernetes resources, and the source of `crds/`.
 
 mod crd;
+pub(crate) mod follow;
 mod map;
 mod member;
 

@@ -82,7 +82,11 @@ impl SpanSet {
 
     /// Whether it holds every position of `other`.
     pub fn covers(&self, other: &Self) -> bool {
-        other.0.iter().all(|&span| self.within(span).next() == Some(span))
+        other.0.iter().all(|&span| self.covers_span(span))
+    }
+
+    pub(crate) fn covers_span(&self, span: Span) -> bool {
+        self.within(span).next() == Some(span)
     }
 
     /// The parts of the set that lie inside `span`.

@@ -1,3 +1,37 @@
 //! The gRPC contract between routers and nodes.
 
+mod convert;
 pub mod security;
+
+use self::{proto::node_client::NodeClient, security::Security};
+
+/// The messages and stubs of `proto/shardmap.proto`. The wire format is stable; these types grow
+/// with it, so generate your own from that file.
+#[doc(hidden)]
+pub mod proto {
+    #![allow(missing_docs, clippy::all)]
+    tonic::include_proto!("shardmap.v1");
+}
+
+/// The most keys, or writes, in one request.
+pub(crate) const MAX_BATCH: usize = 64;
+/// The largest message: a full batch of the largest records, with room to spare.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 80 << 20;
+
+pub(crate) type Client = NodeClient<security::Channel>;
+
+/// A client of the node at `host:port`. It connects on first use.
+pub(crate) fn client(security: &Security, address: &str) -> Result<Client, security::Error> {
+    Ok(NodeClient::new(security.channel(address)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+/// The cause of a failed call, without gRPC's own trimmings.
+pub(crate) fn cause(status: &tonic::Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+/// The wall clock as records carry it: Unix milliseconds.
+pub(crate) fn now_ms() -> u64 {
+    jiff::Timestamp::now().as_millisecond().max(0).unsigned_abs()
+}

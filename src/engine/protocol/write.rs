@@ -58,7 +58,7 @@ impl Change {
 
 /// The version of `own`'s writer that beats every one of `others`, unless `own` already does.
 ///
-/// A write is sent again at most once. Whatever beats it then began after it did, so either may win.
+/// A write is sent again at most once: what beats it then was not acknowledged before it began.
 pub fn outbid(own: Version, others: impl IntoIterator<Item = Version>) -> Option<Version> {
     let highest = others.into_iter().max().filter(|&highest| highest > own)?;
     Some(Version { time: highest.time.saturating_add(1), ..own })

@@ -1,0 +1,196 @@
+//! One router's stream of lookups and writes. What arrives together goes to the store together.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::sync::{Semaphore, mpsc};
+use tonic::{Status, Streaming};
+
+use super::{
+    Node,
+    filters::Written,
+    gate::{Barred, Pass},
+    store,
+};
+use crate::{
+    api::follow::addresses,
+    engine::{
+        protocol::Refusal,
+        record::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Record},
+    },
+    wire::{
+        MAX_BATCH,
+        proto::{CatchUp, Failure, Found, Reply, Request},
+    },
+};
+
+/// The most requests that go to the store in one call.
+const GROUP: usize = 64;
+/// The most calls that one stream has under way, each for lookups and for writes.
+const GROUPS_IN_FLIGHT: usize = 64;
+
+type Outbox = mpsc::Sender<Result<Reply, Status>>;
+
+struct Exchange {
+    node: Arc<Node>,
+    outbox: Outbox,
+    /// The last sequence whose status went down this stream.
+    status_sent: AtomicU64,
+}
+
+pub(super) async fn run(node: Arc<Node>, inbox: Streaming<Request>, outbox: Outbox) {
+    let requests = inbox.take_until(node.stopped.clone().cancelled_owned());
+    let mut groups = pin!(requests.ready_chunks(GROUP));
+    let exchange = Arc::new(Exchange { node, outbox, status_sent: AtomicU64::new(0) });
+    let (reading, writing) = [(); 2].map(|()| Arc::new(Semaphore::new(GROUPS_IN_FLIGHT))).into();
+
+    while let Some(group) = groups.next().await {
+        let requests = group.into_iter().map(|request| request.and_then(check));
+        let (lookups, writes): (Vec<_>, Vec<_>) = match requests.collect::<Result<Vec<_>, _>>() {
+            Ok(requests) => requests.into_iter().partition(|request| request.writes.is_empty()),
+            Err(error) => return drop(exchange.outbox.try_send(Err(error))),
+        };
+        // Tasks, so that a write that has passed the fence ends even if its stream does not.
+        for (requests, limit) in [(lookups, &reading), (writes, &writing)] {
+            if !requests.is_empty()
+                && let Ok(permit) = Arc::clone(limit).acquire_owned().await
+            {
+                let exchange = exchange.clone();
+                tokio::spawn(async move {
+                    exchange.answer(requests).await;
+                    drop(permit);
+                });
+            }
+        }
+    }
+}
+
+fn check(request: Request) -> Result<Request, Status> {
+    let Request { keys, writes, .. } = &request;
+    let mut all_keys = keys.iter().chain(writes.iter().map(|record| &record.key));
+    let mut values = writes.iter().filter_map(|record| record.value.as_ref());
+    let problem = if keys.len().max(writes.len()) > MAX_BATCH {
+        format!("a request has more than {MAX_BATCH} keys or writes")
+    } else if !keys.is_empty() && !writes.is_empty() {
+        "a request has both keys and writes".to_owned()
+    } else if all_keys.any(|key| key.len() > MAX_KEY_BYTES) {
+        format!("a key is longer than {MAX_KEY_BYTES} bytes")
+    } else if values.any(|value| value.len() > MAX_VALUE_BYTES) {
+        format!("a value is longer than {MAX_VALUE_BYTES} bytes")
+    } else {
+        return Ok(request);
+    };
+    Err(Status::invalid_argument(problem))
+}
+
+impl Exchange {
+    /// The requests are all lookups or all writes.
+    async fn answer(&self, mut requests: Vec<Request>) {
+        let pass = self.node.gate.enter().await;
+        let mut replies = Vec::with_capacity(requests.len());
+        requests.retain(|request| {
+            let admitted = pass.admit(request.fence.as_ref().into());
+            replies.extend(admitted.err().map(|barred| self.refuse(request.id, barred, &pass)));
+            admitted.is_ok()
+        });
+        let ids: Vec<u64> = requests.iter().map(|request| request.id).collect();
+        let answered = match requests.first() {
+            None => {
+                drop(pass);
+                Ok(())
+            }
+            Some(first) if first.writes.is_empty() => {
+                self.look_up(requests, pass, &mut replies).await
+            }
+            Some(_) => self.write(requests, pass, &mut replies).await,
+        };
+        if let Err(error) = answered {
+            let failure = Failure { message: error.to_string(), ..Failure::default() };
+            replies.extend(ids.into_iter().map(|id| failed(id, failure.clone())));
+        }
+        for reply in replies {
+            // A router that has gone needs no answer.
+            let _ = self.outbox.send(Ok(reply)).await;
+        }
+    }
+
+    async fn look_up(
+        &self,
+        requests: Vec<Request>,
+        _pass: Pass<'_>,
+        replies: &mut Vec<Reply>,
+    ) -> Result<(), store::Error> {
+        let sizes: Vec<_> =
+            requests.iter().map(|request| (request.id, request.keys.len())).collect();
+        let keys: Vec<Bytes> = requests.into_iter().flat_map(|request| request.keys).collect();
+        self.node.metrics.keys_read.inc_by(keys.len() as u64);
+        let mut stored = self.node.store.get(&keys).await?.into_iter();
+        replies.extend(sizes.into_iter().map(|(id, size)| {
+            let records = (0..).zip(stored.by_ref().take(size)).flat_map(|(key, records)| {
+                let bare = |record| Record { key: Bytes::new(), ..record };
+                records
+                    .into_iter()
+                    .map(move |record| Found { key, record: Some(bare(record).into()) })
+            });
+            Reply { id, found: records.collect(), ..Reply::default() }
+        }));
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        requests: Vec<Request>,
+        pass: Pass<'_>,
+        replies: &mut Vec<Reply>,
+    ) -> Result<(), store::Error> {
+        let sizes: Vec<_> =
+            requests.iter().map(|request| (request.id, request.writes.len())).collect();
+        let writes = requests.into_iter().flat_map(|request| request.writes);
+        let records: Vec<Record> = writes.map(Record::from).collect();
+        let written: Vec<_> = records.iter().map(Written::of).collect();
+        self.node.metrics.records_written.inc_by(records.len() as u64);
+
+        let held = self.node.store.put(records).await;
+        // A put that failed may still have taken effect.
+        let debts = self.node.filters.insert(&written);
+        let placement = pass.serving().map(|serving| serving.view.placement()).unwrap_or_default();
+        drop(pass);
+        let mut held = held?.into_iter().map(Into::into);
+        debts.settle(placement).await;
+        replies.extend(sizes.into_iter().map(|(id, size)| Reply {
+            id,
+            held: held.by_ref().take(size).collect(),
+            ..Reply::default()
+        }));
+        Ok(())
+    }
+
+    fn refuse(&self, id: u64, barred: Barred, pass: &Pass) -> Reply {
+        self.node.metrics.refusals.inc();
+        let news = pass.serving().filter(|serving| {
+            let sequence = serving.view.sequence();
+            self.status_sent.swap(sequence, Ordering::Relaxed) != sequence
+        });
+        let catch_up = news.map(|serving| CatchUp {
+            shard_map_uid: serving.view.uid().to_owned(),
+            status: serving.status.clone(),
+            addresses: addresses(&self.node.followed.members.borrow())
+                .map(|(node, address)| (node.clone(), address.clone()))
+                .collect::<HashMap<_, _>>(),
+        });
+        let stale = barred == Barred::Refused(Refusal::Stale);
+        failed(id, Failure { message: barred.to_string(), stale, catch_up })
+    }
+}
+
+fn failed(id: u64, failure: Failure) -> Reply {
+    Reply { id, failure: Some(Box::new(failure)), ..Reply::default() }
+}

@@ -1,0 +1,41 @@
+//! What a node counts.
+
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+
+use crate::telemetry::Telemetry;
+
+#[derive(Clone)]
+pub(super) struct Metrics {
+    pub(super) sequence: Gauge,
+    pub(super) keys_read: Counter,
+    pub(super) records_written: Counter,
+    pub(super) refusals: Counter,
+    pub(super) copied_bytes: Counter,
+    pub(super) copied_records: Counter,
+    pub(super) filter_bytes: Gauge,
+    pub(super) filter_builds: Counter,
+    pub(super) purged_records: Counter,
+    pub(super) lapsed_leases: Counter,
+}
+
+impl Metrics {
+    pub(super) fn register(telemetry: &Telemetry) -> Self {
+        let counter = |name, help| telemetry.register(name, help, Counter::default());
+        let gauge = |name, help| telemetry.register(name, help, Gauge::default());
+        Self {
+            sequence: gauge("node_sequence", "The sequence that the node acts on"),
+            keys_read: counter("node_keys_read", "Keys looked up for routers"),
+            records_written: counter("node_records_written", "Records written for routers"),
+            refusals: counter("node_refusals", "Requests turned away by the fence"),
+            copied_bytes: counter("node_copied_bytes", "Bytes of keys and values copied in"),
+            copied_records: counter("node_copied_records", "Records copied in"),
+            filter_bytes: gauge("node_filter_bytes", "Memory that the filters take"),
+            filter_builds: counter("node_filter_builds", "Filters built from the store"),
+            purged_records: counter(
+                "node_purged_records",
+                "Tombstones and expired records removed",
+            ),
+            lapsed_leases: counter("node_lapsed_leases", "Subscriptions that ended unreleased"),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! One long-lived stream to one node, shared by every request and opened again when it breaks.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::atlas::Atlas;
+use crate::wire::{
+    self,
+    proto::{Reply, Request},
+};
+
+/// Beyond this many unsent requests, callers wait.
+const QUEUED_REQUESTS: usize = 1024;
+
+pub(super) struct Link {
+    pub(super) address: String,
+    stream: Mutex<Option<Stream>>,
+    /// When it last failed, unless it has answered since.
+    failed_at: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone)]
+struct Stream {
+    requests: mpsc::Sender<Request>,
+    calls: Arc<Mutex<Calls>>,
+}
+
+#[derive(Default)]
+struct Calls {
+    last_id: u64,
+    waiting: HashMap<u64, oneshot::Sender<Reply>>,
+    /// Why the stream ended.
+    broken: Option<String>,
+}
+
+impl Link {
+    pub(super) fn new(address: &str) -> Self {
+        Self { address: address.to_owned(), stream: Mutex::default(), failed_at: Mutex::default() }
+    }
+
+    pub(super) fn failed_at(&self) -> Option<Instant> {
+        *self.failed_at.lock()
+    }
+
+    pub(super) fn note_failure(&self) {
+        *self.failed_at.lock() = Some(Instant::now());
+    }
+
+    pub(super) fn note_success(&self) {
+        *self.failed_at.lock() = None;
+    }
+
+    pub(super) async fn call(&self, atlas: &Arc<Atlas>, request: Request) -> Result<Reply, String> {
+        let Stream { requests, calls } = self.stream(atlas)?;
+        let (answer, reply) = oneshot::channel();
+        let id = calls.lock().add(answer);
+        let mut call = Call { calls: &calls, id: Some(id) };
+        // If the stream has ended, the reply's sender goes with it.
+        let _ = requests.send(Request { id, ..request }).await;
+        let reply = reply.await;
+        call.id = None;
+        reply.map_err(|_| calls.lock().broken.clone().unwrap_or_default())
+    }
+
+    fn stream(&self, atlas: &Arc<Atlas>) -> Result<Stream, String> {
+        let mut stream = self.stream.lock();
+        if let Some(stream) = stream.as_ref().filter(|stream| stream.calls.lock().broken.is_none())
+        {
+            return Ok(stream.clone());
+        }
+        let client = wire::client(&atlas.security, &self.address).map_err(|e| e.to_string())?;
+        let (requests, queue) = mpsc::channel(QUEUED_REQUESTS);
+        let calls = Arc::<Mutex<Calls>>::default();
+        let (shared, atlas) = (calls.clone(), Arc::downgrade(atlas));
+        tokio::spawn(async move {
+            let ended = deliver(client, queue, &shared, atlas).await;
+            let cause = ended.map_or_else(|e| wire::cause(&e), |()| "it has stopped".to_owned());
+            let mut calls = shared.lock();
+            calls.broken = Some(cause);
+            calls.waiting.clear();
+        });
+        Ok(stream.insert(Stream { requests, calls }).clone())
+    }
+}
+
+impl Calls {
+    fn add(&mut self, answer: oneshot::Sender<Reply>) -> u64 {
+        self.last_id += 1;
+        if self.broken.is_none() {
+            self.waiting.insert(self.last_id, answer);
+        }
+        self.last_id
+    }
+}
+
+/// Forgets a call whose caller gave up.
+struct Call<'a> {
+    calls: &'a Mutex<Calls>,
+    id: Option<u64>,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            self.calls.lock().waiting.remove(&id);
+        }
+    }
+}
+
+async fn deliver(
+    mut client: wire::Client,
+    queue: mpsc::Receiver<Request>,
+    calls: &Mutex<Calls>,
+    atlas: Weak<Atlas>,
+) -> Result<(), Status> {
+    let mut replies = client.exchange(ReceiverStream::new(queue)).await?.into_inner();
+    while let Some(mut reply) = replies.message().await? {
+        // Here, because it is sent only once, and its caller may have given up.
+        let news = reply.failure.as_mut().and_then(|failure| failure.catch_up.take());
+        if let Some((news, atlas)) = news.and_then(|news| Some((news, atlas.upgrade()?))) {
+            atlas.catch_up(&news);
+        }
+        let answer = calls.lock().waiting.remove(&reply.id);
+        answer.map(|answer| answer.send(reply));
+    }
+    Ok(())
+}

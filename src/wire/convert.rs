@@ -1,0 +1,68 @@
+//! Between the engine's types and the wire's.
+
+use bytes::Bytes;
+
+use super::proto;
+use crate::engine::{
+    Span,
+    protocol::Fence,
+    record::{Record, Version},
+};
+
+impl From<Span> for proto::Span {
+    fn from(Span { start, end }: Span) -> Self {
+        Self { start, end }
+    }
+}
+
+impl From<proto::Span> for Span {
+    fn from(proto::Span { start, end }: proto::Span) -> Self {
+        Self { start, end }
+    }
+}
+
+impl From<Version> for proto::Version {
+    fn from(Version { time, writer }: Version) -> Self {
+        Self { time, writer }
+    }
+}
+
+impl From<proto::Version> for Version {
+    fn from(proto::Version { time, writer }: proto::Version) -> Self {
+        Self { time, writer }
+    }
+}
+
+impl From<Record> for proto::Record {
+    fn from(Record { position, key, version, value, expires_at }: Record) -> Self {
+        Self { position, key, version: Some(version.into()), value, expires_at }
+    }
+}
+
+impl From<proto::Record> for Record {
+    fn from(proto::Record { position, key, version, value, expires_at }: proto::Record) -> Self {
+        Self { position, key, version: version.unwrap_or_default().into(), value, expires_at }
+    }
+}
+
+impl From<Fence<'_>> for proto::Fence {
+    fn from(fence: Fence) -> Self {
+        Self {
+            shard_map_uid: Bytes::copy_from_slice(fence.uid.as_bytes()),
+            sequence: fence.sequence,
+            store_id: Bytes::copy_from_slice(fence.store_id.as_bytes()),
+        }
+    }
+}
+
+/// What is missing or not text becomes empty, which no node admits.
+impl<'a> From<Option<&'a proto::Fence>> for Fence<'a> {
+    fn from(fence: Option<&'a proto::Fence>) -> Self {
+        let text = |bytes: &'a Bytes| str::from_utf8(bytes).unwrap_or_default();
+        fence.map_or(Self { uid: "", sequence: 0, store_id: "" }, |fence| Self {
+            uid: text(&fence.shard_map_uid),
+            sequence: fence.sequence,
+            store_id: text(&fence.store_id),
+        })
+    }
+}
