@@ -10,9 +10,12 @@ mod input;
 mod live;
 mod locate;
 mod manifest;
+mod node;
 mod output;
 mod plan;
 mod rebalance;
+mod router;
+mod security;
 mod size;
 mod status;
 mod steer;
@@ -61,6 +64,10 @@ enum Command {
     DeclareLost(declare_lost::DeclareLost),
     /// Run the controller, which carries out every change of a ShardMap
     Controller(controller::Args),
+    /// Run a node, which keeps its share of a map's records in a store
+    Node(node::Args),
+    /// Run a router, which serves a map to Redis clients
+    Router(router::Args),
     /// Print the CustomResourceDefinitions
     Crd(crd::Args),
     /// Print a completion script for a shell
@@ -85,6 +92,8 @@ impl Command {
             Self::Approve(args) => args.run(cluster).await,
             Self::DeclareLost(args) => args.run(cluster).await,
             Self::Controller(args) => args.run(cluster).await,
+            Self::Node(args) => args.run(cluster).await,
+            Self::Router(args) => args.run(cluster).await,
             Self::Crd(args) => args.run(),
             Self::Completions { shell } => completions(shell),
         }

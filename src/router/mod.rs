@@ -18,6 +18,7 @@ mod feed;
 mod link;
 mod lookup;
 mod metrics;
+pub mod resp;
 mod sieve;
 mod slots;
 mod suppliers;

@@ -117,7 +117,10 @@ impl Security {
     pub fn with_identity(mut self, certificate: &Path, key: &Path) -> Result<Self, Error> {
         let (chain_pem, chain) = load("TLS certificate", certificate, certificates)?;
         self.identity = Some(load("TLS key", key, |key_pem| {
-            let config = rustls::ServerConfig::builder()
+            #[expect(deprecated, reason = "kube and tonic use ring too; the docs state its limits")]
+            let provider = Arc::new(rustls::crypto::ring::default_provider());
+            let config = rustls::ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
                 .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key_pem)?)?;
             let grpc = transport::Identity::from_pem(chain_pem, key_pem);

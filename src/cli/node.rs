@@ -1,0 +1,53 @@
+//! `shardmap node`
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use shardmap::node::{self, Config, store};
+
+use super::{Cluster, daemon::Daemon, security::Guard};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ShardMap that it belongs to
+    #[arg(long, value_name = "NAME")]
+    map: String,
+    /// Its name in that map
+    #[arg(long, value_name = "NODE")]
+    name: String,
+    /// Where its records go: a folder, or redis://HOST:PORT
+    #[arg(long, value_name = "DIR|URL", env = "SHARDMAP_STORE", hide_env_values = true)]
+    store: String,
+    /// Where to serve routers and other nodes
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7070")]
+    listen: SocketAddr,
+    /// The address that others should use [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How long to keep tombstones and expired records; keep it far above any router's deadline
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    tombstone_grace_seconds: u32,
+    #[command(flatten)]
+    guard: Guard,
+    #[command(flatten)]
+    daemon: Daemon,
+}
+
+impl Args {
+    pub async fn run(self, cluster: &Cluster) -> Result<()> {
+        let mut config = Config::new(&self.map, &self.name, self.listen);
+        config.advertise = self.advertise;
+        config.tombstone_grace = Duration::from_secs(self.tombstone_grace_seconds.into());
+        config.security = self.guard.load()?;
+        config.security.check_listen(self.listen)?;
+        let (telemetry, stop) = self.daemon.start().await?;
+        config.telemetry = telemetry;
+
+        let client = cluster.client().await?;
+        let namespace = client.default_namespace();
+        let identity = store::Identity { namespace, map: &self.map, node: &self.name };
+        let store = store::connect(&self.store, identity).await?;
+        Ok(node::run(config, client, store, stop).await?)
+    }
+}
