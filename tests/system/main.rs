@@ -4,3 +4,4 @@ mod cli;
 mod controller;
 mod harness;
 mod stores;
+mod traffic;

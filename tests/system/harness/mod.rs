@@ -1,6 +1,7 @@
 //! One API server for all tests, a namespace for each, and processes that cannot outlive them.
 
 mod control_plane;
+pub mod deployment;
 mod maps;
 mod namespace;
 mod process;

@@ -1,0 +1,30 @@
+//! Nodes and routers beside their peers, as real processes on loopback.
+//!
+//! `scripts/bench --bench traffic -- [proxy] [filters] [move] [latency]`
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/system/harness/mod.rs"]
+mod harness;
+
+mod gets;
+mod load;
+mod moves;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let names: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
+    if wanted("proxy") {
+        gets::beside_twemproxy().await;
+    }
+    if wanted("filters") {
+        gets::with_and_without_filters(100).await;
+        gets::with_and_without_filters(4).await;
+    }
+    if wanted("move") {
+        moves::beside_valkey_cluster().await;
+    }
+    if wanted("latency") {
+        moves::latency_of_gets().await;
+    }
+}

@@ -1,0 +1,99 @@
+//! A router refuses bad, slow and greedy clients, and goes on serving the others.
+
+use shardmap::engine::record::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::*;
+use crate::harness::PATIENCE;
+
+/// Sends `bytes`, and reads until the router ends the connection.
+pub async fn last_words(port: u16, bytes: &[u8]) -> String {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    stream.write_all(bytes).await.unwrap();
+    let mut reply = Vec::new();
+    tokio::time::timeout(PATIENCE, stream.read_to_end(&mut reply)).await.unwrap().unwrap();
+    String::from_utf8_lossy(&reply).into_owned()
+}
+
+#[tokio::test]
+async fn a_bad_command_gets_an_error_that_names_the_cause_and_changes_nothing() {
+    let shards = json!([{"id": "a", "start": 0, "end": 9}]);
+    let spec = json!({"placement": "KeyRange", "shards": shards, "ring": ring([0], 1)});
+    let deployment = Deployment::start(StoreKind::Folder, 1, &spec).await;
+    let client = deployment.routers[0].client().await;
+    let largest = "v".repeat(MAX_VALUE_BYTES);
+    call::<()>(&client, &format!("SET 1 {largest}")).await.unwrap();
+
+    for (line, cause) in [
+        ("INCR 1", "unknown command 'INCR'"),
+        ("GET", "wrong number of arguments"),
+        ("MSET 1 a 2", "wrong number of arguments"),
+        ("SET 1 a NX", "the only options are EX"),
+        ("SET 1 a EX 0", "expire time"),
+        ("SET 1 a EX 9223372036854775807", "expire time"),
+        ("SHARDMAP.SETAT soon 1 a", "position 'soon'"),
+        ("SHARDMAP.SETAT 2 1 a", "position"),
+        ("GET 10", "position 10"),
+        ("GET text", "integer"),
+        (&format!("SET 1 {largest}v"), "the value has 1048577 bytes"),
+        (&format!("GET {}", "1".repeat(MAX_KEY_BYTES + 1)), "the key has 4097 bytes"),
+        (&format!("MGET{}", " 1".repeat(100)), "the reply would have more than"),
+    ] {
+        let error = call::<()>(&client, line).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{line:.40}: {error}");
+    }
+    assert!(call(&client, "GET 1").await == Ok(largest));
+
+    // One key that has no position does not fail the others of its batch.
+    let replies = last_words(deployment.routers[0].port, b"GET 2\nGET text\nGET 3\nQUIT\n").await;
+    let kinds: Vec<&str> = replies.lines().map(|line| &line[..3]).collect();
+    assert_eq!(kinds, ["$-1", "-ER", "$-1", "+OK"]);
+}
+
+#[tokio::test]
+async fn malformed_stalled_and_flooding_clients_are_dropped() {
+    let deployment = Deployment::start(StoreKind::Folder, 1, &ring_map(1, 1)).await;
+    let router = &deployment.routers[0];
+    let client = router.client().await;
+    call::<()>(&client, "SET a 1").await.unwrap();
+
+    for (bytes, cause) in [
+        ("*2\r\n$3\r\nGET\r\n$9999999999\r\n", "at most 4194304 bytes"),
+        ("*2147483647\r\n", "at most 8193 words"),
+        (&"*1\r\n".repeat(100_000), "expected '$', got '*'"),
+        (&"x".repeat(100_000), "at most 4096 bytes"),
+    ] {
+        let reply = last_words(router.port, bytes.as_bytes()).await;
+        assert!(reply.starts_with("-ERR Protocol error") && reply.contains(cause), "{reply}");
+    }
+
+    let flood = async {
+        let mut stream = TcpStream::connect(("127.0.0.1", router.port)).await.unwrap();
+        let echo = format!("*2\r\n$4\r\nECHO\r\n$1000000\r\n{}\r\n", "x".repeat(1_000_000));
+        for _ in 0..200 {
+            if stream.write_all(echo.as_bytes()).await.is_err() {
+                return;
+            }
+        }
+        panic!("the router kept 200 MB of replies that nobody read");
+    };
+    let (stalled, ()) = tokio::join!(last_words(router.port, b"*2\r\n$3\r\nGET\r\n"), flood);
+    assert!(stalled.contains("the client stalled"), "{stalled}");
+    // This one was idle for as long, which is no fault.
+    assert_eq!(call(&client, "GET a").await, Ok(1));
+}
+
+#[tokio::test]
+async fn a_client_beyond_the_limit_is_refused_until_another_leaves() {
+    let mut deployment = Deployment::start(StoreKind::Folder, 1, &ring_map(1, 1)).await;
+    let router = deployment.add_router(&["--max-connections=1"]).await;
+    let first = router.client().await;
+    assert_eq!(last_words(router.port, b"").await, "-ERR max number of clients reached\r\n");
+    drop(first);
+    let url = format!("redis://127.0.0.1:{}", router.port);
+    eventually("a free place", async || {
+        call::<()>(&crate::harness::valkey::connect(&url).await.ok()?, "PING").await.ok()
+    })
+    .await;
+}

@@ -1,0 +1,51 @@
+//! Nodes and routers under traffic.
+
+mod bad_input;
+mod clients;
+mod failures;
+mod filters;
+mod moves;
+mod security;
+mod workload;
+
+use redis::aio::MultiplexedConnection;
+use redis::{FromRedisValue, RedisResult};
+use serde_json::{Value, json};
+
+use crate::harness::deployment::{Deployment, StoreKind, node_name, ring};
+use crate::harness::eventually;
+
+fn ring_map(nodes: usize, replicas: usize) -> Value {
+    json!({"placement": "Ring", "ring": ring(0..nodes, replicas)})
+}
+
+/// Sends the words of `line` as one command.
+async fn call<T: FromRedisValue>(client: &MultiplexedConnection, line: &str) -> RedisResult<T> {
+    let words: Vec<&str> = line.split(' ').collect();
+    redis::cmd(words[0]).arg(&words[1..]).query_async(&mut client.clone()).await
+}
+
+/// Sends the lines in one pipeline.
+async fn call_all<T: FromRedisValue>(
+    client: &MultiplexedConnection,
+    lines: impl IntoIterator<Item = String>,
+) -> Vec<T> {
+    let mut pipeline = redis::pipe();
+    for line in lines {
+        let words: Vec<&str> = line.split(' ').collect();
+        pipeline.cmd(words[0]).arg(&words[1..]);
+    }
+    pipeline.query_async(&mut client.clone()).await.unwrap()
+}
+
+/// Stores `key-N` with the value `N`.
+async fn fill(client: &MultiplexedConnection, keys: usize) {
+    call_all::<()>(client, (0..keys).map(|n| format!("SET key-{n} {n}"))).await;
+}
+
+async fn assert_filled(client: &MultiplexedConnection, keys: usize) {
+    let found: Vec<Option<usize>> =
+        call_all(client, (0..keys).map(|n| format!("GET key-{n}"))).await;
+    let wrong = found.iter().enumerate().find(|&(n, &value)| value != Some(n));
+    assert_eq!(wrong, None);
+}
