@@ -86,18 +86,21 @@ async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
         node.subscribe(UnboundedReceiverStream::new(messages)).await.unwrap().into_inner();
     while !matches!(events.message().await.unwrap().unwrap().event, Some(Event::Chunk(_))) {}
 
-    let start = Instant::now();
-    call::<()>(&client, "SHARDMAP.SETAT 0 first 1").await.unwrap();
-    let waited = start.elapsed();
+    let timed_write = async || {
+        let start = Instant::now();
+        call::<()>(&client, "SHARDMAP.SETAT 0 key value").await.unwrap();
+        start.elapsed()
+    };
+    let waited = timed_write().await;
     assert!(FILTER_LEASE / 4 < waited && waited < FILTER_LEASE * 2, "it waited {waited:?}");
 
     while let Ok(Some(_)) = events.message().await {}
     let node = deployment.nodes[0].daemon.process();
     eventually("the subscriber to be forgotten", async || {
+        assert!(timed_write().await < FILTER_LEASE * 2);
         (node.metric("shardmap_node_lapsed_leases_total").await >= 1.0).then_some(())
     })
     .await;
-    let start = Instant::now();
-    call::<()>(&client, "SHARDMAP.SETAT 0 second 2").await.unwrap();
-    assert!(start.elapsed() < waited);
+    let is_prompt = async || (timed_write().await < FILTER_LEASE / 4).then_some(());
+    eventually("writes to stop waiting", is_prompt).await;
 }

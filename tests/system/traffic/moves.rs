@@ -27,7 +27,8 @@ impl Scenario {
         let size = if self.placement == "HashRange" { 1 << 32 } else { POSITIONS as u64 };
         let bound = |n: u64| if n == 0 { 0 } else { size.min(size * n / 6 + size * shift / 100) };
         let shards = (0..6).map(|n| {
-            let end = bound(n + self.limit as u64) - 1;
+            let overlap = if self.limit > 1 { size / 20 } else { 0 };
+            let end = size.min(bound(n + 1) + overlap) - 1;
             json!({"id": format!("shard-{n}"), "start": bound(n), "end": end})
         });
         spec["shards"] = shards.collect();
