@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     Node,
+    filters::Written,
     session::persist,
     store::{Error, PAGE_BYTES},
 };
@@ -77,6 +78,9 @@ impl Copier<'_> {
                 Ok(self.fetch(span, sources, page.last, false).await)
             };
             let (_, next) = tokio::try_join!(put, next)?;
+            // A router may still follow this range from when the node last held it. Nobody need
+            // wait for it here: it confirms these before the sequence of the next step.
+            drop(self.node.filters.insert(&records.iter().map(Written::of).collect::<Vec<_>>()));
             self.done.fetch_add(page.bytes, Relaxed);
             self.node.metrics.copied_bytes.inc_by(page.bytes);
             self.node.metrics.copied_records.inc_by(records.len() as u64);
