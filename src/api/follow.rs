@@ -16,6 +16,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{ShardMap, ShardMember};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// A connection that dies in silence is noticed only when its watch should have ended, and until
+/// then this node holds up every migration.
+const WATCH_SECONDS: u32 = 20;
 
 /// The members of a map, by node.
 pub(crate) type Members = BTreeMap<String, ShardMember>;
@@ -58,7 +61,7 @@ where
     K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
     K: Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let config = watcher::Config::default().fields(&fields);
+    let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECONDS);
     let mut objects = pin!(watcher(Api::<K>::default_namespaced(client), config).applied_objects());
     while let Some(object) = objects.next().await {
         match object {
