@@ -71,7 +71,8 @@ def test_an_edit_migrates_one_step_at_a_time(maps: Namespace, spec: Object, sett
     assert [steps_done(version) for version in versions] == [STEPS[:n] for n in range(8)]
     assert ranges(versions[-1]) == settled
     switched = next(version for version in versions if ranges(version) == settled)
-    assert steps_done(switched) == STEPS[:5] or steps_done(switched) == STEPS[:4]
+    covered = next(version for version in versions if steps_done(version) == STEPS[:4])
+    assert versions.index(covered) < versions.index(switched)
 
 
 def test_describe_ends_with_the_summary_and_the_events(maps: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 mod cli;
 mod controller;
+mod deploy;
 mod harness;
 mod stores;
 mod traffic;

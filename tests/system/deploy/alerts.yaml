@@ -1,5 +1,5 @@
 # promtool's unit tests of the alert rules: each fires on its fault, and not on a blip.
-rule_files: [../../deploy/monitoring/alerts.yaml]
+rule_files: [../../../deploy/monitoring/alerts.yaml]
 tests:
   - name: a handover is quiet and five minutes with no leader are not
     interval: 1m

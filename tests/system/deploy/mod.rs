@@ -1,0 +1,17 @@
+//! What ships beside the binary: manifests, alert rules, GitOps examples and the tool installer.
+
+mod alerts;
+mod gitops;
+mod manifests;
+mod tools;
+
+use std::process::Command;
+
+use crate::harness::ROOT;
+
+/// A program from `PATH`, at the top of the checkout.
+fn tool(name: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(name);
+    command.args(args).current_dir(ROOT);
+    command
+}
