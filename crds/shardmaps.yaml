@@ -56,9 +56,7 @@ spec:
             description: Which keys should live where, and how to get there.
             properties:
               domain:
-                description: |-
-                  Fixed bounds that the shards must cover, so that removing a shard at the edge hands its
-                  range to a neighbour.
+                description: Fixed bounds that the shards must cover, so that removing a shard at the edge hands its range to a neighbour.
                 nullable: true
                 properties:
                   end:
@@ -91,26 +89,25 @@ spec:
                 properties:
                   expectedKeys:
                     description: 'How many keys a shard is expected to hold. Only a hint: a filter grows with its shard.'
-                    format: uint64
+                    format: int64
                     maximum: 1000000000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   falsePositiveRate:
                     default: 0.01
-                    description: |-
-                      How often a shard's filter may say "maybe" for a key that the shard does not hold. A lower
-                      rate asks fewer shards and takes more of each router's memory.
+                    description: How often a shard's filter may say "maybe" for a key that the shard does not hold. A lower rate asks fewer shards and takes more of each router's memory.
                     format: double
                     maximum: 0.5
                     minimum: 1e-6
                     type: number
+                    x-kubernetes-validations:
+                    - message: 'no filter is exact: use a rate of at least 0.000001'
+                      rule: self > 0.0
                 type: object
               gapPolicy:
                 default: ExtendPrevious
-                description: |-
-                  What happens to a hole between shards. With ExtendPrevious the shard before it grows over
-                  it, with ExtendNext the shard after it does, and with Allow it stays.
+                description: What happens to a hole between shards. With ExtendPrevious the shard before it grows over it, with ExtendNext the shard after it does, and with Allow it stays.
                 enum:
                 - ExtendPrevious
                 - ExtendNext
@@ -118,18 +115,14 @@ spec:
                 type: string
               limit:
                 default: 1
-                description: |-
-                  The most shards that may cover one position. Where more do, the later ones by (start, id)
-                  are trimmed, and dropped if nothing is left.
-                format: uint32
+                description: The most shards that may cover one position. Where more do, the later ones by (start, id) are trimmed, and dropped if nothing is left.
+                format: int64
                 maximum: 2147483647.0
                 minimum: 1.0
                 type: integer
               loadLimit:
-                description: |-
-                  The most that the loads of the shards over one position may add up to. A later shard yields
-                  wherever it would pass this.
-                format: uint64
+                description: The most that the loads of the shards over one position may add up to. A later shard yields wherever it would pass this.
+                format: int64
                 maximum: 9007199254740991.0
                 minimum: 1.0
                 nullable: true
@@ -140,24 +133,18 @@ spec:
                 description: How a change of layout is carried out.
                 properties:
                   approval:
-                    description: |-
-                      With Automatic, the default, a migration starts as soon as the spec changes. With Manual it
-                      waits until approvedPlan names its plan.
+                    description: With Automatic, the default, a migration starts as soon as the spec changes. With Manual it waits until approvedPlan names its plan.
                     enum:
                     - Automatic
                     - Manual
                     type: string
                   approvedPlan:
-                    description: |-
-                      The id of the plan that may run under Manual approval. The status shows it, and so does
-                      shardmap plan --from.
+                    description: The id of the plan that may run under Manual approval. The status shows it, and so does shardmap plan --from.
                     maxLength: 63
                     nullable: true
                     type: string
                   discardRanges:
-                    description: |-
-                      The positions that may lose their last copy. In Acknowledged mode, a change that leaves any
-                      other position without a holder is Stalled.
+                    description: The positions that may lose their last copy. In Acknowledged mode, a change that leaves any other position without a holder is Stalled.
                     items:
                       description: A range of positions, both ends included.
                       properties:
@@ -187,25 +174,21 @@ spec:
                     maxItems: 5000
                     type: array
                   holdSourcesSeconds:
-                    description: |-
-                      How long writes keep going to the old holders too after reads have switched. A revert in
-                      that time copies nothing.
-                    format: uint32
+                    description: How long writes keep going to the old holders too after reads have switched. A revert in that time copies nothing.
+                    format: int64
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
                   maxBytesPerSecond:
                     description: How fast each node may copy. Unlimited if absent.
-                    format: uint64
+                    format: int64
                     maximum: 9007199254740991.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   mode:
                     default: Immediate
-                    description: |-
-                      With Immediate the steps run at once and no data moves, which suits caches. With
-                      Acknowledged each step waits until every node has reported it done. Immutable.
+                    description: With Immediate the steps run at once and no data moves, which suits caches. With Acknowledged each step waits until every node has reported it done. Immutable.
                     enum:
                     - Immediate
                     - Acknowledged
@@ -217,10 +200,8 @@ spec:
                     description: While true, no further step starts. Reverting the spec still rolls the migration back.
                     type: boolean
                   progressDeadlineSeconds:
-                    description: |-
-                      How long a step may go without progress before the map is Stalled. No step is ever skipped:
-                      the migration carries on when the nodes do.
-                    format: uint32
+                    description: 'How long a step may go without progress before the map is Stalled. No step is ever skipped: the migration carries on when the nodes do.'
+                    format: int64
                     maximum: 2147483647.0
                     minimum: 1.0
                     nullable: true
@@ -228,17 +209,14 @@ spec:
                 type: object
               minDepth:
                 description: The fewest shards that must cover every position. Neighbours are extended to reach it.
-                format: uint32
+                format: int64
                 maximum: 2147483647.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               placement:
                 default: KeyRange
-                description: |-
-                  How a record gets its position. KeyRange reads the key's tag as an integer. HashRange
-                  hashes it to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix
-                  second of the first write. ExplicitRange takes a position from the writer. Immutable.
+                description: How a record gets its position. KeyRange reads the key's tag as an integer. HashRange hashes it to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix second of the first write. ExplicitRange takes a position from the writer. Immutable.
                 enum:
                 - KeyRange
                 - HashRange
@@ -250,16 +228,12 @@ spec:
                 - message: 'placement is immutable, because stored records keep their positions: create a new ShardMap'
                   rule: self == oldSelf
               ring:
-                description: |-
-                  The nodes that own shards, chosen by consistent hashing. Without a ring, only pinned shards
-                  have owners.
+                description: The nodes that own shards, chosen by consistent hashing. Without a ring, only pinned shards have owners.
                 nullable: true
                 properties:
                   maxLoadPercent:
-                    description: |-
-                      The most shards that a node may own, as a percentage of its fair share. A shard that would
-                      pass it goes to the next node on the ring.
-                    format: uint32
+                    description: The most shards that a node may own, as a percentage of its fair share. A shard that would pass it goes to the next node on the ring.
+                    format: int64
                     maximum: 10000.0
                     minimum: 100.0
                     nullable: true
@@ -276,10 +250,8 @@ spec:
                           type: string
                         weight:
                           default: 100
-                          description: |-
-                            Scales the node's points: 200 takes about twice the share of 100. At 0 the node is drained,
-                            but shards may still be pinned to it.
-                          format: uint32
+                          description: 'Scales the node''s points: 200 takes about twice the share of 100. At 0 the node is drained, but shards may still be pinned to it.'
+                          format: int64
                           maximum: 10000.0
                           minimum: 0.0
                           type: integer
@@ -300,26 +272,22 @@ spec:
                   replicas:
                     default: 1
                     description: How many nodes hold each shard or, in a Ring map, each key. Fewer if the ring has fewer.
-                    format: uint32
+                    format: int64
                     maximum: 16.0
                     minimum: 1.0
                     type: integer
                   statefulSet:
-                    description: |-
-                      Takes the nodes from the pods of a StatefulSet, in place of a list, so that kubectl scale
-                      works on the map.
+                    description: Takes the nodes from the pods of a StatefulSet, in place of a list, so that kubectl scale works on the map.
                     nullable: true
                     properties:
                       name:
-                        description: |-
-                          The StatefulSet's name, in the map's namespace. The controller scales it only if its
-                          annotation shardmap.dev/map names this map.
+                        description: The StatefulSet's name, in the map's namespace. The controller scales it only if its annotation shardmap.dev/map names this map.
                         maxLength: 59
                         pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
                         type: string
                       replicas:
                         description: How many of its pods are on the ring, counting from NAME-0.
-                        format: uint32
+                        format: int64
                         maximum: 1000.0
                         minimum: 0.0
                         type: integer
@@ -330,7 +298,7 @@ spec:
                   vnodes:
                     default: 128
                     description: How many points a node of weight 100 has on the ring. More points spread keys more evenly.
-                    format: uint32
+                    format: int64
                     maximum: 10000.0
                     minimum: 1.0
                     type: integer
@@ -360,7 +328,7 @@ spec:
                       type: string
                     load:
                       description: What the shard counts towards loadLimit, in a unit of your choice.
-                      format: uint64
+                      format: int64
                       maximum: 9007199254740991.0
                       minimum: 0.0
                       nullable: true
@@ -420,7 +388,7 @@ spec:
                   sequence:
                     default: 0
                     description: The sequence that the map went on from.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   stores:
@@ -431,9 +399,7 @@ spec:
                     type: array
                 type: object
               adopting:
-                description: |-
-                  True while nodes hold data that this status does not describe. Every node must then stop
-                  serving and report what it holds.
+                description: True while nodes hold data that this status does not describe. Every node must then stop serving and report what it holds.
                 type: boolean
               conditions:
                 description: The seven steps of a migration in order, then Ready, Reconciling and Stalled.
@@ -482,7 +448,7 @@ spec:
               droppedCount:
                 default: 0
                 description: How many shards of the spec were trimmed to nothing.
-                format: uint
+                format: int64
                 minimum: 0.0
                 type: integer
               droppedShards:
@@ -529,7 +495,7 @@ spec:
               formatVersion:
                 default: 0
                 description: The version of this status's format. A controller leaves a later one alone.
-                format: uint32
+                format: int64
                 minimum: 0.0
                 type: integer
               lastMigration:
@@ -539,13 +505,13 @@ spec:
                   bytesCopied:
                     default: 0
                     description: The bytes of keys and values that the nodes copied.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   durationSeconds:
                     default: 0
                     description: How long it took.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   finishedAt:
@@ -556,7 +522,7 @@ spec:
                   moveCount:
                     default: 0
                     description: How many ranges it planned to move.
-                    format: uint
+                    format: int64
                     minimum: 0.0
                     type: integer
                   moves:
@@ -637,7 +603,7 @@ spec:
                   moveCount:
                     default: 0
                     description: How many ranges change holders.
-                    format: uint
+                    format: int64
                     minimum: 0.0
                     type: integer
                   moves:
@@ -678,18 +644,18 @@ spec:
                       bytesDone:
                         default: 0
                         description: The bytes of keys and values copied.
-                        format: uint64
+                        format: int64
                         minimum: 0.0
                         type: integer
                       bytesTotal:
                         default: 0
                         description: The bytes to copy, as far as the nodes know.
-                        format: uint64
+                        format: int64
                         minimum: 0.0
                         type: integer
                       secondsLeft:
                         description: How long the slowest node will take at its rate so far.
-                        format: uint64
+                        format: int64
                         minimum: 0.0
                         nullable: true
                         type: integer
@@ -703,9 +669,7 @@ spec:
                     - Both
                     type: string
                   shareMoved:
-                    description: |-
-                      The part of the old layout's positions that change holders, as a percentage. Absent if none
-                      does.
+                    description: The part of the old layout's positions that change holders, as a percentage. Absent if none does.
                     nullable: true
                     type: string
                   source:
@@ -752,14 +716,12 @@ spec:
                                   description: The node's name.
                                   type: string
                                 struck:
-                                  description: |-
-                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
-                                    fall to nodes that never had them.
+                                  description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
                                   type: boolean
                                 weight:
                                   default: 0
                                   description: Scales its points.
-                                  format: uint32
+                                  format: int64
                                   minimum: 0.0
                                   type: integer
                                 zone:
@@ -771,13 +733,13 @@ spec:
                           replicas:
                             default: 0
                             description: How many nodes hold each key.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                           vnodes:
                             default: 0
                             description: How many points a node of weight 100 has.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                         type: object
@@ -860,14 +822,12 @@ spec:
                                   description: The node's name.
                                   type: string
                                 struck:
-                                  description: |-
-                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
-                                    fall to nodes that never had them.
+                                  description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
                                   type: boolean
                                 weight:
                                   default: 0
                                   description: Scales its points.
-                                  format: uint32
+                                  format: int64
                                   minimum: 0.0
                                   type: integer
                                 zone:
@@ -879,13 +839,13 @@ spec:
                           replicas:
                             default: 0
                             description: How many nodes hold each key.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                           vnodes:
                             default: 0
                             description: How many points a node of weight 100 has.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                         type: object
@@ -916,7 +876,7 @@ spec:
               nodeCount:
                 default: 0
                 description: How many nodes reads use now.
-                format: uint
+                format: int64
                 minimum: 0.0
                 type: integer
               nodes:
@@ -926,7 +886,7 @@ spec:
                   properties:
                     filterVersion:
                       description: In a Ring map, the sequence of the step that last published the node's filter.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       nullable: true
                       type: integer
@@ -946,7 +906,7 @@ spec:
                     shards:
                       default: 0
                       description: How many shards it owns.
-                      format: uint
+                      format: int64
                       minimum: 0.0
                       type: integer
                     share:
@@ -970,7 +930,7 @@ spec:
                 type: string
               replicas:
                 description: How many pods of ring.statefulSet the last settled layout was made for.
-                format: uint32
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -989,14 +949,12 @@ spec:
                           description: The node's name.
                           type: string
                         struck:
-                          description: |-
-                            True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
-                            fall to nodes that never had them.
+                          description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
                           type: boolean
                         weight:
                           default: 0
                           description: Scales its points.
-                          format: uint32
+                          format: int64
                           minimum: 0.0
                           type: integer
                         zone:
@@ -1008,26 +966,26 @@ spec:
                   replicas:
                     default: 0
                     description: How many nodes hold each key.
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   vnodes:
                     default: 0
                     description: How many points a node of weight 100 has.
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                 type: object
               sequence:
                 default: 0
                 description: Rises whenever nodes and routers must act, and is never reused.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               shardCount:
                 default: 0
                 description: How many shards reads use now.
-                format: uint
+                format: int64
                 minimum: 0.0
                 type: integer
               shards:
@@ -1042,7 +1000,7 @@ spec:
                     filterVersion:
                       default: 0
                       description: The sequence of the step that last published its filter.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       type: integer
                     id:

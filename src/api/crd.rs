@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSON,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
@@ -55,13 +55,30 @@ pub struct DefinitionSpec(Spec);
 
 /// The definitions of ShardMap and ShardMember.
 pub fn crds() -> [CustomResourceDefinition; 2] {
-    let mut maps = Definition::crd();
-    let schemas = maps.spec.versions.iter_mut().filter_map(|version| {
-        version.schema.as_mut()?.open_api_v3_schema.as_mut()?.properties.as_mut()?.get_mut("status")
-    });
+    let mut crds = [Definition::crd(), ShardMember::crd()];
+    crds.iter_mut().filter_map(root_schema).for_each(polish);
+    let status =
+        root_schema(&mut crds[0]).and_then(|map| map.properties.as_mut()?.get_mut("status"));
     // Flux and `helm --wait` take an object with no status for healthy.
-    for status in schemas {
-        status.default = Some(JSON(json!({"observedGeneration": -1})));
+    status.expect("a ShardMap has a status").default =
+        Some(JSON(json!({"observedGeneration": -1})));
+    crds
+}
+
+fn root_schema(crd: &mut CustomResourceDefinition) -> Option<&mut JSONSchemaProps> {
+    crd.spec.versions.first_mut()?.schema.as_mut()?.open_api_v3_schema.as_mut()
+}
+
+/// `kubectl explain` wraps lines itself, and Kubernetes knows no unsigned formats.
+fn polish(schema: &mut JSONSchemaProps) {
+    if let Some(description) = &mut schema.description {
+        *description = description.replace('\n', " ");
     }
-    [maps, ShardMember::crd()]
+    if schema.type_.as_deref() == Some("integer") {
+        schema.format = Some("int64".to_owned());
+    }
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(polish);
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        polish(item);
+    }
 }

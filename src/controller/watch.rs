@@ -48,7 +48,11 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
         .touched_objects();
     let controller = Controller::new(watched::<MapHead>(client, config), watch.clone())
         .watches_stream(member_changes, |member| {
-            Some(beside(&member, &member.0.as_ref().ok()?.spec.shard_map))
+            let map = match &member.0 {
+                Ok(member) => &member.spec.shard_map,
+                Err(_) => &member.owner_references().first()?.name,
+            };
+            Some(beside(&member, map))
         })
         .watches(watched::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
             Some(beside(&set, set.annotations().get(MAP_ANNOTATION)?))

@@ -43,9 +43,7 @@ spec:
             description: Which node of which map this is.
             properties:
               lostStoreID:
-                description: |-
-                  Set this to the node's recorded storeID to declare that store lost for good, so that the
-                  map goes on without it. Stop the node first.
+                description: Set this to the node's recorded storeID to declare that store lost for good, so that the map goes on without it. Stop the node first.
                 maxLength: 253
                 nullable: true
                 type: string
@@ -77,9 +75,7 @@ spec:
                 nullable: true
                 properties:
                   agrees:
-                    description: |-
-                      True if the node has no quarrel with the map's status, and reports this only because the
-                      map is adopting.
+                    description: True if the node has no quarrel with the map's status, and reports this only because the map is adopting.
                     type: boolean
                   digest:
                     default: ''
@@ -129,14 +125,12 @@ spec:
                                   description: The node's name.
                                   type: string
                                 struck:
-                                  description: |-
-                                    True once its store is lost. It holds nothing, but keeps its points, so that its keys do not
-                                    fall to nodes that never had them.
+                                  description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
                                   type: boolean
                                 weight:
                                   default: 0
                                   description: Scales its points.
-                                  format: uint32
+                                  format: int64
                                   minimum: 0.0
                                   type: integer
                                 zone:
@@ -148,13 +142,13 @@ spec:
                           replicas:
                             default: 0
                             description: How many nodes hold each key.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                           vnodes:
                             default: 0
                             description: How many points a node of weight 100 has.
-                            format: uint32
+                            format: int64
                             minimum: 0.0
                             type: integer
                         type: object
@@ -171,7 +165,7 @@ spec:
                   sequence:
                     default: 0
                     description: Its sequence.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   shardMapUID:
@@ -195,26 +189,26 @@ spec:
                   bytesDone:
                     default: 0
                     description: The bytes of keys and values copied.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   bytesTotal:
                     default: 0
                     description: The bytes to copy, as far as it knows.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                   sequence:
                     default: 0
                     description: The sequence that it copies for.
-                    format: uint64
+                    format: int64
                     minimum: 0.0
                     type: integer
                 type: object
               sequence:
                 default: 0
                 description: The last sequence whose duty the node has durably finished.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               shardMapUID:

@@ -174,6 +174,7 @@ pub struct FilterSpec {
     /// How often a shard's filter may say "maybe" for a key that the shard does not hold. A lower
     /// rate asks fewer shards and takes more of each router's memory.
     #[schemars(range(min = limits::MIN_FALSE_POSITIVE_RATE, max = limits::MAX_FALSE_POSITIVE_RATE))]
+    #[schemars(extend("x-kubernetes-validations" = [rules::RATE_IS_POSITIVE]))]
     pub false_positive_rate: f64,
 
     /// How many keys a shard is expected to hold. Only a hint: a filter grows with its shard.

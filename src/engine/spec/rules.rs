@@ -80,6 +80,10 @@ pub(super) const DEPTH_WITHIN_LIMIT: Rule = Rule {
     message: "minDepth must not be above limit: raise limit or lower minDepth",
 };
 
+// The API server rounds a minimum down to compare it with a whole number, which lets 0 through.
+pub(super) const RATE_IS_POSITIVE: Rule =
+    Rule { rule: "self > 0.0", message: "no filter is exact: use a rate of at least 0.000001" };
+
 pub(super) const PLACEMENT_IS_IMMUTABLE: Rule = Rule {
     rule: "self == oldSelf",
     message: "placement is immutable, because stored records keep their positions: \

@@ -28,7 +28,7 @@ async fn a_bad_spec_is_refused_with_its_cause() {
         (json!({"shards": shards("twin:0:1 twin:2:3")}), "shard ids must be unique"),
         (json!({"shards": shards("twin:0:1 twin:2:3")}), "twin"),
         (json!({"ring": {"nodes": nodes("n n")}}), "node names must be unique"),
-        (json!({"shards": shards("a:0:1:n,n")}), "Duplicate value"),
+        (json!({"shards": shards("a:0:1:n,n")}), "owners: duplicate"),
         (one_shard(2, 1), "start must not be above end"),
         (one_shard("10", 9), "start must not be above end"),
         (one_shard(0, 1_i64 << 53), "must be quoted"),
@@ -55,7 +55,8 @@ async fn a_bad_spec_is_refused_with_its_cause() {
         (json!({"ring": {"replicas": 17}}), "spec.ring.replicas"),
         (json!({"ring": {"maxLoadPercent": 99}}), "spec.ring.maxLoadPercent"),
         (json!({"ring": {"nodes": [{"name": "n", "weight": -1}]}}), "nodes[0].weight"),
-        (json!({"filter": {"falsePositiveRate": 0}}), "spec.filter.falsePositiveRate"),
+        (json!({"filter": {"falsePositiveRate": 0}}), "no filter is exact"),
+        (json!({"filter": {"falsePositiveRate": 1}}), "spec.filter.falsePositiveRate"),
         (json!({"migration": {"maxBytesPerSecond": 0}}), "spec.migration.maxBytesPerSecond"),
         (json!({"migration": {"discardRanges": [{"start": 1, "end": 0}]}}), "must not be above"),
     ] {

@@ -139,7 +139,7 @@ async fn it_reports_health_metrics_and_json_logs_and_stops_cleanly() {
     for (series, expected) in [
         ("shardmap_leader", 1.0),
         ("shardmap_status_writes_total", 8.0),
-        ("shardmap_step_duration_seconds_count", 7.0),
+        (r#"shardmap_step_duration_seconds_count{step="DataCopied"}"#, 1.0),
         (r#"shardmap_migrations_total{outcome="Completed"}"#, 1.0),
         ("shardmap_moves_total", 2.0),
         (&ready, 1.0),

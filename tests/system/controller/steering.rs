@@ -99,7 +99,8 @@ async fn status_shows_how_far_a_copy_has_come() {
     report.progress = Some(Progress::new(sequence, 1000, 4000));
     test.send("n1", &report).await;
 
-    let status = test.status_where(MAP, |status| status.summary.join("").contains("Copied")).await;
+    let status =
+        test.status_where(MAP, |status| status.summary.join("").contains("4000 bytes")).await;
     let progress = status.migration.unwrap().progress.unwrap();
     assert_eq!((progress.bytes_done, progress.bytes_total), (1000, 4000));
     assert!(progress.seconds_left.unwrap() >= 3);
