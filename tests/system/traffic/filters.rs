@@ -1,24 +1,24 @@
 //! What filters save, what a move does to them, and what their subscribers may cost.
 
-use std::time::Instant;
+use std::{ops::Range, time::Instant};
 
+use itertools::Itertools;
 use shardmap::engine::migration::FILTER_LEASE;
 use shardmap::wire::proto::{
     self, SubscriberMessage, filter_event::Event, node_client::NodeClient,
     subscriber_message::Message,
 };
-use shardmap::wire::security::Security;
+use shardmap::wire::security::{Channel, Security};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
 use crate::harness::{Process, deployment::MAP};
 
-/// One shard for each position from 0, on the node that `owner` gives.
-fn explicit_map(shards: usize, nodes: usize, owner: impl Fn(usize) -> usize) -> Value {
-    let shard =
-        |n| json!({"id": format!("s{n}"), "start": n, "end": n, "owners": [node_name(owner(n))]});
+/// One node, with a shard for each position from 0.
+fn explicit_map(shards: usize) -> Value {
+    let shard = |n| json!({"id": format!("s{n}"), "start": n, "end": n});
     let shards: Value = (0..shards).map(shard).collect();
-    json!({"placement": "ExplicitRange", "shards": shards, "ring": ring(0..nodes, 1)})
+    json!({"placement": "ExplicitRange", "shards": shards, "ring": ring([0], 1)})
 }
 
 /// The mean number of shards asked when `keys` are looked up.
@@ -28,41 +28,8 @@ async fn fan_out(router: &Process, client: &MultiplexedConnection, keys: &[Strin
     (router.metric("shardmap_router_shards_asked_total").await - before) / keys.len() as f64
 }
 
-#[tokio::test]
-async fn on_100_shards_a_lookup_asks_as_few_as_the_rate_allows() {
-    // Just under a size that the filters grow to, where their rate is at its worst.
-    const KEYS: usize = 100 * 198;
-    let spec = |rate| {
-        let mut spec = explicit_map(100, 2, |n| n % 2);
-        spec["filter"] = json!({"falsePositiveRate": rate, "expectedKeys": 50});
-        spec
-    };
-    let deployment = Deployment::start(StoreKind::Valkey, 2, &spec(0.01)).await;
-    let writes = (0..KEYS).map(|n| format!("SHARDMAP.SETAT {} key-{n} {n}", n % 100));
-    call_all::<()>(&deployment.routers[0].client().await, writes).await;
-
-    let (router, client) = (deployment.routers[1].process(), deployment.routers[1].client().await);
-    assert_filled(&client, KEYS).await;
-    let [present, absent] =
-        ["key", "absent"].map(|name| (0..8000).map(|n| format!("{name}-{n}")).collect::<Vec<_>>());
-    for rate in [0.01, 0.001] {
-        deployment.migrate(&spec(rate)).await;
-        // Filters are rebuilt in the background, and say maybe whenever a lease is late.
-        eventually("the fan-out to be within 10% of the ideal", async || {
-            let found = fan_out(router, &client, &present).await;
-            let not_found = fan_out(router, &client, &absent).await;
-            println!("at {rate}: {found} for a present key, {not_found} for an absent one");
-            assert!(found >= 1.0);
-            (found <= 1.1 * (1.0 + 99.0 * rate) && not_found <= 1.1 * 100.0 * rate).then_some(())
-        })
-        .await;
-    }
-}
-
-#[tokio::test]
-async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
-    let deployment = Deployment::start(StoreKind::Folder, 1, &explicit_map(1, 1, |_| 0)).await;
-    let client = deployment.routers[0].client().await;
+/// A client of the node `store-0`, and the fence that it admits.
+async fn first_node(deployment: &Deployment) -> (NodeClient<Channel>, proto::Fence) {
     let member = deployment.namespace.members().get(&format!("{MAP}.store-0")).await.unwrap();
     let report = member.status.unwrap();
     let fence = proto::Fence {
@@ -70,7 +37,96 @@ async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
         sequence: report.sequence,
         store_id: report.store_id.into(),
     };
+    (NodeClient::new(Security::default().channel(&report.address.unwrap()).unwrap()), fence)
+}
 
+/// Writes `key-N` to shard `N % 100` as a router would, without the lookup that comes first.
+async fn load(deployment: &Deployment, keys: Range<usize>) {
+    let (mut node, fence) = first_node(deployment).await;
+    let record = |n| proto::Record {
+        position: n as i64 % 100,
+        key: format!("key-{n}").into(),
+        value: Some(format!("{n}").into()),
+        ..Default::default()
+    };
+    let requests: Vec<_> = (keys.chunks(64).into_iter())
+        .map(|batch| proto::Request {
+            fence: Some(fence.clone()),
+            writes: batch.map(record).collect(),
+            ..Default::default()
+        })
+        .collect();
+    let count = requests.len();
+    let mut replies = node.exchange(tokio_stream::iter(requests)).await.unwrap().into_inner();
+    for _ in 0..count {
+        assert_eq!(replies.message().await.unwrap().unwrap().failure, None);
+    }
+}
+
+#[tokio::test]
+async fn on_100_shards_a_lookup_asks_as_few_as_the_rate_allows() {
+    let spec = |rate: f64, keys_each: usize| {
+        let mut spec = explicit_map(100);
+        spec["filter"] = json!({"falsePositiveRate": rate, "expectedKeys": keys_each});
+        spec
+    };
+    let mut deployment = Deployment::start(StoreKind::Valkey, 1, &spec(0.1, 1)).await;
+    deployment.routers.remove(1).process.unwrap().terminate().await;
+    let (router, client) = (deployment.routers[0].process(), deployment.routers[0].client().await);
+    let [present, absent] =
+        ["key", "absent"].map(|name| (0..5000).map(|n| format!("{name}-{n}")).collect::<Vec<_>>());
+
+    // These counts just fill the smallest filter at each rate, where it is at its worst.
+    for (rate, loaded, keys_each) in [(0.001, 0, 950), (0.01, 950, 1540)] {
+        load(&deployment, 100 * loaded..100 * keys_each).await;
+        deployment.migrate(&spec(rate, keys_each)).await;
+        // Filters are rebuilt in the background, and say maybe whenever a lease is late.
+        let mut last = None;
+        eventually("the fan-out to settle near the ideal", async || {
+            let found = fan_out(router, &client, &present).await;
+            let not_found = fan_out(router, &client, &absent).await;
+            println!("at {rate}: {found} for a present key, {not_found} for an absent one");
+            let is_near = |asked: f64, ideal: f64| (0.8 * ideal..=1.1 * ideal).contains(&asked);
+            let is_steady = last.replace((found, not_found)) == Some((found, not_found));
+            (is_steady && is_near(found, 1.0 + 99.0 * rate) && is_near(not_found, 100.0 * rate))
+                .then_some(())
+        })
+        .await;
+    }
+    assert_filled(&client, 5000).await;
+}
+
+#[tokio::test]
+async fn a_filter_keeps_its_rate_as_it_grows_and_forgets_deleted_keys() {
+    const KEYS: usize = 20_000;
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Valkey, &["--tombstone-grace-seconds=1"]).await;
+    let mut spec = explicit_map(1);
+    (spec["shards"][0]["end"], spec["filter"]) = (99.into(), json!({"expectedKeys": 100}));
+    deployment.migrate(&spec).await;
+    deployment.add_router(&[]).await;
+    let (router, client) = (deployment.routers[0].process(), deployment.routers[0].client().await);
+    let ruled_out = async |name: &str| {
+        let keys: Vec<_> = (0..2000).map(|n| format!("{name}-{n}")).collect();
+        let are_ruled_out = async || (fan_out(router, &client, &keys).await < 0.02).then_some(());
+        eventually(&format!("the filter to rule out {name}-N"), are_ruled_out).await;
+    };
+
+    load(&deployment, 0..KEYS).await;
+    ruled_out("absent").await;
+    for first in (0..KEYS / 3).step_by(2000) {
+        let keys = (first..first + 2000).map(|n| format!("key-{n}")).join(" ");
+        assert_eq!(call(&client, &format!("DEL {keys}")).await, Ok(2000));
+    }
+    ruled_out("key").await;
+    assert_eq!(call(&client, &format!("GET key-{}", KEYS - 1)).await, Ok(KEYS - 1));
+}
+
+#[tokio::test]
+async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
+    let deployment = Deployment::start(StoreKind::Folder, 1, &explicit_map(1)).await;
+    let client = deployment.routers[0].client().await;
+    let (mut node, fence) = first_node(&deployment).await;
     let (outbox, messages) = tokio::sync::mpsc::unbounded_channel();
     let send = move |message| outbox.send(SubscriberMessage { message: Some(message) }).is_ok();
     send(Message::Open(fence));
@@ -81,7 +137,6 @@ async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
             tokio::time::sleep(FILTER_LEASE / 10).await;
         }
     });
-    let mut node = NodeClient::new(Security::default().channel(&report.address.unwrap()).unwrap());
     let mut events =
         node.subscribe(UnboundedReceiverStream::new(messages)).await.unwrap().into_inner();
     while !matches!(events.message().await.unwrap().unwrap().event, Some(Event::Chunk(_))) {}

@@ -6,13 +6,14 @@ mod failures;
 mod filters;
 mod moves;
 mod security;
+mod wire;
 mod workload;
 
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisResult};
 use serde_json::{Value, json};
 
-use crate::harness::deployment::{Deployment, StoreKind, node_name, ring};
+use crate::harness::deployment::{Deployment, StoreKind, ring};
 use crate::harness::eventually;
 
 fn ring_map(nodes: usize, replicas: usize) -> Value {

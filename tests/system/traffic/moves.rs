@@ -7,7 +7,7 @@ use shardmap::node::store::{self, Identity};
 
 use super::workload::{POSITIONS, Positions, Workload};
 use super::*;
-use crate::harness::deployment::{MAP, holds};
+use crate::harness::deployment::{MAP, holds, node_name};
 
 struct Scenario {
     placement: &'static str,
