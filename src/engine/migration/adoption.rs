@@ -36,7 +36,8 @@ impl<'a> Turn<'a> {
             Ok((_, None)) => self.stall(Stall::layout_mismatch(node)),
             Ok((wanted, Some(layout))) if self.yet_to_stop(held, &layout).is_empty() => {
                 self.needs_fresh_members = !self.seen.members_are_fresh;
-                self.take_over(held, layout, &wanted.digest);
+                let digest = if held.digest.is_empty() { "" } else { &wanted.digest };
+                self.take_over(held, layout, digest);
             }
             Ok((_, Some(layout))) => {
                 self.wait = Some(Wait::Adoption { nodes: self.yet_to_stop(held, &layout) });
@@ -47,7 +48,7 @@ impl<'a> Turn<'a> {
 
     /// Of the reports that put this map's own layout in doubt, the one with the latest sequence.
     pub(super) fn latest_claim(&self) -> Option<(&'a str, &'a Held)> {
-        let has_data = self.status.nodes.iter().any(|node| node.store_id.is_some());
+        let has_data = self.status.has_stores();
         let concerns_us = |node: &str, report: &Report, held: &Held| {
             !has_data
                 || held.shard_map_uid == self.seen.uid
@@ -125,8 +126,11 @@ impl<'a> Turn<'a> {
     }
 }
 
-/// The layout that `held` describes, if it is the spec's.
+/// The layout that `held` describes, if it is the spec's or there was none yet.
 fn layout_if_wanted(held: &Held, wanted: &Resolved) -> Option<Arrangement> {
+    if held.digest.is_empty() {
+        return Some(Arrangement::default());
+    }
     let matches = held.digest == wanted.digest
         || held.layout.as_ref().is_some_and(|layout| layout.digest_of_patch() == wanted.digest);
     matches.then(|| held.layout.clone().unwrap_or_else(|| wanted.arrangement.clone()))

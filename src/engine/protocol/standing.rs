@@ -109,7 +109,12 @@ impl State {
         if status.adopted.as_ref().is_some_and(|adopted| adopted.covers(store_id, own.sequence)) {
             false
         } else if self.uid != uid {
-            self.possible_readers().contains(&self.node)
+            let readers = self.possible_readers();
+            // A map that starts from nothing must hear of the data even if other nodes hold it,
+            // or it would answer "not found" for every key.
+            let unheard_of = !readers.is_empty() && !status.has_stores();
+            unheard_of
+                || readers.contains(&self.node)
                 || status.store_id(&self.node) == Some(store_id)
         } else if status.sequence == own.sequence {
             // A controller that runs on from a backup may give a used sequence a new meaning.

@@ -135,6 +135,11 @@ impl Status {
         self.node(node)?.store_id.as_deref()
     }
 
+    /// Whether any node has been given data to hold.
+    pub(crate) fn has_stores(&self) -> bool {
+        self.nodes.iter().any(|node| node.store_id.is_some())
+    }
+
     /// What the layout that reads use is made from.
     pub fn arrangement(&self) -> Arrangement {
         Arrangement {
