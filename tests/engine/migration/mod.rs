@@ -1,0 +1,11 @@
+//! The migration's state machine, in scripts. `tests/model` checks what it means for the data.
+
+mod adoption;
+mod convergence;
+mod fixtures;
+mod guards;
+mod map;
+mod rollback;
+mod steering;
+mod steps;
+mod strikes;
