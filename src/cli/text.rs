@@ -24,15 +24,6 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A share from 0 to 1. Only none is 0% and only all is 100%.
-pub fn percent(share: f64) -> String {
-    match share * 100.0 {
-        percent if 0.0 < percent && percent < 0.1 => "<0.1%".to_owned(),
-        percent if 99.9 < percent && percent < 100.0 => ">99.9%".to_owned(),
-        percent => format!("{percent:.1}%"),
-    }
-}
-
 /// Names in one cell of a table.
 pub fn names(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     Some(names.into_iter().join(",")).filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".into())

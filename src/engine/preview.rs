@@ -10,6 +10,7 @@ use super::{
     layout::Layout,
     migration::settle,
     plan::Plan,
+    prose,
     spec::{NodeSpec, RingSpec, Spec},
     status::{Condition, DroppedShard, Status},
 };
@@ -76,14 +77,15 @@ pub struct Balance {
     pub imbalance: Option<f64>,
     /// The same by number of shards, which is what `maxLoadPercent` bounds.
     pub shard_imbalance: Option<f64>,
+    covered: u128,
 }
 
 /// What one node holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
-    /// Its part of all covered positions, from 0 to 1.
-    pub share: f64,
+    /// How many positions it holds.
+    pub positions: u128,
     /// How many shards it owns.
     pub shards: usize,
 }
@@ -94,10 +96,10 @@ impl Balance {
     /// Where there is a ring, only its nodes with a weight have a fair share.
     pub fn of(arrangement: &Arrangement, spec: &Spec) -> Self {
         let layout = Layout::of(arrangement);
-        let covered = layout.covered().size() as f64;
+        let covered = layout.covered().size();
         let mut loads = BTreeMap::<String, Load>::new();
         for (node, size) in layout.sizes() {
-            loads.entry(node.to_owned()).or_default().share = size as f64 / covered;
+            loads.entry(node.to_owned()).or_default().positions = size;
         }
         for owner in arrangement.shards.iter().flat_map(|shard| &shard.owners) {
             loads.entry(owner.clone()).or_default().shards += 1;
@@ -114,6 +116,11 @@ impl Balance {
             (mean > 0.0).then(|| busiest / mean)
         };
         let shard_imbalance = imbalance(|load| load.shards as f64);
-        Self { imbalance: imbalance(|load| load.share), shard_imbalance, loads }
+        Self { imbalance: imbalance(|load| load.positions as f64), shard_imbalance, loads, covered }
+    }
+
+    /// The part of all covered positions that `node` holds, as a percentage.
+    pub fn share(&self, node: &str) -> String {
+        prose::percent(self.loads.get(node).map_or(0, |load| load.positions), self.covered)
     }
 }

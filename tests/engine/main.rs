@@ -1,6 +1,7 @@
 //! Tests of the pure engine. They need no server, and pass with `--no-default-features`.
 
 mod filter;
+mod layouts;
 mod migration;
 mod ranges;
 mod ring;

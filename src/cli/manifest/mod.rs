@@ -2,6 +2,7 @@
 
 mod metadata;
 mod rewrite;
+mod scalar;
 mod strict;
 mod tree;
 

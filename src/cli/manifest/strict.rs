@@ -9,10 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use shardmap::engine::spec::{Spec, limits::MAX_BARE_INTEGER};
+use shardmap::engine::spec::Spec;
 
-use super::metadata;
 use super::tree::{Node, Tree};
+use super::{metadata, scalar};
 
 /// What is wrong with a field, such as `spec.shards[3].id`.
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +64,9 @@ pub fn admit(json: &Value) -> Result<Document, Fault> {
 fn convert(node: &Node, schema: &Value, field: &str, text: &str) -> Result<Value, Fault> {
     let refuse = |problem| Fault::new(field, problem);
     let value = match &node.tree {
-        Tree::Scalar(value) => scalar(value, node.spelling(text)).map_err(refuse)?,
+        Tree::Scalar(value) => {
+            scalar::as_kubectl_reads(value, node.spelling(text)).map_err(refuse)?
+        }
         Tree::Map(entries) => Value::Object(object(entries, schema, field, text)?),
         Tree::List(items) => {
             let item =
@@ -113,43 +115,6 @@ fn unknown(name: &str, known: &Map<String, Value>) -> String {
         }
         _ => format!("unknown field; the fields here are {}", known.keys().join(", ")),
     }
-}
-
-/// kubectl reads YAML 1.1 with Go's rules for numbers, and sends `1e9` or `100.0` as an integer.
-fn scalar(value: &Value, spelling: &str) -> Result<Value, String> {
-    let digits = spelling.replace('_', "");
-    // kubectl takes `0X10` and `1__0` for numbers too, though they were parsed as text.
-    let may_be_number = value.is_number()
-        || (spelling.contains(['_', 'X', 'O', 'B']) && !spelling.starts_with('_'));
-    let Some(integer) = go_integer(&digits).filter(|_| may_be_number) else {
-        return Ok(whole(value).map_or_else(|| value.clone(), Value::from));
-    };
-    match digits.parse::<i64>() {
-        Ok(decimal) if decimal != integer => Err(format!(
-            "kubectl reads {spelling} as {integer}, because a leading zero means octal; \
-             write {decimal}, or \"{spelling}\" for text"
-        )),
-        _ => Ok(integer.into()),
-    }
-}
-
-fn go_integer(digits: &str) -> Option<i64> {
-    let unsigned = digits.strip_prefix(['+', '-']).unwrap_or(digits);
-    let (radix, unsigned) = match unsigned.as_bytes() {
-        [b'0', b'x' | b'X', ..] => (16, &unsigned[2..]),
-        [b'0', b'o' | b'O', ..] => (8, &unsigned[2..]),
-        [b'0', b'b' | b'B', ..] => (2, &unsigned[2..]),
-        [b'0', ..] => (8, unsigned),
-        _ => (10, unsigned),
-    };
-    let magnitude = i64::from_str_radix(unsigned, radix).ok();
-    let magnitude = magnitude.filter(|_| !unsigned.starts_with(['+', '-']))?;
-    Some(if digits.starts_with('-') { -magnitude } else { magnitude })
-}
-
-fn whole(value: &Value) -> Option<i64> {
-    let is_exact = |number: &f64| number.fract() == 0.0 && number.abs() <= MAX_BARE_INTEGER as f64;
-    value.as_f64().filter(is_exact).map(|number| number as i64)
 }
 
 fn check_type(value: &Value, schema: &Value, spelling: &str) -> Result<(), String> {

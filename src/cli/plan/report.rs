@@ -5,13 +5,13 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 use shardmap::engine::Span;
-use shardmap::engine::arrangement::{Arrangement, PlacedShard};
-use shardmap::engine::preview::{Balance, Change, Load};
+use shardmap::engine::arrangement::PlacedShard;
+use shardmap::engine::preview::{Balance, Change};
 use shardmap::engine::spec::Approval;
 
 use super::{Planned, bars};
 use crate::cli::output::inert;
-use crate::cli::text::{count, names, percent, table};
+use crate::cli::text::{count, names, table};
 
 const LISTED_MOVES: usize = 20;
 
@@ -86,20 +86,19 @@ impl<'a> Report<'a> {
             return Ok(());
         }
 
-        let has_shards = |arrangement: &Arrangement| arrangement.ring.is_none();
-        let columns = if has_shards(&wanted.arrangement) { 3 } else { 2 };
+        let has_shards = wanted.arrangement.ring.is_none();
+        let columns = if has_shards { 3 } else { 2 };
         let rows = nodes.into_iter().map(|node| {
-            let load = |of: &Balance| -> Load { of.loads.get(node).copied().unwrap_or_default() };
-            let share = both(&|balance| percent(load(balance).share));
-            [node.clone(), share, both(&|balance| load(balance).shards.to_string())][..columns]
-                .to_vec()
+            let shards =
+                |of: &Balance| of.loads.get(node).map_or(0, |load| load.shards).to_string();
+            [node.clone(), both(&|of| of.share(node)), both(&shards)][..columns].to_vec()
         });
         write!(f, "\nNodes\n{}", table(&["NODE", "SHARE", "SHARDS"][..columns], rows))?;
 
         let times = |ratio: Option<f64>| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}"));
         write!(f, "  Imbalance (busiest node over its fair share): ")?;
         write!(f, "{} by positions", both(&|balance| times(balance.imbalance)))?;
-        if has_shards(&wanted.arrangement) {
+        if has_shards {
             write!(f, ", {} by shards", both(&|balance| times(balance.shard_imbalance)))?;
         }
         writeln!(f)

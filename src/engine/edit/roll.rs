@@ -13,7 +13,7 @@ const DAY: i64 = 24 * 60 * 60;
 pub struct Roll {
     /// Partitions are added until one covers this second.
     pub until: i64,
-    /// Partitions that end before this second are retired. Without it, none is.
+    /// Partitions that hold nothing from this second on are retired. Without it, none is.
     pub since: Option<i64>,
     /// The length of a new partition. Without it, that of the latest one.
     pub seconds: Option<i64>,
@@ -63,13 +63,17 @@ pub fn roll(spec: &Spec, window: Roll) -> Result<Spec, RollError> {
     let latest = latest.ok_or(RollError::NoShards)?;
 
     let mut rolled = spec.clone();
-    rolled.shards.retain(|shard| Some(shard.end.0) >= window.since);
-    let retires = rolled.shards.len() < spec.shards.len();
-    for partition in partitions_after(latest, window) {
-        if rolled.shards.len() >= MAX_SHARDS {
-            return Err(RollError::TooManyShards);
-        }
+    for partition in partitions_after(latest, window).take(MAX_SHARDS + 1) {
         rolled.shards.push(partition?);
+    }
+    // A partition may have grown over a hole, so its written end does not tell how new its data is.
+    let starts = rolled.shards.iter().map(|shard| shard.start.0);
+    let cutoff = starts.filter(|&start| Some(start) <= window.since).max();
+    let before = rolled.shards.len();
+    rolled.shards.retain(|shard| Some(shard.end.0) >= cutoff);
+    let retires = rolled.shards.len() < before;
+    if rolled.shards.len() > MAX_SHARDS {
+        return Err(RollError::TooManyShards);
     }
 
     // A domain left behind would stretch the oldest partition back over what was retired.

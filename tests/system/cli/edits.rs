@@ -86,6 +86,19 @@ fn roll_moves_a_domain_along_and_skips_what_is_already_too_old() {
 }
 
 #[test]
+fn roll_keeps_a_partition_that_grew_over_a_hole_into_the_kept_time() {
+    let old = map(
+        "placement: TimeRange, shards: [{id: a, start: 0, end: 9}, {id: b, start: 100, end: 109}]",
+    );
+    let roll = |keep| {
+        offline(&format!("roll -f - --ahead 0s --keep {keep} --now 1970-01-01T00:01:45Z"), &old)
+            .success()
+    };
+    assert_eq!(roll("6s"), old);
+    assert_says(&roll("5s"), "discardRanges: - {start: 0, end: 99}");
+}
+
+#[test]
 fn a_roll_that_cannot_be_is_refused() {
     for (name, args, expected) in [
         ("sessions", "--ahead 1d", "only a map with placement TimeRange"),

@@ -13,6 +13,7 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         map("limit: null, ring: {nodes: [{name: Store_A, weight: 0}]}"),
         map("limit: 2.0, filter: {falsePositiveRate: 1e-3}"),
         shard("id: 'no', start: '-9223372036854775808', end: 9007199254740991"),
+        shard("id: 12e3456, start: 0X1, end: 1_0.0, owners: [yEs, 2024-01-01]"),
         shard("id: A.b, start: '010', end: 1_000"),
         map("").replace("name: m", "name: m.n, labels: {a.b/c: ''}"),
     ];
@@ -39,6 +40,7 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         shard("id: a, start: 0, end: '9223372036854775808'"),
         shard("id: a, start: 0, end: 1, owners: [p, p]"),
         shard("id: 7, start: 0, end: 1"),
+        shard("id: 0_8, start: 0, end: 1"),
         shard("id: y, start: 0, end: 1"),
         shard("id: 'a b', start: 0, end: 1"),
         map("").replace("name: m", "name: M"),

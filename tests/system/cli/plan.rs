@@ -29,7 +29,7 @@ fn a_change_shows_its_bars_moves_and_balance() {
         assert!(plan.contains(&format!("|{drawn}|")), "{plan}");
     }
     assert_says(&plan, "RANGE FROM TO 30..44 q p");
-    assert_says(&plan, "p 50.0% -> 75.0%");
+    assert_says(&plan, "p 50% -> 75%");
     assert_says(&plan, "1.00 -> 1.50 by positions");
     assert_says(&plan_change(&map(TWO), &map(TWO), "").success(), "Nothing moves.");
 }
