@@ -8,7 +8,7 @@ use shardmap::engine::status::{Condition, CopyProgress, Migration, Status, Step}
 use crate::cli::output::inert;
 use crate::cli::text;
 
-const BAR_WIDTH: u128 = 20;
+const BAR_WIDTH: usize = 20;
 
 pub struct View<'a> {
     pub name: &'a str,
@@ -92,20 +92,19 @@ fn activity(migration: &Migration) -> String {
 }
 
 fn progress(copy: &CopyProgress) -> String {
-    let total = copy.bytes_total.max(copy.bytes_done);
-    let part_of = |whole: u128| (u128::from(copy.bytes_done) * whole).checked_div(total.into());
-    let bar = "#".repeat(part_of(BAR_WIDTH).unwrap_or(0) as usize);
     let bytes = |bytes| ByteSize(bytes).display().iec();
+    // Until the nodes have counted what is to come, their total only keeps up with the copy.
+    if copy.bytes_done >= copy.bytes_total {
+        return format!("{} copied", bytes(copy.bytes_done));
+    }
+    let part_of = |whole: usize| {
+        (u128::from(copy.bytes_done) * whole as u128 / u128::from(copy.bytes_total)) as usize
+    };
+    let (bar, percent) = ("#".repeat(part_of(BAR_WIDTH)), part_of(100));
+    let (done, total) = (bytes(copy.bytes_done), bytes(copy.bytes_total));
     let left = copy.seconds_left.and_then(|seconds| i64::try_from(seconds).ok());
-    format!(
-        "[{bar:-<width$}] {:>3}%  {} of {}{}",
-        part_of(100).unwrap_or(0),
-        bytes(copy.bytes_done),
-        bytes(total),
-        left.map(|left| format!(", {:#} left", SignedDuration::from_secs(left)))
-            .unwrap_or_default(),
-        width = BAR_WIDTH as usize,
-    )
+    let left = left.map(|left| format!(", {:#} left", SignedDuration::from_secs(left)));
+    format!("[{bar:-<BAR_WIDTH$}] {percent:>3}%  {done} of {total}{}", left.unwrap_or_default())
 }
 
 fn nodes(status: &Status) -> String {
@@ -115,7 +114,8 @@ fn nodes(status: &Status) -> String {
             (None, Some(lost)) => format!("lost {lost}"),
             (None, None) => "-".to_owned(),
         };
-        [node.name.clone(), node.share.clone(), node.shards.to_string(), store]
+        let shards = if status.ring.is_some() { "-".to_owned() } else { node.shards.to_string() };
+        [node.name.clone(), node.share.clone(), shards, store]
     });
     text::table(&["NODE", "SHARE", "SHARDS", "STORE"], rows)
 }

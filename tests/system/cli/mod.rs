@@ -1,6 +1,7 @@
 //! The verbs for people, the demo and the Python member.
 
 mod cluster;
+mod demo;
 mod edits;
 mod manifests;
 mod member;
