@@ -1,5 +1,7 @@
 //! The Kubernetes resources, and the source of `crds/`.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns may share a type")]
+
 mod crd;
 pub(crate) mod follow;
 mod map;

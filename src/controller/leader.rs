@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use kube::Client;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder, LeaseManagerError};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -13,7 +14,9 @@ const LEASE_SECONDS: u64 = 15;
 /// The leader renews the Lease when this much of it is left.
 const GRACE_SECONDS: u64 = 10;
 /// How often a standby looks at the Lease.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A dead connection must not keep a standby out of the election.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
 const RESIGN_WITHIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Election {
@@ -30,7 +33,7 @@ impl Election {
     pub async fn while_leading(&self, work: impl Future<Output = ()>) {
         info!(identity = self.identity, "waiting for the lease");
         let lease = loop {
-            match self.try_to_win().await {
+            match timeout(LONGEST_ATTEMPT, self.try_to_win()).await.unwrap_or(Ok(None)) {
                 Ok(Some(lease)) => break lease,
                 Ok(None) => {}
                 Err(error) => {
@@ -56,13 +59,31 @@ impl Election {
         }
     }
 
-    /// A manager that has seen another holder sleeps until that lease would run out, and so misses
-    /// a resignation. A new one looks again. If time runs out just as it wins, the next one finds
-    /// our identity in the Lease.
+    /// A manager that has seen another holder sleeps until that lease would run out, so on a
+    /// resignation we give up, and start again with a new one.
     async fn try_to_win(&self) -> Result<Option<LeaseManager>, LeaseManagerError> {
         let lease = self.lease().await?;
-        let won = timeout(LOOK_EVERY, lease.changed()).await.unwrap_or(Ok(false))?;
+        let won = tokio::select! {
+            won = lease.changed() => won?,
+            () = self.resignation() => false,
+        };
         Ok(won.then_some(lease))
+    }
+
+    async fn resignation(&self) {
+        let leases = Api::<Lease>::default_namespaced(self.client.clone());
+        let mut was_held = false;
+        loop {
+            // The manager reports an API server that is out of reach.
+            if let Ok(lease) = leases.get(NAME).await {
+                let is_held = lease.spec.is_some_and(|spec| spec.holder_identity.is_some());
+                if was_held && !is_held {
+                    return;
+                }
+                was_held = is_held;
+            }
+            sleep(LOOK_EVERY).await;
+        }
     }
 
     async fn lease(&self) -> Result<LeaseManager, LeaseManagerError> {
