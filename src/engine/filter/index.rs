@@ -2,12 +2,18 @@
 
 use std::{array, fmt};
 
-use smallvec::SmallVec;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
-use super::{Candidates, Filter, KeyHash, STRIPES, cpu::Cpu, stripe::Stripe};
+use super::{
+    Candidates, Filter, KeyHash, STRIPES,
+    cpu::Cpu,
+    matrix::Matrix,
+    stripe::{Stripe, View},
+};
 
-/// How many keys of a batch have their rows on the way from memory at one time.
-const IN_FLIGHT: usize = 8;
+/// How many matrices a batch asks memory for before it reads the first.
+const IN_FLIGHT: usize = 16;
 
 /// Many filters, each in a numbered slot, stored so that one lookup answers for all of them.
 ///
@@ -23,7 +29,9 @@ const IN_FLIGHT: usize = 8;
 /// Order the calls for one slot: an insert that races with a replacement may go to the old filter.
 /// Number the slots from 0 and reuse them, as each answer has a bit for every slot up to the last.
 pub struct FilterIndex {
-    stripes: Box<[Stripe; STRIPES]>,
+    /// A writer holds its stripe's lock until it has published, so a merge cannot miss an insert.
+    stripes: Box<[Mutex<Stripe>; STRIPES]>,
+    views: ArcSwap<[View; STRIPES]>,
     cpu: Cpu,
 }
 
@@ -38,37 +46,43 @@ impl FilterIndex {
 
     /// An empty index that uses only the target's baseline instructions. Its answers are the same.
     pub fn portable() -> Self {
-        Self { stripes: Box::new(array::from_fn(|_| Stripe::default())), cpu: Cpu::PORTABLE }
+        Self {
+            stripes: Box::new(array::from_fn(|_| Mutex::default())),
+            views: ArcSwap::from_pointee(array::from_fn(|_| View::default())),
+            cpu: Cpu::PORTABLE,
+        }
     }
 
     /// Puts a copy of `filter` in `slot`. It costs a lookup one more read until it is compacted.
     pub fn replace(&self, slot: usize, filter: &Filter) {
         if slot < Self::MAX_SLOTS {
-            let runs = filter.blocks.chunks(filter.blocks.len() / STRIPES);
-            self.stripes.iter().zip(runs).for_each(|(stripe, run)| stripe.set(slot, Some(run)));
+            for (number, run) in filter.blocks.chunks(filter.blocks.len() / STRIPES).enumerate() {
+                let matrix = Matrix::of_filter(run);
+                self.edit(number, |stripe| stripe.replace(slot, matrix));
+            }
         }
     }
 
     /// Forgets the filter in `slot`, which then may hold any key.
     pub fn remove(&self, slot: usize) {
-        self.stripes.iter().for_each(|stripe| stripe.set(slot, None));
+        (0..STRIPES).for_each(|number| self.edit(number, |stripe| stripe.remove(slot)));
     }
 
     /// Adds a key to the filter in `slot`, if there is one.
     pub fn insert(&self, slot: usize, hash: KeyHash) {
-        let (stripe, hash) = self.stripe_of(hash);
-        stripe.insert(slot, hash);
+        let (number, hash) = split(hash);
+        self.stripes[number].lock().insert(slot, hash);
     }
 
     /// The slots that may hold the key.
     pub fn lookup(&self, hash: KeyHash) -> Candidates {
-        let (stripe, hash) = self.stripe_of(hash);
-        let view = stripe.view();
+        let (number, hash) = split(hash);
+        let view = &self.views.load()[number];
         self.cpu.run(
             #[inline(always)]
-            || {
-                view.prefetch(hash);
-                view.lookup(hash)
+            |cpu| {
+                view.prefetch(hash, cpu);
+                view.lookup(hash, cpu)
             },
         )
     }
@@ -76,20 +90,17 @@ impl FilterIndex {
     /// [`FilterIndex::lookup`] for each key. It is faster, as their waits for memory overlap.
     pub fn lookup_many(&self, hashes: &[KeyHash]) -> Vec<Candidates> {
         let mut answers = Vec::with_capacity(hashes.len());
+        let views = self.views.load();
+        let views = &**views;
         self.cpu.run(
             #[inline(always)]
-            || {
-                for batch in hashes.chunks(IN_FLIGHT) {
-                    let mut views = SmallVec::<[_; IN_FLIGHT]>::new();
-                    for &hash in batch {
-                        let (stripe, hash) = self.stripe_of(hash);
-                        views.push((stripe.view(), hash));
+            |cpu| {
+                for batch in hashes.chunks(IN_FLIGHT.div_ceil(views[0].matrices().max(1))) {
+                    for (number, hash) in batch.iter().copied().map(split) {
+                        views[number].prefetch(hash, cpu);
                     }
-                    for (view, hash) in &views {
-                        view.prefetch(*hash);
-                    }
-                    for (view, hash) in &views {
-                        answers.push(view.lookup(*hash));
+                    for (number, hash) in batch.iter().copied().map(split) {
+                        answers.push(views[number].lookup(hash, cpu));
                     }
                 }
             },
@@ -102,20 +113,31 @@ impl FilterIndex {
     /// It changes no answer. It leaves a few strays alone, and otherwise copies every filter of
     /// the sizes concerned, so run it where blocking is allowed.
     pub fn compact(&self) {
-        self.stripes.iter().for_each(|stripe| stripe.compact(self.cpu));
+        (0..STRIPES).for_each(|number| self.edit(number, |stripe| stripe.compact(self.cpu)));
     }
 
     /// The bytes that its matrices and their tables of slots take.
     pub fn memory(&self) -> usize {
-        self.stripes.iter().map(|stripe| stripe.view().memory()).sum()
+        self.views.load().iter().map(View::memory).sum()
     }
 
-    /// The key's stripe, and a hash that picks the same block within that stripe alone.
-    #[inline(always)]
-    fn stripe_of(&self, hash: KeyHash) -> (&Stripe, KeyHash) {
-        let (high, low) = (hash.0 >> 32, hash.0 & u64::from(u32::MAX));
-        (&self.stripes[hash.block(STRIPES)], KeyHash(high << (32 + STRIPES.ilog2()) | low))
+    fn edit(&self, number: usize, change: impl FnOnce(&mut Stripe)) {
+        let mut stripe = self.stripes[number].lock();
+        change(&mut stripe);
+        let view = stripe.view();
+        self.views.rcu(|views| {
+            let mut views = <[View; STRIPES]>::clone(views);
+            views[number] = view.clone();
+            views
+        });
     }
+}
+
+/// The key's stripe, and a hash that picks the same block within that stripe alone.
+#[inline(always)]
+fn split(hash: KeyHash) -> (usize, KeyHash) {
+    let (high, low) = (hash.0 >> 32, hash.0 & u64::from(u32::MAX));
+    (hash.block(STRIPES), KeyHash(high << (32 + STRIPES.ilog2()) | low))
 }
 
 impl Default for FilterIndex {

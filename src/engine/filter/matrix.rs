@@ -5,22 +5,35 @@
 
 use std::{
     array,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use super::{BLOCK_BITS, BLOCK_WORDS, KeyHash, LANES, cpu::prefetch};
+use super::{
+    BLOCK_WORDS, KeyHash, LANES,
+    cpu::{Cpu, prefetch},
+};
 
 /// Bits are only ever set, and no bit vouches for other memory, so relaxed access is enough: a
-/// lookup that happens after an insert sees it.
+/// lookup that happens after an insert sees it. Clones share their bits.
+#[derive(Clone)]
 pub(super) struct Matrix {
     blocks: usize,
     width: usize,
     /// The rows, then one spare word so that any 64 bits can be read from two words.
-    words: Box<[AtomicU64]>,
+    words: Arc<[AtomicU64]>,
 }
 
-/// The bit at which each of a key's rows starts.
-pub(super) type Rows = [usize; LANES];
+/// A key's eight rows in one matrix.
+pub(super) struct Rows<'a> {
+    /// The matrix from the key's block on.
+    words: &'a [AtomicU64],
+    /// The bit at which each row starts.
+    starts: [u32; LANES],
+    width: usize,
+}
 
 impl Matrix {
     /// A matrix of one column.
@@ -33,7 +46,8 @@ impl Matrix {
     #[inline(always)]
     pub(super) fn merge(blocks: usize, sources: &[(&Self, Vec<usize>)]) -> Self {
         let width = sources.iter().map(|(_, chosen)| chosen.len()).sum();
-        let mut words = Vec::with_capacity(blocks * BLOCK_WORDS * width + 1);
+        let words: Arc<[_]> =
+            (0..blocks * BLOCK_WORDS * width + 1).map(|_| AtomicU64::new(0)).collect();
         let (mut columns, mut unpacked) = (Vec::with_capacity(width), Vec::new());
         let mut packed = vec![0; width + 1];
         for band in 0..blocks * BLOCK_WORDS {
@@ -47,10 +61,15 @@ impl Matrix {
                 }
             }
             pack_band(&columns, &mut packed);
-            words.extend(packed[..width].iter().copied().map(AtomicU64::new));
+            for (word, &bits) in words[band * width..].iter().zip(&packed[..width]) {
+                word.store(bits, Relaxed);
+            }
         }
-        words.push(AtomicU64::new(0));
-        Self { blocks, width, words: words.into() }
+        Self { blocks, width, words }
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.words, &other.words)
     }
 
     pub(super) fn blocks(&self) -> usize {
@@ -61,50 +80,17 @@ impl Matrix {
         size_of_val(&*self.words)
     }
 
-    /// `bits` is `hash.bits()`, which is the same for every matrix.
     #[inline(always)]
-    pub(super) fn rows(&self, hash: KeyHash, bits: &[u32; LANES]) -> Rows {
-        let first = hash.block(self.blocks) * BLOCK_BITS;
-        array::from_fn(|lane| (first + bits[lane] as usize) * self.width)
+    pub(super) fn rows(&self, hash: KeyHash, cpu: Cpu) -> Rows<'_> {
+        let words = &self.words[hash.block(self.blocks) * BLOCK_WORDS * self.width..];
+        Rows { words, starts: cpu.scaled_bits(hash, self.width as u32), width: self.width }
     }
 
     pub(super) fn insert(&self, column: usize, hash: KeyHash) {
-        for bit in self.rows(hash, &hash.bits()).map(|row| row + column) {
-            self.words[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
+        let rows = self.rows(hash, Cpu::PORTABLE);
+        for bit in rows.starts.map(|start| start as usize + column) {
+            rows.words[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
         }
-    }
-
-    /// Which of the 64 columns from `first` on are set in every one of `rows`.
-    #[inline(always)]
-    pub(super) fn matches(&self, rows: &Rows, first: usize) -> u64 {
-        let mut matches = u64::MAX >> (first + 64).saturating_sub(self.width);
-        for row in rows {
-            matches &= self.read(row + first);
-        }
-        matches
-    }
-
-    /// Asks for all the cache lines of `rows` at once.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, rows: &Rows) {
-        const LINE_WORDS: usize = 8;
-        let last = self.width.div_ceil(64);
-        for row in rows {
-            let start = self.words.as_ptr().wrapping_add(row / 64);
-            prefetch(start);
-            prefetch(start.wrapping_add(last));
-            for line in 1..last.div_ceil(LINE_WORDS) {
-                prefetch(start.wrapping_add(line * LINE_WORDS));
-            }
-        }
-    }
-
-    /// The 64 bits from `bit` on.
-    #[inline(always)]
-    fn read(&self, bit: usize) -> u64 {
-        let (high, low) = (&self.words[bit / 64 + 1], &self.words[bit / 64]);
-        let pair = u128::from(high.load(Relaxed)) << 64 | u128::from(low.load(Relaxed));
-        (pair >> (bit % 64)) as u64
     }
 
     /// Fills `columns` with one word for each column, and some junk after them.
@@ -113,11 +99,53 @@ impl Matrix {
         columns.clear();
         for first in (0..self.width).step_by(64) {
             let mut square =
-                array::from_fn(|row| self.read((64 * band + row) * self.width + first));
+                array::from_fn(|row| read(&self.words, (64 * band + row) * self.width + first));
             transpose(&mut square);
             columns.extend(square);
         }
     }
+}
+
+impl Rows<'_> {
+    /// Which of the 64 columns from `first` on are set in every row.
+    #[inline(always)]
+    pub(super) fn matches(&self, first: usize) -> u64 {
+        let mut matches = u64::MAX >> (first + 64).saturating_sub(self.width);
+        for start in self.starts {
+            matches &= read(self.words, start as usize + first);
+        }
+        matches
+    }
+
+    /// Asks for the rows' cache lines, all at once.
+    #[inline(always)]
+    pub(super) fn prefetch(&self) {
+        const LINE_BITS: usize = 512;
+        let touch = |bit: usize| prefetch(self.words.as_ptr().wrapping_add(bit / 64));
+        if self.width <= 4 {
+            // Rows this narrow share their lines.
+            let last = self.starts[LANES - 1] as usize + 64;
+            [self.starts[0] as usize, last / 2, last].into_iter().for_each(touch);
+            return;
+        }
+        let mut offset = self.width.next_multiple_of(64);
+        self.starts.iter().for_each(|&start| touch(start as usize));
+        loop {
+            self.starts.iter().for_each(|&start| touch(start as usize + offset));
+            if offset <= LINE_BITS {
+                break;
+            }
+            offset -= LINE_BITS;
+        }
+    }
+}
+
+/// The 64 bits from `bit` on.
+#[inline(always)]
+fn read(words: &[AtomicU64], bit: usize) -> u64 {
+    let (high, low) = (&words[bit / 64 + 1], &words[bit / 64]);
+    let pair = u128::from(high.load(Relaxed)) << 64 | u128::from(low.load(Relaxed));
+    (pair >> (bit % 64)) as u64
 }
 
 /// Turns one word for each column into 64 packed rows. `packed` has one spare word.

@@ -2,129 +2,126 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use arc_swap::{ArcSwap, Guard};
 use itertools::Itertools;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{BLOCK_WORDS, Candidates, KeyHash, candidates::ones, cpu::Cpu, matrix::Matrix};
+use super::{Candidates, KeyHash, candidates::ones, cpu::Cpu, matrix::Matrix};
 
 /// Filters of one size are merged again once they have a stray matrix or a dead column for every
 /// this many filters. Each merge copies them all, so it should not follow every swap.
 const FILTERS_PER_STRAY: usize = 32;
 
+/// The writers' side of a stripe.
 #[derive(Default)]
 pub(super) struct Stripe {
-    view: ArcSwap<View>,
-    /// Each slot's matrix and column. Writers hold the lock throughout, so a merge cannot miss an
-    /// insert. Readers never take it.
-    homes: Mutex<HashMap<usize, (Arc<Matrix>, usize)>>,
+    groups: Vec<Group>,
+    /// Each slot's matrix and column.
+    homes: HashMap<usize, (Matrix, usize)>,
+    /// One bit for each slot in `homes`.
+    known: Vec<u64>,
 }
 
-/// What readers see. Only the matrices' bits change once it is published.
+/// The readers' side. Only the matrices' bits change once it is made.
 #[derive(Clone, Default)]
 pub(super) struct View {
-    groups: Vec<Group>,
-    /// One bit for each slot that has a filter.
-    known: Vec<u64>,
+    groups: Arc<[Group]>,
+    known: SmallVec<[u64; 2]>,
 }
 
 #[derive(Clone)]
 struct Group {
-    matrix: Arc<Matrix>,
-    /// Each column's slot. A dead column, whose filter was replaced or removed, has none.
-    slots: Arc<[Option<u32>]>,
+    matrix: Matrix,
+    /// Each column's slot, or `DEAD`.
+    slots: Arc<[u32]>,
 }
 
+/// The slot of a column whose filter was replaced or removed. It is beyond every real slot.
+const DEAD: u32 = u32::MAX;
+
 impl Stripe {
-    #[inline(always)]
-    pub(super) fn view(&self) -> Guard<Arc<View>> {
-        self.view.load()
+    pub(super) fn view(&self) -> View {
+        View { groups: self.groups.as_slice().into(), known: SmallVec::from_slice(&self.known) }
     }
 
-    /// Gives `slot` these blocks, or none, in one step.
-    pub(super) fn set(&self, slot: usize, blocks: Option<&[[u64; BLOCK_WORDS]]>) {
-        let matrix = blocks.map(|blocks| Arc::new(Matrix::of_filter(blocks)));
-        let mut homes = self.homes.lock();
-        let mut view = View::clone(&self.view());
-        if let Some((old, column)) = homes.remove(&slot) {
-            view.known[slot / 64] &= !(1 << (slot % 64));
-            view.groups.retain_mut(|group| {
-                if !Arc::ptr_eq(&group.matrix, &old) {
-                    return true;
-                }
-                Arc::make_mut(&mut group.slots)[column] = None;
-                group.live().next().is_some()
-            });
-        }
-        if let Some(matrix) = matrix {
-            view.known.resize(view.known.len().max(slot / 64 + 1), 0);
-            view.known[slot / 64] |= 1 << (slot % 64);
-            homes.insert(slot, (matrix.clone(), 0));
-            view.groups.push(Group { matrix, slots: [Some(slot as u32)].into() });
-        }
-        self.view.store(view.into());
+    /// Gives `slot` a matrix of one column, in place of what it had.
+    pub(super) fn replace(&mut self, slot: usize, matrix: Matrix) {
+        self.remove(slot);
+        self.known.resize(self.known.len().max(slot / 64 + 1), 0);
+        self.known[slot / 64] |= 1 << (slot % 64);
+        self.homes.insert(slot, (matrix.clone(), 0));
+        self.groups.push(Group { matrix, slots: [slot as u32].into() });
+    }
+
+    pub(super) fn remove(&mut self, slot: usize) {
+        let Some((matrix, column)) = self.homes.remove(&slot) else { return };
+        self.known[slot / 64] &= !(1 << (slot % 64));
+        self.groups.retain_mut(|group| {
+            if !group.matrix.is(&matrix) {
+                return true;
+            }
+            Arc::make_mut(&mut group.slots)[column] = DEAD;
+            group.live().next().is_some()
+        });
     }
 
     pub(super) fn insert(&self, slot: usize, hash: KeyHash) {
-        if let Some((matrix, column)) = self.homes.lock().get(&slot) {
+        if let Some((matrix, column)) = self.homes.get(&slot) {
             matrix.insert(*column, hash);
         }
     }
 
-    pub(super) fn compact(&self, cpu: Cpu) {
-        let mut homes = self.homes.lock();
-        let old = self.view.load_full();
-        let by_size = old.groups.iter().into_group_map_by(|group| group.matrix.blocks());
-        let mut groups = Vec::with_capacity(by_size.len());
+    pub(super) fn compact(&mut self, cpu: Cpu) {
+        let by_size = self.groups.drain(..).into_group_map_by(|group| group.matrix.blocks());
         for (blocks, alike) in by_size {
-            let slots = alike.iter().flat_map(|group| group.slots.iter().copied());
-            let (columns, live) = (slots.clone().count(), slots.clone().flatten().count());
-            if (alike.len() - 1 + columns - live) * FILTERS_PER_STRAY < live {
-                groups.extend(alike.into_iter().cloned());
+            let columns = alike.iter().flat_map(|group| group.slots.iter().copied());
+            let slots: Arc<[u32]> = columns.clone().filter(|&slot| slot != DEAD).collect();
+            let strays = (alike.len() - 1) + (columns.count() - slots.len());
+            if strays * FILTERS_PER_STRAY < slots.len() {
+                self.groups.extend(alike);
                 continue;
             }
-            let sources = alike.iter().map(|group| (&*group.matrix, group.live().collect()));
+            let sources = alike.iter().map(|group| (&group.matrix, group.live().collect()));
             let sources = sources.collect_vec();
-            let matrix = Arc::new(cpu.run(
+            let matrix = cpu.run(
                 #[inline(always)]
-                || Matrix::merge(blocks, &sources),
-            ));
-            for (column, slot) in slots.clone().flatten().enumerate() {
-                homes.insert(slot as usize, (matrix.clone(), column));
+                |_| Matrix::merge(blocks, &sources),
+            );
+            for (column, &slot) in slots.iter().enumerate() {
+                self.homes.insert(slot as usize, (matrix.clone(), column));
             }
-            groups.push(Group { matrix, slots: slots.filter(Option::is_some).collect() });
+            self.groups.push(Group { matrix, slots });
         }
-        self.view.store(View { groups, known: old.known.clone() }.into());
     }
 }
 
 impl Group {
     fn live(&self) -> impl Iterator<Item = usize> {
-        self.slots.iter().positions(Option::is_some)
+        self.slots.iter().positions(|&slot| slot != DEAD)
     }
 }
 
 impl View {
+    pub(super) fn matrices(&self) -> usize {
+        self.groups.len()
+    }
+
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: KeyHash) {
-        let bits = hash.bits();
-        for Group { matrix, .. } in &self.groups {
-            matrix.prefetch(&matrix.rows(hash, &bits));
+    pub(super) fn prefetch(&self, hash: KeyHash, cpu: Cpu) {
+        for group in &*self.groups {
+            group.matrix.rows(hash, cpu).prefetch();
         }
     }
 
     #[inline(always)]
-    pub(super) fn lookup(&self, hash: KeyHash) -> Candidates {
-        let bits = hash.bits();
-        let mut candidates = Candidates { ruled_out: SmallVec::from_slice(&self.known) };
+    pub(super) fn lookup(&self, hash: KeyHash, cpu: Cpu) -> Candidates {
+        let mut candidates = Candidates { ruled_out: self.known.clone() };
         let ruled_out = candidates.ruled_out.as_mut_slice();
-        for Group { matrix, slots } in &self.groups {
-            let rows = matrix.rows(hash, &bits);
+        for Group { matrix, slots } in &*self.groups {
+            let rows = matrix.rows(hash, cpu);
             for (chunk, slots) in slots.chunks(64).enumerate() {
-                for column in ones(matrix.matches(&rows, 64 * chunk)) {
-                    if let Some(slot) = slots[column] {
-                        ruled_out[slot as usize / 64] &= !(1 << (slot % 64));
+                for slot in ones(rows.matches(64 * chunk)).map(|column| slots[column]) {
+                    if let Some(word) = ruled_out.get_mut(slot as usize / 64) {
+                        *word &= !(1 << (slot % 64));
                     }
                 }
             }
@@ -133,7 +130,6 @@ impl View {
     }
 
     pub(super) fn memory(&self) -> usize {
-        let groups = self.groups.iter();
-        groups.map(|group| group.matrix.memory() + size_of_val(&*group.slots)).sum()
+        self.groups.iter().map(|group| group.matrix.memory() + size_of_val(&*group.slots)).sum()
     }
 }

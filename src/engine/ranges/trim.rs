@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{Rules, Shard, occupancy::Occupancy};
+use super::{Rules, Shard, occupancy::Occupancy, sort_ties};
 
 /// Trims `shards`, which are sorted and stay so, and takes out those with nothing left.
 pub(super) fn trim(shards: &mut Vec<Shard>, rules: &Rules) -> Vec<Shard> {
@@ -12,9 +12,7 @@ pub(super) fn trim(shards: &mut Vec<Shard>, rules: &Rules) -> Vec<Shard> {
         .collect();
     match claims {
         // Trimmed starts never fall here, so only new ties can be out of order.
-        Claims::ByCount { .. } => shards
-            .chunk_by_mut(|a, b| a.span.start == b.span.start)
-            .for_each(|tied| tied.sort_unstable_by(Shard::order)),
+        Claims::ByCount { .. } => sort_ties(shards),
         Claims::ByLoad(_) => shards.sort_unstable_by(Shard::order),
     }
     dropped
@@ -39,7 +37,7 @@ impl Claims {
     }
 
     /// Claims what is left for `shard` and returns its start, if anything is.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, shard: &Shard) -> Option<i64> {
         let span = shard.span;
         match self {

@@ -20,8 +20,10 @@ use smallvec::SmallVec;
 
 use self::points::Points;
 
+const INLINE_OWNERS: usize = 4;
+
 /// Node names in order of preference. Up to four need no allocation.
-pub type Owners<'a> = SmallVec<[&'a str; 4]>;
+pub type Owners<'a> = SmallVec<[&'a str; INLINE_OWNERS]>;
 
 /// Indexes into [`Ring::nodes`].
 type Picked = SmallVec<[u32; 8]>;
@@ -153,16 +155,41 @@ impl Ring {
 
     /// The first `count` distinct nodes clockwise from `key`, or fewer if the ring has fewer.
     /// A zone is used twice only once every zone has been used.
-    #[inline]
+    #[inline(always)]
     pub fn owners(&self, key: impl AsRef<[u8]>, count: usize) -> Owners<'_> {
         self.owners_at(hash(key.as_ref()), count)
     }
 
     /// [`Ring::owners`] for a key that is already hashed.
-    #[inline]
+    #[inline(always)]
     pub fn owners_at(&self, position: u32, count: usize) -> Owners<'_> {
-        let picked = self.pick(self.points.clockwise(self.points.at_or_after(position)), count);
-        picked.iter().map(|&node| self.name(node)).collect()
+        let first = self.points.at_or_after(position);
+        if count == 1
+            && let Some(point) = self.points.all().get(first)
+        {
+            return Owners::from_buf_and_len([self.name(point.node); INLINE_OWNERS], 1);
+        }
+        // Most often the next few points are in distinct zones, and so are the answer.
+        if count <= INLINE_OWNERS
+            && let Some(next) = self.points.all()[first..].first_chunk::<INLINE_OWNERS>()
+        {
+            let (mut names, mut zones) = ([""; INLINE_OWNERS], [u32::MAX; INLINE_OWNERS]);
+            let mut repeats = false;
+            for (rank, point) in next.iter().enumerate().take(count) {
+                let zone = self.zones[point.node as usize];
+                repeats |= zones[..rank].contains(&zone);
+                (names[rank], zones[rank]) = (self.name(point.node), zone);
+            }
+            if !repeats {
+                return Owners::from_buf_and_len(names, count);
+            }
+        }
+        self.walk(first, count)
+    }
+
+    #[inline(never)]
+    fn walk(&self, first: usize, count: usize) -> Owners<'_> {
+        self.pick(self.points.clockwise(first), count).iter().map(|&node| self.name(node)).collect()
     }
 
     /// Takes the first node of each zone, then, if zones run out, the first other nodes.
