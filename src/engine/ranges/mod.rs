@@ -169,17 +169,8 @@ impl Rebalanced {
 /// changes nothing. Ids should be distinct: [`Collection`] and [`parse_shards`] see to that.
 pub fn rebalance(mut shards: Vec<Shard>, rules: &Rules) -> Result<Rebalanced, Error> {
     rules.check()?;
-    shards.iter().try_for_each(|shard| rules.check_shard(shard))?;
-    // Two passes, because a bare integer key sorts much faster, and ties are few.
-    shards.sort_unstable_by_key(|shard| shard.span.start);
-    sort_ties(&mut shards);
-    let dropped = trim::trim(&mut shards, rules);
+    shards.sort_unstable_by(Shard::order);
+    let dropped = trim::trim(&mut shards, rules)?;
     cover::cover(&mut shards, rules)?;
     Ok(Rebalanced { kept: shards, dropped, load_limit: rules.load_limit })
-}
-
-/// Orders shards that are already sorted by start.
-fn sort_ties(shards: &mut [Shard]) {
-    let runs = shards.chunk_by_mut(|a, b| a.span.start == b.span.start);
-    runs.filter(|tied| tied.len() > 1).for_each(|tied| tied.sort_unstable_by(Shard::order));
 }

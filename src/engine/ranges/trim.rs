@@ -1,21 +1,41 @@
 //! Moves each shard's start past the positions that earlier shards have filled.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{cmp::Reverse, collections::BinaryHeap, mem};
 
-use super::{Rules, Shard, occupancy::Occupancy, sort_ties};
+use super::{Error, Rules, Shard, occupancy::Occupancy};
 
-/// Trims `shards`, which are sorted and stay so, and takes out those with nothing left.
-pub(super) fn trim(shards: &mut Vec<Shard>, rules: &Rules) -> Vec<Shard> {
+/// Checks and trims `shards`, which are sorted and stay so, and takes out those with nothing left.
+///
+/// It is all one pass, as a pass over a large map costs more than the work done in it.
+pub(super) fn trim(shards: &mut Vec<Shard>, rules: &Rules) -> Result<Vec<Shard>, Error> {
     let mut claims = Claims::new(shards.iter(), rules);
-    let dropped = shards
-        .extract_if(.., |shard| claims.admit(shard).map(|start| shard.span.start = start).is_none())
-        .collect();
+    let (mut kept, mut ties) = (0, Vec::new());
+    let mut dropped = Vec::with_capacity(shards.len() / 4);
+    for index in 0..shards.len() {
+        let shard = &mut shards[index];
+        rules.check_shard(shard)?;
+        let Some(start) = claims.admit(shard) else {
+            dropped.push(Shard { id: mem::take(&mut shard.id), ..*shard });
+            continue;
+        };
+        shard.span.start = start;
+        shards.swap(kept, index);
+        if kept > 0 && shards[kept - 1].span.start == start {
+            ties.push(kept - 1);
+        }
+        kept += 1;
+    }
+    shards.truncate(kept);
     match claims {
-        // Trimmed starts never fall here, so only new ties can be out of order.
-        Claims::ByCount { .. } => sort_ties(shards),
+        // Trimmed starts never fall here, so only ties can be out of order.
+        Claims::ByCount { .. } => {
+            for run in ties.chunk_by(|a, b| a + 1 == *b) {
+                shards[run[0]..=run[0] + run.len()].sort_unstable_by(Shard::order);
+            }
+        }
         Claims::ByLoad(_) => shards.sort_unstable_by(Shard::order),
     }
-    dropped
+    Ok(dropped)
 }
 
 /// What the shards so far have claimed. They must come in order.

@@ -1,7 +1,5 @@
 //! The ring as a list of ranges, which is what a layout needs.
 
-use itertools::Itertools;
-
 use super::{Picked, Ring};
 use crate::engine::Span;
 
@@ -13,11 +11,7 @@ impl Ring {
         if points.is_empty() {
             return Vec::new();
         }
-        // A point's owners are among its own node and the next point's owners. Going backwards
-        // with those saves a walk from each point, which is long when a zone has few points.
-        let mut owners = self.pick(self.points.clockwise(0), count);
-        let mut nearest: Picked =
-            self.points.clockwise(0).filter(|node| owners.contains(node)).unique().collect();
+        let wrapped = self.pick(self.points.clockwise(0), count);
         let mut arcs: Vec<(Span, Vec<&str>)> = Vec::new();
         let mut prepend = |span: Span, owners: &Picked| {
             let names = || owners.iter().map(|&node| self.name(node));
@@ -27,14 +21,10 @@ impl Ring {
                 _ => arcs.push((span, names().collect())),
             }
         };
-        let mut end = Span::HASHES.end;
-        for point in points.iter().rev() {
+        let (mut end, mut owners) = (Span::HASHES.end, wrapped);
+        for (point, its_owners) in points.iter().rev().zip(self.owners_backward(count)) {
             prepend(Span::new(i64::from(point.position) + 1, end), &owners);
-            end = point.position.into();
-            nearest.retain(|node| *node != point.node);
-            nearest.insert(0, point.node);
-            owners = self.pick(nearest.iter().copied(), count);
-            nearest.retain(|node| owners.contains(node));
+            (end, owners) = (point.position.into(), its_owners);
         }
         prepend(Span::new(0, end), &owners);
         arcs.reverse();

@@ -18,12 +18,10 @@ use std::{collections::HashMap, fmt, mem};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use self::points::Points;
-
-const INLINE_OWNERS: usize = 4;
+use self::points::{Point, Points};
 
 /// Node names in order of preference. Up to four need no allocation.
-pub type Owners<'a> = SmallVec<[&'a str; INLINE_OWNERS]>;
+pub type Owners<'a> = SmallVec<[&'a str; 4]>;
 
 /// Indexes into [`Ring::nodes`].
 type Picked = SmallVec<[u32; 8]>;
@@ -85,7 +83,7 @@ impl From<String> for Node {
 
 /// Maps keys to nodes. Its answers depend on the set of nodes, never on the order they came in.
 ///
-/// It takes about 16 bytes for each point, so bound `vnodes` and weights that come from outside.
+/// It takes about 20 bytes for each point, so bound `vnodes` and weights that come from outside.
 #[derive(Clone)]
 pub struct Ring {
     vnodes: u32,
@@ -97,6 +95,8 @@ pub struct Ring {
     live_nodes: usize,
     live_zones: usize,
     points: Points,
+    /// How many of its owners each point has written in it.
+    ready_owners: usize,
 }
 
 impl Ring {
@@ -119,7 +119,21 @@ impl Ring {
             .collect();
         let live = || nodes.iter().zip(&zones).filter(|(node, _)| node.weight > 0);
         let (live_nodes, live_zones) = (live().count(), live().unique_by(|live| live.1).count());
-        Self { vnodes, points: Points::new(&nodes, vnodes), nodes, zones, live_nodes, live_zones }
+        let points = Points::new(&nodes, vnodes);
+        let mut ring =
+            Self { vnodes, nodes, zones, live_nodes, live_zones, points, ready_owners: 0 };
+        ring.write_runners_up();
+        ring
+    }
+
+    /// Saves lookups of up to three owners their walk, if node indexes fit in 16 bits.
+    fn write_runners_up(&mut self) {
+        if u16::try_from(self.nodes.len()).is_ok() {
+            let nth = |owners: &Picked, rank| owners.get(rank).map_or(0, |&node: &u32| node as u16);
+            let backward = self.owners_backward(3).map(|owners| [nth(&owners, 1), nth(&owners, 2)]);
+            self.points.set_runners_up(backward.collect_vec().into_iter().rev());
+            self.ready_owners = self.live_nodes.min(3);
+        }
     }
 
     /// Adds a node, unless one has its name, and says whether it did. It rebuilds the ring, so
@@ -149,8 +163,7 @@ impl Ring {
     /// The first owner of `key`, unless the ring has no point.
     #[inline]
     pub fn owner(&self, key: impl AsRef<[u8]>) -> Option<&str> {
-        let point = self.points.at_or_after(hash(key.as_ref()));
-        self.points.all().get(point).map(|point| self.name(point.node))
+        self.owners(key, 1).first().copied()
     }
 
     /// The first `count` distinct nodes clockwise from `key`, or fewer if the ring has fewer.
@@ -164,27 +177,15 @@ impl Ring {
     #[inline(always)]
     pub fn owners_at(&self, position: u32, count: usize) -> Owners<'_> {
         let first = self.points.at_or_after(position);
-        if count == 1
-            && let Some(point) = self.points.all().get(first)
-        {
-            return Owners::from_buf_and_len([self.name(point.node); INLINE_OWNERS], 1);
+        if count == 0 || count > self.ready_owners {
+            return self.walk(first, count);
         }
-        // Most often the next few points are in distinct zones, and so are the answer.
-        if count <= INLINE_OWNERS
-            && let Some(next) = self.points.all()[first..].first_chunk::<INLINE_OWNERS>()
-        {
-            let (mut names, mut zones) = ([""; INLINE_OWNERS], [u32::MAX; INLINE_OWNERS]);
-            let mut repeats = false;
-            for (rank, point) in next.iter().enumerate().take(count) {
-                let zone = self.zones[point.node as usize];
-                repeats |= zones[..rank].contains(&zone);
-                (names[rank], zones[rank]) = (self.name(point.node), zone);
-            }
-            if !repeats {
-                return Owners::from_buf_and_len(names, count);
-            }
+        let Point { node, runners_up: [second, third], .. } = self.points.get(first);
+        let mut names = [self.name(node), "", "", ""];
+        if count > 1 {
+            (names[1], names[2]) = (self.name(second.into()), self.name(third.into()));
         }
-        self.walk(first, count)
+        Owners::from_buf_and_len(names, count)
     }
 
     #[inline(never)]
@@ -209,6 +210,23 @@ impl Ring {
             picked.push(node);
         }
         picked
+    }
+
+    /// The owners at each point, from the last point to the first.
+    ///
+    /// A point's owners are among its own node and the next point's owners. That saves a walk from
+    /// each point, which would be long when a zone has few points.
+    fn owners_backward(&self, count: usize) -> impl Iterator<Item = Picked> {
+        let first = self.pick(self.points.clockwise(0), count);
+        let around = self.points.clockwise(0).filter(|node| first.contains(node));
+        let mut nearest: Picked = around.unique().take(first.len()).collect();
+        self.points.all().iter().rev().map(move |point| {
+            nearest.retain(|node| *node != point.node);
+            nearest.insert(0, point.node);
+            let owners = self.pick(nearest.iter().copied(), count);
+            nearest.retain(|node| owners.contains(node));
+            owners
+        })
     }
 
     #[inline]

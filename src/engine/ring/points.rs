@@ -11,6 +11,14 @@ const SCAN: usize = 4;
 pub(super) struct Point {
     pub position: u32,
     pub node: u32,
+    /// The second and third owners of the positions that lead here.
+    pub runners_up: [u16; 2],
+}
+
+impl Point {
+    const fn new(position: u32, node: u32) -> Self {
+        Self { position, node, runners_up: [0; 2] }
+    }
 }
 
 #[derive(Clone)]
@@ -31,7 +39,7 @@ impl Points {
                 label.clear();
                 // Writing to a string cannot fail.
                 let _ = write!(label, "{}#{number}", node.name);
-                numbered.push((Point { position: hash(label.as_bytes()), node: index }, number));
+                numbered.push((Point::new(hash(label.as_bytes()), index), number));
             }
         }
         numbered.sort_unstable_by_key(|(point, _)| point.position);
@@ -47,9 +55,18 @@ impl Points {
             buckets.resize((point.position >> shift) as usize + 1, index);
         }
         buckets.resize(1 << bits, numbered.len() as u32);
-        let padding = [Point { position: u32::MAX, node: 0 }; SCAN];
+        let padding = [Point::new(u32::MAX, 0); SCAN];
         let padded = numbered.iter().map(|&(point, _)| point).chain(padding).collect();
         Self { padded, buckets, shift }
+    }
+
+    pub(super) fn set_runners_up(&mut self, in_order: impl Iterator<Item = [u16; 2]>) {
+        self.padded.iter_mut().zip(in_order).for_each(|(point, pair)| point.runners_up = pair);
+    }
+
+    #[inline]
+    pub(super) fn get(&self, index: usize) -> Point {
+        self.padded[index]
     }
 
     #[inline]
@@ -66,7 +83,11 @@ impl Points {
             let passed: usize = window.iter().map(|at| usize::from(at.position < position)).sum();
             index += passed;
             if passed < SCAN {
-                return if index < self.all().len() { index } else { 0 };
+                if index == self.padded.len() - SCAN {
+                    std::hint::cold_path();
+                    return 0;
+                }
+                return index;
             }
         }
     }
