@@ -86,7 +86,7 @@ async fn on_100_shards_a_lookup_asks_as_few_as_the_rate_allows() {
             let found = fan_out(router, &client, &present).await;
             let not_found = fan_out(router, &client, &absent).await;
             println!("at {rate}: {found} for a present key, {not_found} for an absent one");
-            let is_near = |asked: f64, ideal: f64| (0.8 * ideal..=1.1 * ideal).contains(&asked);
+            let is_near = |asked: f64, ideal: f64| (0.88 * ideal..=1.1 * ideal).contains(&asked);
             let is_steady = last.replace((found, not_found)) == Some((found, not_found));
             (is_steady && is_near(found, 1.0 + 99.0 * rate) && is_near(not_found, 100.0 * rate))
                 .then_some(())
