@@ -12,7 +12,7 @@ pub const MAX_VALUE_BYTES: usize = 1 << 20;
 pub struct Version {
     /// The writer's clock, raised above every version that it has been told of.
     pub time: u64,
-    /// Tells apart writers whose clocks agree.
+    /// Tells apart writes whose times agree. No two writes share one.
     pub writer: u64,
 }
 

@@ -111,8 +111,6 @@ struct Inner {
     sieve: Arc<Sieve>,
     deadline: Duration,
     metrics: Metrics,
-    /// Tells this router's versions from those of another whose clock agrees.
-    writer: u64,
     /// The time of the last version that it issued.
     last_time: AtomicU64,
     tasks: TaskTracker,
@@ -139,7 +137,6 @@ impl Router {
             sieve,
             deadline: config.deadline,
             metrics,
-            writer: rand::random(),
             last_time: AtomicU64::new(0),
             tasks,
             stop: stop.drop_guard(),

@@ -35,11 +35,13 @@ impl Inner {
         self.metrics.writes.inc();
         let (deadline, now) = (Instant::now() + self.deadline, now_ms());
         let mut was_live = false;
+        // Every try goes on from the last one's version, which a late message may still carry.
+        let mut version = self.next_version();
         let mut tries = 0;
         loop {
             let view = self.atlas.view();
             let change = change(&view, key.clone(), value.clone(), options, now)?;
-            match self.try_write(&view, &change, &mut was_live, deadline).await {
+            match self.try_write(&view, &change, &mut version, &mut was_live, deadline).await {
                 Err(error)
                     if error.may_pass(&view) && self.atlas.pause(&view, tries, deadline).await =>
                 {
@@ -55,6 +57,7 @@ impl Inner {
         &self,
         view: &Arc<View>,
         change: &Change,
+        version: &mut Version,
         was_live: &mut bool,
         deadline: Instant,
     ) -> Result<(), Error> {
@@ -66,13 +69,13 @@ impl Inner {
         let now = now_ms();
         *was_live |= newest(found.iter().cloned(), now).is_some();
 
-        let version = self.next_version();
-        let version = outbid(version, found.iter().map(|record| record.version)).unwrap_or(version);
-        let records = change.records(view, &found, version, now)?;
-        if change.value.is_some() && !records.iter().any(|record| record.version == version) {
+        *version = outbid(*version, found.iter().map(|record| record.version)).unwrap_or(*version);
+        let records = change.records(view, &found, *version, now)?;
+        if change.value.is_some() && !records.iter().any(|record| record.version == *version) {
             return Err(Error::NeedsPosition);
         }
-        if let Some(higher) = outbid(version, self.send(view, records, deadline).await?) {
+        if let Some(higher) = outbid(*version, self.send(view, records, deadline).await?) {
+            *version = higher;
             self.send(view, change.records(view, &found, higher, now)?, deadline).await?;
         }
         Ok(())
@@ -102,11 +105,14 @@ impl Inner {
     }
 
     /// The clock in microseconds, made to rise. It only spares writes their second round.
+    ///
+    /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store
+    /// would take the second for a repeat of the first.
     fn next_version(&self) -> Version {
         let clock = jiff::Timestamp::now().as_microsecond().max(0).unsigned_abs();
         let next = |last: u64| clock.max(last.saturating_add(1));
         let time = next(self.last_time.update(Relaxed, Relaxed, next));
-        Version { time, writer: self.writer }
+        Version { time, writer: rand::random() }
     }
 }
 
