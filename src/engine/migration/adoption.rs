@@ -26,7 +26,7 @@ impl<'a> Turn<'a> {
         self.status.adopting = latest.is_some();
         let Some((node, held)) = latest else {
             self.refuse_foreign_data();
-            return false;
+            return self.await_claim();
         };
         for name in held.stores.keys() {
             self.node_entry(name);
@@ -68,6 +68,20 @@ impl<'a> Turn<'a> {
             let counts = !answered && !self.is_declared_lost(node, &report.store_id);
             counts.then_some((node.as_str(), report, held))
         })
+    }
+
+    /// A node that is ahead of the status will say what it holds once it has read it. Until then a
+    /// new sequence could be one that the node has already reported, for another step.
+    fn await_claim(&mut self) -> bool {
+        let ahead = self.seen.members.keys().find_map(|node| {
+            let report = self.report(node)?;
+            let counts = !self.is_declared_lost(node, &report.store_id);
+            (counts && report.sequence > self.status.sequence).then_some((node, report.sequence))
+        });
+        if let Some((node, sequence)) = ahead {
+            self.stall(Stall::report_ahead(node, sequence));
+        }
+        ahead.is_some()
     }
 
     fn refuse_foreign_data(&mut self) {

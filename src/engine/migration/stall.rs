@@ -76,6 +76,17 @@ impl Stall {
         )
     }
 
+    pub(super) fn report_ahead(node: &str, sequence: u64) -> Self {
+        Self::new(
+            "ReportAhead",
+            format!(
+                "{node} has reported sequence {sequence}, which this status has not reached: was it \
+                 restored from a backup? Nothing moves until that node reports what it holds, or \
+                 its report is corrected."
+            ),
+        )
+    }
+
     pub(super) fn layout_mismatch(node: &str) -> Self {
         Self::new(
             "LayoutMismatch",

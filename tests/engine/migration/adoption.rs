@@ -115,6 +115,18 @@ fn a_restored_status_is_not_acted_on() {
 }
 
 #[test]
+fn a_report_ahead_of_the_status_keeps_the_controller_from_using_its_sequence_again() {
+    let mut map = Map::migrating(&["a"], &["b"], Step::DataCopied);
+    let backup = map.status.clone();
+    map.run_to(Step::TargetFiltersUpdated).report_all();
+
+    map.status = backup.clone();
+    map.edit(pinned(&["a"])).reconcile();
+    assert_eq!(map.assert_stalled("ReportAhead").status.sequence, backup.sequence);
+    assert_eq!(map.run().assert_ready().announced("Adopted"), 1);
+}
+
+#[test]
 fn a_backup_from_any_step_leads_to_the_layout_that_the_nodes_went_on_to() {
     for step in Step::ALL {
         let mut map = Map::migrating(&["a"], &["b"], step);
