@@ -3,6 +3,8 @@
 mod cli;
 mod controller;
 mod deploy;
+#[cfg(target_os = "linux")]
+mod faults;
 mod harness;
 mod stores;
 mod traffic;

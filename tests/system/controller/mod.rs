@@ -8,7 +8,7 @@ mod immediate;
 mod isolation;
 mod kubectl;
 mod leaders;
-mod relay;
+pub mod relay;
 mod resilience;
 mod scaling;
 mod size;

@@ -1,0 +1,211 @@
+//! Each kind of fault: how it is caused, shown to have happened, and mended.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use shardmap::engine::migration::FILTER_LEASE;
+
+use super::link::{Flow, Link};
+use super::rig::{Daemon, MAP, Rig, Store};
+use super::shape::node_name;
+use crate::harness::{Process, eventually, run};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Controller,
+    Node,
+    Router,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Kill(Role),
+    Freeze(Role),
+    CutFromApi(Role),
+    /// Nobody reaches the API server.
+    ApiOutage,
+    /// Connections to a node are closed.
+    CutNode,
+    /// Every other connection to a node goes silent, so routers and streams fare differently.
+    SilenceNode,
+    RestartValkey,
+    FillFolder,
+    FillValkey,
+    WipeFolder,
+    WipeValkey,
+    /// A node dies with its store, and a person says so before a new one starts.
+    DeclareLost,
+}
+
+use {Fault::*, Role::*};
+
+impl Fault {
+    pub const ALL: [Self; 18] = [
+        Kill(Controller),
+        Kill(Node),
+        Kill(Router),
+        Freeze(Controller),
+        Freeze(Node),
+        Freeze(Router),
+        CutFromApi(Controller),
+        CutFromApi(Node),
+        CutFromApi(Router),
+        ApiOutage,
+        CutNode,
+        SilenceNode,
+        RestartValkey,
+        FillFolder,
+        FillValkey,
+        WipeFolder,
+        WipeValkey,
+        DeclareLost,
+    ];
+
+    /// Whether it destroys a store, which only a replica can make good.
+    pub fn destroys(self) -> bool {
+        matches!(self, WipeFolder | WipeValkey | DeclareLost)
+    }
+
+    /// Whether it can hit this node.
+    pub fn suits(self, store: &Store) -> bool {
+        match self {
+            FillFolder | WipeFolder => matches!(store, Store::Folder(_)),
+            RestartValkey | FillValkey | WipeValkey => matches!(store, Store::Valkey(_)),
+            _ => true,
+        }
+    }
+
+    /// How long it lasts. Silence mostly outlasts a filter lease.
+    pub fn duration(self, random: &mut StdRng) -> Duration {
+        let (short, long) = (Duration::from_millis(300), FILTER_LEASE + Duration::from_millis(500));
+        match self {
+            Freeze(Node | Router) | SilenceNode => *[short, long, long].choose(random).unwrap(),
+            _ => short * random.random_range(1..4),
+        }
+    }
+
+    /// Hits the router or the node with this index, which must hold data. Returns once it has bitten.
+    pub async fn cause(self, rig: &mut Rig, victim: usize) {
+        match self {
+            Kill(role) => daemon(rig, role, victim).kill(),
+            Freeze(role) => freeze(daemon(rig, role, victim).process()).await,
+            CutFromApi(role) => cut(&daemon(rig, role, victim).api).await,
+            ApiOutage => {
+                rig.daemons().for_each(|daemon| daemon.api.set(Flow::Cut));
+                for daemon in rig.daemons() {
+                    cut(&daemon.api).await;
+                }
+            }
+            CutNode => cut(&rig.nodes[victim].link).await,
+            SilenceNode => {
+                let link = &rig.nodes[victim].link;
+                eventually("a connection to silence", async || {
+                    link.set_present(|n| [Flow::Silent, Flow::Open][(n + victim) % 2]);
+                    (link.harmed() > 0).then_some(())
+                })
+                .await;
+            }
+            RestartValkey | WipeValkey => {
+                let Store::Valkey(valkey) = &mut rig.nodes[victim].store else { unreachable!() };
+                valkey.call::<()>(&["PING"]).await;
+                valkey.kill();
+            }
+            FillFolder | FillValkey => {
+                let refusal = set_full(rig, victim, true).await;
+                let log = || rig.nodes[victim].daemon.process().log();
+                let (known, told) = (log().len(), || rig.clients.were_told(refusal));
+                told();
+                let is_refused =
+                    async || (told() || log()[known..].contains(refusal)).then_some(());
+                eventually("a write to be refused", is_refused).await;
+            }
+            WipeFolder => rig.nodes[victim].daemon.kill(),
+            DeclareLost => {
+                rig.nodes[victim].daemon.kill();
+                let declare = ["declare-lost", MAP, &node_name(victim)];
+                run(&mut rig.namespace.shardmap(&declare), "").success();
+            }
+        }
+    }
+
+    /// `store_id` is what the map recorded for the node before the fault.
+    pub async fn mend(self, rig: &mut Rig, victim: usize, store_id: &str) {
+        match self {
+            Kill(role) => daemon(rig, role, victim).revive(),
+            Freeze(role) => daemon(rig, role, victim).process().signal(Signal::SIGCONT),
+            CutFromApi(_) | ApiOutage => rig.daemons().for_each(|daemon| daemon.api.mend()),
+            CutNode | SilenceNode => rig.nodes[victim].link.mend(),
+            RestartValkey => {
+                let Store::Valkey(valkey) = &mut rig.nodes[victim].store else { unreachable!() };
+                valkey.restart().await;
+            }
+            FillFolder | FillValkey => drop(set_full(rig, victim, false).await),
+            WipeValkey => wipe(&mut rig.nodes[victim].store).await,
+            WipeFolder | DeclareLost => {
+                if self == DeclareLost {
+                    rig.struck(victim, store_id).await;
+                }
+                wipe(&mut rig.nodes[victim].store).await;
+                rig.nodes[victim].daemon.revive();
+            }
+        }
+        if self.destroys() {
+            rig.struck(victim, store_id).await;
+        }
+    }
+}
+
+fn daemon(rig: &mut Rig, role: Role, index: usize) -> &mut Daemon {
+    let routers = rig.routers.len();
+    match role {
+        Controller => &mut rig.controller,
+        Node => &mut rig.nodes[index].daemon,
+        Router => &mut rig.routers[index % routers],
+    }
+}
+
+pub async fn freeze(process: &Process) {
+    process.signal(Signal::SIGSTOP);
+    eventually("the process to stop", async || {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+        stat.contains(") T ").then_some(())
+    })
+    .await;
+}
+
+pub async fn cut(link: &Link) {
+    link.set(Flow::Cut);
+    eventually("a connection to cut", async || (link.harmed() > 0).then_some(())).await;
+}
+
+async fn wipe(store: &mut Store) {
+    match store {
+        Store::Folder(folder) => fs::remove_dir_all(folder).unwrap(),
+        Store::Valkey(valkey) => {
+            valkey.kill();
+            fs::remove_dir_all(valkey.folder().join("appendonlydir")).unwrap();
+            valkey.restart().await;
+        }
+    }
+}
+
+/// Takes away the room for a node's store, or gives it back. Returns what a refused write says.
+pub async fn set_full(rig: &Rig, node: usize, is_full: bool) -> &'static str {
+    let node = &rig.nodes[node];
+    match &node.store {
+        Store::Folder(_) => {
+            let limit = if is_full { "--fsize=4096:" } else { "--fsize=unlimited:" };
+            let process = format!("--pid={}", node.daemon.process().id());
+            run(Command::new("prlimit").args([limit, &process]), "").success();
+            "File too large"
+        }
+        Store::Valkey(valkey) => {
+            let limit = if is_full { "1" } else { "0" };
+            valkey.call::<()>(&["CONFIG", "SET", "maxmemory", limit]).await;
+            "maxmemory"
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Fault runs: real processes under traffic, broken on purpose, with every read checked.
+//!
+//! They need Linux, for `prlimit`, `/proc` and a preloaded clock.
+
+mod clients;
+mod fault;
+mod history;
+mod incidents;
+mod link;
+mod outage;
+mod recovery;
+mod rig;
+mod schedule;
+mod shape;

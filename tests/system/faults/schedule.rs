@@ -1,0 +1,174 @@
+//! Seeded runs: each round edits the spec, causes one fault at some step, and may change its mind.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use itertools::Itertools;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::Value;
+use shardmap::engine::spec::Placement::{self, *};
+use shardmap::engine::status::{Outcome, Status, Step};
+
+use super::clients::Tally;
+use super::fault::Fault;
+use super::rig::{MAP, Rig};
+use super::shape::{NODES, Shape, node_name};
+
+/// What one or more runs did.
+#[derive(Default)]
+struct Totals {
+    tally: Tally,
+    completed: usize,
+    rolled_back: usize,
+    faults: BTreeMap<Fault, usize>,
+    /// The step that the map was in just after each fault had bitten.
+    steps: BTreeMap<&'static str, usize>,
+}
+
+struct Run<'a> {
+    rig: Rig,
+    random: StdRng,
+    spec: Value,
+    totals: &'a mut Totals,
+}
+
+impl Totals {
+    /// One deployment, which meets each of `faults` once.
+    async fn run(&mut self, shape: Shape, mut faults: Vec<Fault>, seed: u64) {
+        eprintln!("{shape:?}, seed {seed}");
+        let mut random = StdRng::seed_from_u64(seed);
+        faults.retain(|fault| shape.replicas > 1 || !fault.destroys());
+        faults.shuffle(&mut random);
+        let spec = shape.random(&mut random);
+        let rig = Rig::start(shape, &spec, seed).await;
+        let mut run = Run { rig, random, spec, totals: self };
+        for fault in faults {
+            run.round(fault).await;
+        }
+
+        let rig = run.rig;
+        self.count_migrations(rig.versions.borrow().iter().filter_map(|map| map.status.as_ref()));
+        let Tally { reads, writes, errors } = rig.finish().await;
+        self.tally.reads += reads;
+        self.tally.writes += writes;
+        self.tally.errors += errors;
+        eprintln!("{self}");
+    }
+
+    /// The first layout of a map moves nothing, so it does not count.
+    fn count_migrations<'a>(&mut self, statuses: impl Iterator<Item = &'a Status>) {
+        let ends =
+            statuses.tuple_windows().filter(|(a, b)| a.step().is_some() && b.step().is_none());
+        for (_, after) in ends.skip(1) {
+            match after.last_migration.as_ref().unwrap().outcome {
+                Outcome::RolledBack => self.rolled_back += 1,
+                _ => self.completed += 1,
+            }
+        }
+    }
+}
+
+impl Run<'_> {
+    async fn round(&mut self, fault: Fault) {
+        let (victim, store_id) = self.choose_victim(fault).await;
+        let (shape, random) = (self.rig.shape, &mut self.random);
+        let step = *Step::ALL.choose(random).unwrap();
+        let duration = fault.duration(random);
+        // The victim stays in the spec, so that the map is sure to notice what becomes of it.
+        let mut specs = std::iter::repeat_with(|| shape.random(random))
+            .filter(|spec| spec["ring"].to_string().contains(&node_name(victim)));
+        let (target, another) = specs.next_tuple().unwrap();
+        let last = [&target, &target, &self.spec, &another][random.random_range(0..4)].clone();
+
+        self.rig.edit_until(&target, |status| status.step() == Some(step)).await;
+        let status = self.rig.status().await;
+        // Once it has been released, nobody would notice a fault of the victim's.
+        if !status.holders().contains(&node_name(victim))
+            || status.step().is_some_and(|step| !step.can_roll_back())
+                && !status.arrangement().nodes().contains(&*node_name(victim))
+        {
+            self.spec = target;
+            self.rig.settle().await;
+            return Box::pin(self.round(fault)).await;
+        }
+        let began = self.rig.clients.elapsed();
+        fault.cause(&mut self.rig, victim).await;
+        let hit = self.rig.status().await.step().map_or("none", Step::name);
+        let then = if last == target { "" } else { ", then an edit" };
+        eprintln!("{began:.1?}: {fault:?} of {victim} in {hit} for {duration:?}{then}");
+        *self.totals.faults.entry(fault).or_default() += 1;
+        *self.totals.steps.entry(hit).or_default() += 1;
+
+        self.rig.namespace.put(MAP, &last).await;
+        self.spec = last;
+        tokio::time::sleep(duration).await;
+        fault.mend(&mut self.rig, victim, &store_id).await;
+        let status = self.rig.settle().await;
+        let kept = status.store_id(&node_name(victim)).is_none_or(|now| now == store_id);
+        assert!(kept || fault.destroys(), "a sound store was given up");
+    }
+
+    /// A node that holds data and suits `fault`, with its store's id.
+    async fn choose_victim(&mut self, fault: Fault) -> (usize, String) {
+        loop {
+            let status = self.rig.status().await;
+            let suited = (0..NODES).filter(|&node| {
+                fault.suits(&self.rig.nodes[node].store)
+                    && status.holders().contains(&node_name(node))
+            });
+            if let Some(&node) = suited.collect_vec().choose(&mut self.random) {
+                return (node, status.store_id(&node_name(node)).unwrap().to_owned());
+            }
+            self.spec = self.rig.shape.random(&mut self.random);
+            self.rig.migrate(&self.spec).await;
+        }
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tally: Tally { reads, writes, errors }, completed, rolled_back, .. } = self;
+        writeln!(f, "migrations: {completed} completed, {rolled_back} rolled back")?;
+        writeln!(f, "operations: {reads} reads, {writes} writes, {errors} errors")?;
+        writeln!(f, "faults: {} {:?}", self.faults.values().sum::<usize>(), self.faults)?;
+        write!(f, "by step: {:?}", self.steps)
+    }
+}
+
+async fn short_run(placement: Placement, replicas: usize, faults: &[Fault], seed: u64) {
+    let mut totals = Totals::default();
+    totals.run(Shape::new(placement, replicas), faults.to_vec(), seed).await;
+    assert_eq!(totals.faults.len(), faults.len());
+    assert!(totals.steps.keys().any(|&step| step != "none"), "no fault hit a migration");
+    assert!(totals.completed > 0 && totals.tally.errors > 0, "{totals}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_replicated_ring_survives_every_fault() {
+    short_run(Ring, 2, &Fault::ALL, 1).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn replicated_filtered_ranges_survive_every_fault() {
+    short_run(ExplicitRange, 2, &Fault::ALL, 2).await;
+}
+
+/// `scripts/fault-run` runs this.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "takes a quarter of an hour or more"]
+async fn the_long_run() {
+    let setting = |name, default| std::env::var(name).map_or(default, |n| n.parse().expect(name));
+    let (migrations, operations) = (setting("MIGRATIONS", 200), setting("OPERATIONS", 1_000_000));
+    let placements = [TimeRange, HashRange, ExplicitRange, KeyRange, Ring];
+    let mut totals = Totals::default();
+    // A seed alone names a run, and any ten in a row have every placement with and without replicas.
+    for seed in setting("SEED", 0).. {
+        let shape = Shape::new(placements[seed % 5], 2 - seed % 2);
+        totals.run(shape, Fault::ALL.into(), seed as u64).await;
+        let Totals { tally, completed, rolled_back, .. } = &totals;
+        if completed + rolled_back >= migrations && tally.reads + tally.writes >= operations {
+            break;
+        }
+    }
+}
