@@ -37,11 +37,11 @@ impl Inner {
         let mut was_live = false;
         // Every try goes on from the last one's version, which a late message may still carry.
         let mut version = self.next_version();
+        let mut change = change(&self.atlas.view(), key, value, options, now)?;
         let mut tries = 0;
         loop {
             let view = self.atlas.view();
-            let change = change(&view, key.clone(), value.clone(), options, now)?;
-            match self.try_write(&view, &change, &mut version, &mut was_live, deadline).await {
+            match self.try_write(&view, &mut change, &mut version, &mut was_live, deadline).await {
                 Err(error)
                     if error.may_pass(&view) && self.atlas.pause(&view, tries, deadline).await =>
                 {
@@ -56,7 +56,7 @@ impl Inner {
     async fn try_write(
         &self,
         view: &Arc<View>,
-        change: &Change,
+        change: &mut Change,
         version: &mut Version,
         was_live: &mut bool,
         deadline: Instant,
@@ -116,7 +116,6 @@ impl Inner {
     }
 }
 
-/// `now` is that of the first try, so that every try of one write names one position.
 fn change(
     view: &View,
     key: Bytes,
@@ -136,5 +135,5 @@ fn change(
     };
     let after = |ttl: Duration| now.saturating_add(ttl.as_millis().try_into().unwrap_or(u64::MAX));
     let expires_at = if value.is_some() { options.ttl.map(after) } else { Some(now) };
-    Ok(Change { key, value, expires_at, position })
+    Ok(Change { key, value, expires_at, position, tried: Vec::new() })
 }

@@ -17,16 +17,19 @@ pub struct Change {
     pub expires_at: Option<u64>,
     /// Where the key goes if it is live nowhere.
     pub position: Option<i64>,
+    /// Where earlier tries have sent it.
+    pub tried: Vec<i64>,
 }
 
 impl Change {
     /// The records to send, given those that a lookup has `found`. `version` must exceed theirs.
     ///
     /// Two routers can create one key at two positions, so the change goes wherever the key is
-    /// live. A dead record is sent again as it is: a delete that failed halfway may have left the
-    /// key live on a holder that the lookup did not ask.
+    /// live. It also goes wherever an earlier try did, or a later delete could miss what that left.
+    /// A dead record is sent again as it is: a delete that failed halfway may have left the key live
+    /// on a holder that the lookup did not ask.
     pub fn records(
-        &self,
+        &mut self,
         view: &View,
         found: &[Record],
         version: Version,
@@ -37,6 +40,12 @@ impl Change {
             latest_first.unique_by(|record| record.position).partition(|r| r.is_live(now_ms));
         let mut positions: Vec<i64> = live.iter().map(|record| record.position).collect();
         positions.extend(self.position.filter(|_| live.is_empty()));
+        let is_gone = |position| matches!(view.writers(position), Err(Unroutable::Uncovered(_)));
+        for &position in &self.tried {
+            if !positions.contains(&position) && !is_gone(position) {
+                positions.push(position);
+            }
+        }
         for &position in &positions {
             view.writers(position)?;
         }
@@ -52,7 +61,9 @@ impl Change {
             value: value.clone(),
             expires_at: *expires_at,
         });
-        Ok(changed.chain(repeated.cloned()).collect())
+        let records = changed.chain(repeated.cloned()).collect();
+        self.tried = positions;
+        Ok(records)
     }
 }
 
