@@ -92,13 +92,19 @@ impl Copier<'_> {
     /// Has the sources count what is to come, unless the copy is over before anybody would look.
     async fn measure(&self, ranges: &[(Span, Holders)]) {
         sleep(REPORT_INTERVAL / 2).await;
+        let mut total = 0;
         for (span, sources) in ranges {
-            let mut page = self.fetch(*span, sources, None, true).await;
-            while page.last.is_some() {
-                self.total.fetch_add(page.bytes, Relaxed);
-                page = self.fetch(*span, sources, page.last, true).await;
+            let mut after = None;
+            loop {
+                let asked = Instant::now();
+                let page = self.fetch(*span, sources, after, true).await;
+                let Some(last) = page.last else { break };
+                (total, after) = (total + page.bytes, Some(last));
+                // Counting costs a source as much as copying, and matters less.
+                sleep((asked.elapsed() * 3).min(REPORT_INTERVAL)).await;
             }
         }
+        self.total.store(total, Relaxed);
         pending().await
     }
 

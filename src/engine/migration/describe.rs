@@ -164,10 +164,14 @@ impl Turn<'_> {
         if let Some(copy) =
             migration.progress.as_ref().filter(|_| migration.step == Step::DataCopied)
         {
-            let share = percent(copy.bytes_done.into(), copy.bytes_total.into());
+            let (done, total) = (copy.bytes_done, copy.bytes_total);
             let left = copy.seconds_left.map(|left| format!(", about {left}s left"));
-            let (total, left) = (copy.bytes_total, left.unwrap_or_default());
-            lines.push(format!("Copied {share} of {total} bytes{left}."));
+            lines.push(if done < total {
+                let (share, left) = (percent(done.into(), total.into()), left.unwrap_or_default());
+                format!("Copied {share} of {total} bytes{left}.")
+            } else {
+                format!("Copied {done} bytes so far.")
+            });
         }
         let late = migration.waiting_for.iter().take(SUMMARY_NODES);
         lines.extend(late.filter_map(|node| self.why_late(node)));

@@ -98,7 +98,9 @@ impl<'a> Turn<'a> {
         copies
             .map(|copy| {
                 let (done, total) = (copy.bytes_done, copy.bytes_total.max(copy.bytes_done));
-                let left = (done > 0).then(|| elapsed * (total - done) as f64 / done as f64);
+                // A node that is still counting what is to come gives what is done as its total.
+                let is_under_way = (1..total).contains(&done);
+                let left = is_under_way.then(|| elapsed * (total - done) as f64 / done as f64);
                 (done, total, left.map(|seconds| seconds.ceil().min(u32::MAX.into()) as u64))
             })
             .reduce(|a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1), a.2.max(b.2)))

@@ -87,6 +87,18 @@ fn a_missed_deadline_stalls_the_map_and_skips_nothing() {
 }
 
 #[test]
+fn a_copy_that_is_not_counted_yet_shows_no_share_and_no_time_left() {
+    let mut map = Map::migrating(&["a"], &["b"], Step::DataCopied);
+    map.set_up("b", false).run();
+    let progress = Progress::new(map.status.sequence, 100, 100);
+    map.members.get_mut("b").unwrap().report.progress = Some(progress);
+    map.wait(20).run();
+
+    assert_eq!(map.status.migration.unwrap().progress.unwrap().seconds_left, None);
+    assert!(map.status.summary.contains(&"Copied 100 bytes so far.".to_owned()));
+}
+
+#[test]
 fn copied_bytes_add_up_and_put_off_the_deadline() {
     let mut map = Map::migrating(&["a", "a"], &["b", "c"], Step::DataCopied);
     map.steer(json!({"progressDeadlineSeconds": 30})).set_up("b", false).set_up("c", false).run();

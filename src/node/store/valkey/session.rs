@@ -28,6 +28,9 @@ const SLOT_PREFIX: &[u8] = b":";
 /// Sorts before every entry, and shows that the index is the one that was made with the hash.
 pub const INDEX_MARK: &str = "";
 
+/// A scan lists no more entries than a page could hold of records of this size.
+const SMALL_RECORD_BYTES: usize = 128;
+
 /// The only two keys that a store touches.
 #[derive(Clone)]
 pub struct Keys {
@@ -110,8 +113,9 @@ impl Session {
         mut after: Option<(i64, Bytes)>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Failure> {
+        let count = max_bytes.div_ceil(SMALL_RECORD_BYTES).clamp(1, PAGE_RECORDS);
         loop {
-            let (positions, mut keys) = self.entries(span, after.as_ref()).await?;
+            let (positions, mut keys) = self.entries(span, after.as_ref(), count).await?;
             keys.truncate(self.fitting(&keys, max_bytes).await?);
             let slots = self.get(&keys).await?;
             let page: Vec<Record> = (slots.into_iter().zip(&positions))
@@ -168,6 +172,7 @@ impl Session {
         &self,
         span: Span,
         after: Option<&(i64, Bytes)>,
+        count: usize,
     ) -> Result<(Vec<i64>, Vec<Bytes>), Failure> {
         let (start, end) = entry_bounds(span, after);
         let [start, end] = [start, end].map(|bound| match bound {
@@ -176,7 +181,7 @@ impl Session {
             Bound::Unbounded => b"+".to_vec(),
         });
         let (entries, mark): (Vec<Bytes>, _) = redis::pipe()
-            .zrangebylex_limit(&self.keys.index, start, end, 0, PAGE_RECORDS as isize)
+            .zrangebylex_limit(&self.keys.index, start, end, 0, count as isize)
             .zscore(&self.keys.index, INDEX_MARK)
             .query_async(&mut self.connection.clone())
             .await?;
