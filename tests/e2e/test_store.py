@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cluster import Namespace, Object, until
-from traffic import KEYS, VALUE_BYTES, Traffic
+from traffic import KEYS, Traffic
 
 REPLICAS = 2
 
@@ -45,7 +45,7 @@ def settle_at(store: Namespace, size: int) -> None:
 @contextmanager
 def in_mid_copy(store: Namespace, size: int) -> Iterator[None]:
     """Resizes the store, and throttles the copying so that the block runs during it."""
-    store.patch("store", {"migration": {"maxBytesPerSecond": len(KEYS) * VALUE_BYTES // 200}})
+    store.patch("store", {"migration": {"maxBytesPerSecond": 1024}})
     scale(store, size)
     until("the copy starts", lambda: migration(store).get("step") == "DataCopied")
     yield

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,14 +12,25 @@ from threading import Event
 from redis import Redis, RedisError
 
 KEYS = [f"key:{number}" for number in range(2000)]
+BATCHES = [KEYS[start : start + 100] for start in range(0, len(KEYS), 100)]
 VALUE_BYTES = 500
 
 
 @dataclass
 class Outcome:
-    reads: int = 0
-    writes: int = 0
+    done: Counter[str] = field(default_factory=Counter)
     errors: list[str] = field(default_factory=list)
+    slowest: float = 0
+
+    @contextmanager
+    def counting(self, kind: str, keys: int) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+            self.done[kind] += keys
+        except RedisError as error:
+            self.errors.append(f"{kind}: {error}")
+        self.slowest = max(self.slowest, time.monotonic() - start)
 
 
 class Traffic:
@@ -26,46 +38,38 @@ class Traffic:
         self.writer, self.reader = writer, reader
         self.random = random.Random(1)
         # A key's last acknowledged value, and any later ones whose writes returned an error.
-        self.allowed: dict[str, set[bytes]] = {}
+        self.allowed: dict[str, set[bytes]] = defaultdict(set)
 
     def fill(self) -> None:
-        for start in range(0, len(KEYS), 100):
-            values = {key: self.random.randbytes(VALUE_BYTES) for key in KEYS[start : start + 100]}
-            self.writer.mset(values)
-            self.allowed.update((key, {value}) for key, value in values.items())
+        for keys in BATCHES:
+            self.write(keys)
 
     def check_every_key(self) -> None:
-        for start in range(0, len(KEYS), 100):
-            keys = KEYS[start : start + 100]
-            for key, value in zip(keys, self.reader.mget(keys), strict=True):
-                self.check(key, value)
+        for keys in BATCHES:
+            self.check(keys)
 
-    def check(self, key: str, value: object) -> None:
-        assert value is not None, f"{key} was missed"
-        assert value in self.allowed[key], f"{key} is stale"
+    def write(self, keys: list[str]) -> None:
+        values = {key: self.random.randbytes(VALUE_BYTES) for key in keys}
+        for key, value in values.items():
+            self.allowed[key].add(value)
+        self.writer.mset(values)
+        self.allowed.update((key, {value}) for key, value in values.items())
 
-    def write(self, key: str) -> None:
-        value = self.random.randbytes(VALUE_BYTES)
-        self.allowed[key].add(value)
-        self.writer.set(key, value)
-        self.allowed[key] = {value}
+    def check(self, keys: list[str]) -> None:
+        for key, value in zip(keys, self.reader.mget(keys), strict=True):
+            assert value is not None, f"{key} was missed"
+            assert value in self.allowed[key], f"{key} is stale"
 
     def run(self, stop: Event) -> Outcome:
         outcome = Outcome()
         deadline = time.monotonic() + 900
         while not stop.wait(0.01) and time.monotonic() < deadline:
-            written, other = self.random.sample(KEYS, 2)
-            try:
-                self.write(written)
-                outcome.writes += 1
-            except RedisError as error:
-                outcome.errors.append(f"SET {written}: {error}")
-            for key in (written, other):
-                try:
-                    self.check(key, self.reader.get(key))
-                    outcome.reads += 1
-                except RedisError as error:
-                    outcome.errors.append(f"GET {key}: {error}")
+            # Few writes, so that most keys reach a new holder only by being copied.
+            keys = self.random.sample(KEYS, 30)
+            with outcome.counting("writes", 2):
+                self.write(keys[:2])
+            with outcome.counting("reads", len(keys)):
+                self.check(keys)
         return outcome
 
     @contextmanager
@@ -79,7 +83,7 @@ class Traffic:
             finally:
                 stop.set()
         outcome = running.result()
-        print(f"{outcome.writes} writes, {outcome.reads} reads, {len(outcome.errors)} errors")
-        assert outcome.writes and outcome.reads
-        assert errors_allowed or not outcome.errors, outcome.errors[:5]
+        print(f"{dict(outcome.done)}, slowest {outcome.slowest:.1f} s, {outcome.errors[:5]}")
+        assert outcome.done["writes"] and outcome.done["reads"]
+        assert errors_allowed or not outcome.errors
         self.check_every_key()
