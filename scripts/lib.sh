@@ -56,12 +56,15 @@ from_apt() {
 packages_of() {
   case $1 in
     actionlint) echo actionlint - actionlint ;;
+    buf) echo buf - buf ;;
+    cppcheck) echo cppcheck - cppcheck ;;
     helm) echo kubernetes-helm=4 - helm ;;
     kind) echo kubernetes-kind - kind ;;
     lua) echo lua lua5.4 lua ;;
     nutcracker) echo - nutcracker nutcracker ;;
     promtool) echo - prometheus prometheus ;;
     redis-cli | redis-benchmark) echo redis-server redis-tools redis ;;
+    selene) echo selene - selene ;;
     shellcheck) echo shellcheck shellcheck shellcheck ;;
     valkey-server | valkey-cli) echo valkey-server=9 valkey-server valkey ;;
     *) echo - - - ;;

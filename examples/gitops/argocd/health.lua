@@ -1,4 +1,5 @@
 -- Argo CD's health check for a ShardMap, which it passes as `obj`. Needs no open libraries.
+--# selene: allow(undefined_variable)
 local status = obj.status or {}
 if status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "Waiting for the controller to read this spec" }
