@@ -116,7 +116,7 @@ class Member:
     def save(self, state: Json) -> None:
         write_durably(self.folder / ".state", json.dumps(state).encode())
 
-    def answer(self, uid: str, status: Json) -> Json:
+    def answer(self, uid: str, placement: str, status: Json) -> Json:
         """Does what `status` asks, once, and returns the report."""
         state = self.state_of(self.name)
         store, held = state["storeID"], state.get("held")
@@ -132,7 +132,7 @@ class Member:
                 self.do_duty(status)
             except (CannotFinish, OSError) as problem:
                 return report | {"sequence": 0, "message": str(problem)}
-            self.save({"storeID": store, "held": summary(uid, status)})
+            self.save({"storeID": store, "held": summary(uid, placement, status)})
         return report | {"sequence": status["sequence"]}
 
     def agrees(self, held: Json, store: str, uid: str, status: Json) -> bool:
@@ -173,7 +173,7 @@ class Member:
                 raise CannotFinish(f"{source} no longer has its recorded store")
 
 
-def summary(uid: str, status: Json) -> Json:
+def summary(uid: str, placement: str, status: Json) -> Json:
     """What the node tells a map that was made again, so that the map can adopt its data."""
     migration = status.get("migration", {})
     digest = migration["targetDigest"] if migration.get("reads") == "New" else status.get("digest")
@@ -182,6 +182,7 @@ def summary(uid: str, status: Json) -> Json:
         "shardMapUID": uid,
         "sequence": status["sequence"],
         "digest": digest or "",
+        "placement": placement,
         "stores": recorded_stores(status),
         "layout": {"shards": shards, "exceptions": status.get("exceptions", [])},
     }
@@ -203,7 +204,8 @@ def main() -> None:
             # Each get reads past every cache, so a lower sequence really is a restored backup.
             shard_map = kubectl("get", f"shardmap/{name}")
             status = {"sequence": 0} | shard_map.get("status", {})
-            report = member.answer(shard_map["metadata"]["uid"], status)
+            uid, placement = shard_map["metadata"]["uid"], shard_map["spec"]["placement"]
+            report = member.answer(uid, placement, status)
             if report != reported:
                 mine = f"--field-selector=spec.shardMap={name},spec.node={node}"
                 for item in kubectl("get", "shardmembers", mine)["items"]:

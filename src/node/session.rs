@@ -97,7 +97,8 @@ impl<'a> Session<'a> {
             let standing = self.standing(&map);
             if standing == Some(Standing::Behind) {
                 let (uid, status) = identify(&map);
-                self.save(State::new(&self.node.config.name, uid, status)).await?;
+                self.save(State::new(&self.node.config.name, uid, map.spec.placement, status))
+                    .await?;
             }
             let standing = self.standing(&map);
 

@@ -162,6 +162,16 @@ spec:
                     description: A merge patch, as JSON, that gives a ShardMap a spec with that layout.
                     nullable: true
                     type: string
+                  placement:
+                    description: How a record gets its position.
+                    enum:
+                    - KeyRange
+                    - HashRange
+                    - Ring
+                    - TimeRange
+                    - ExplicitRange
+                    nullable: true
+                    type: string
                   sequence:
                     default: 0
                     description: Its sequence.

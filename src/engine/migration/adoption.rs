@@ -31,6 +31,11 @@ impl<'a> Turn<'a> {
         for name in held.stores.keys() {
             self.node_entry(name);
         }
+        let is_other = |&used: &_| used != self.seen.spec.placement && !held.digest.is_empty();
+        if let Some(used) = held.placement.filter(is_other) {
+            self.stall(Stall::placement_mismatch(used));
+            return true;
+        }
         match wanted.as_ref().map(|wanted| (wanted, layout_if_wanted(held, wanted))) {
             Err(stall) => self.stall(stall.clone()),
             Ok((_, None)) => self.stall(Stall::layout_mismatch(node)),

@@ -4,6 +4,7 @@ use crate::engine::{
     SpanSet,
     arrangement::Unresolvable,
     prose::{listed, quoted},
+    spec::Placement,
     status::Step,
 };
 
@@ -83,6 +84,17 @@ impl Stall {
                 "{node} has reported sequence {sequence}, which this status has not reached: was it \
                  restored from a backup? Nothing moves until that node reports what it holds, or \
                  its report is corrected."
+            ),
+        )
+    }
+
+    pub(super) fn placement_mismatch(used: Placement) -> Self {
+        Self::new(
+            "PlacementMismatch",
+            format!(
+                "The nodes hold records that were placed by {used:?}, and serve nothing under \
+                 another placement. Delete this ShardMap and create it with placement {used:?}, \
+                 or give the nodes empty stores."
             ),
         )
     }

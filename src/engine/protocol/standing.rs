@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{
     arrangement::Arrangement,
+    spec::Placement,
     status::{Held, Side, Status, Step},
 };
 
@@ -24,6 +25,8 @@ pub struct State {
     /// The UID of the map.
     #[serde(rename = "shardMapUID")]
     pub uid: String,
+    /// How its records got their positions.
+    pub placement: Placement,
     /// The map's status.
     pub status: Status,
     /// Whether its duty is done.
@@ -77,11 +80,12 @@ impl Standing {
 
 impl State {
     /// The state of `node` as it starts to act on a status.
-    pub fn new(node: &str, uid: &str, status: &Status) -> Self {
+    pub fn new(node: &str, uid: &str, placement: Placement, status: &Status) -> Self {
         Self {
             format_version: STATE_FORMAT_VERSION,
             node: node.to_owned(),
             uid: uid.to_owned(),
+            placement,
             status: Status { conditions: Vec::new(), summary: Vec::new(), ..status.clone() },
             finished: false,
         }
@@ -97,6 +101,7 @@ impl State {
         let (read, readers) = (status.arrangement(), self.possible_readers());
         let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
         Held {
+            placement: Some(self.placement),
             stores: readers.into_iter().filter_map(store).collect(),
             patch: Some(read.patch()),
             layout: (read.digest() != *digest).then_some(read),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_false;
-use crate::engine::arrangement::Arrangement;
+use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// What a node has done, in its own words.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +83,10 @@ pub struct Held {
 
     /// Names the layout that its reads used, as that was planned.
     pub digest: String,
+
+    /// The placement of that ShardMap, by which the records got their positions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
 
     /// The store id of every node that may have served reads under it, by node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -58,6 +58,16 @@ fn another_spec_stalls_until_the_patch_that_a_node_offers_is_applied() {
 }
 
 #[test]
+fn a_map_made_again_with_another_placement_adopts_nothing() {
+    let mut map = Map::settled(&["a", "b"]);
+    let placed_by = |placement| json!({"placement": placement});
+    map.recreate().edit(placed_by("HashRange")).run().assert_stalled("PlacementMismatch");
+    assert!(map.ready().message.contains("placement KeyRange"));
+    map.recreate().edit(placed_by("KeyRange")).run().assert_ready();
+    assert_eq!(map.announced("Adopted"), 1);
+}
+
+#[test]
 fn a_map_made_again_in_mid_migration_adopts_the_layout_that_reads_used() {
     for step in Step::ALL {
         let mut map = Map::migrating(&["a"], &["b"], step);

@@ -147,7 +147,7 @@ impl Map {
             return false;
         }
         if standing == Standing::Behind {
-            node.state = Some(State::new(name, &self.uid, &self.status));
+            node.state = Some(State::new(name, &self.uid, self.spec.placement, &self.status));
         }
         let mut report = Report::new(&self.uid, &node.store_id, 0);
         match standing {
