@@ -152,6 +152,11 @@ struct Node {
 }
 
 impl Node {
+    /// Any read shows whether the store is there, whole and still this process's.
+    async fn check_store(&self) -> Result<(), store::Error> {
+        self.store.get(&[bytes::Bytes::new()]).await.map(drop)
+    }
+
     /// Says what keeps the node from finishing, or that nothing does.
     fn say(&self, message: Option<String>) {
         self.report.send_if_modified(|report| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming};
 
 use super::{Node, subscribers::Handle};
@@ -25,8 +25,10 @@ pub(super) async fn run(node: Arc<Node>, mut inbox: Streaming<SubscriberMessage>
         Err(refusal) => return drop(outbox.send(Err(refusal)).await),
     };
     let (id, closed) = (handle.id, handle.closed.clone());
+    let (renewals, asked) = watch::channel(0);
     tokio::select! {
-        _ = receive(&node, id, &mut inbox) => {}
+        _ = receive(&node, id, &mut inbox, renewals) => {}
+        _ = renew(&node, id, asked) => {}
         _ = send(&node, handle, &outbox) => {}
         () = closed.cancelled() => {}
         () = node.stopped.cancelled() => {}
@@ -42,6 +44,7 @@ async fn open(node: &Node, inbox: &mut Streaming<SubscriberMessage>) -> Result<H
     let pass = node.gate.enter().await;
     // A router that is behind learns so from the first event.
     pass.admit(Fence { sequence: u64::MAX, ..Some(&fence).into() })?;
+    node.check_store().await?;
     let handle = node.filters.lock().subscribers.open();
     handle.ok_or_else(|| Status::resource_exhausted("it takes no more subscribers"))
 }
@@ -51,7 +54,12 @@ async fn next(inbox: &mut Streaming<SubscriberMessage>) -> Option<Message> {
     tokio::time::timeout(FILTER_LEASE, inbox.message()).await.ok()?.ok()??.message
 }
 
-async fn receive(node: &Node, id: u64, inbox: &mut Streaming<SubscriberMessage>) -> Option<()> {
+async fn receive(
+    node: &Node,
+    id: u64,
+    inbox: &mut Streaming<SubscriberMessage>,
+    renewals: watch::Sender<u64>,
+) -> Option<()> {
     loop {
         let message = next(inbox).await?;
         let subscribers = &mut node.filters.lock().subscribers;
@@ -59,9 +67,21 @@ async fn receive(node: &Node, id: u64, inbox: &mut Streaming<SubscriberMessage>)
             Message::Follow(follow) => subscribers.live(id)?.follow(follow.id, follow.span?.into()),
             Message::Unfollow(filter) => subscribers.live(id)?.unfollow(filter),
             Message::Confirm(number) => subscribers.live(id)?.confirm(number),
-            Message::Renew(nonce) => subscribers.live(id)?.renew(nonce),
+            Message::Renew(nonce) => renewals.send(nonce).ok()?,
             Message::Release(_) => subscribers.release(id),
             Message::Open(_) => return None,
+        }
+    }
+}
+
+/// Grants a lease only if the store answers after it was asked for. Otherwise another process may
+/// have taken the store over, and be acknowledging keys that these filters lack.
+async fn renew(node: &Node, id: u64, mut asked: watch::Receiver<u64>) -> Option<()> {
+    loop {
+        asked.changed().await.ok()?;
+        let nonce = *asked.borrow_and_update();
+        if node.check_store().await.is_ok() {
+            node.filters.lock().subscribers.live(id)?.renew(nonce);
         }
     }
 }

@@ -40,8 +40,8 @@ pub(super) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
 pub(super) async fn probe(node: &Node) -> Error {
     loop {
         sleep(INTERVAL * 2).await;
-        match node.store.get(&[bytes::Bytes::new()]).await {
-            Ok(_) | Err(Error::Failed(_)) => {}
+        match node.check_store().await {
+            Ok(()) | Err(Error::Failed(_)) => {}
             Err(error) => return error,
         }
     }

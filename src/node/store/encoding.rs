@@ -156,6 +156,14 @@ mod tests {
         }
 
         #[test]
+        fn any_entry_is_refused_or_read_as_exactly_its_bytes(entry in vec(any::<u8>(), 0..16)) {
+            match decode_entry(entry.clone().into()) {
+                Ok((position, key)) => prop_assert_eq!(encode_entry(position, &key), entry),
+                Err(_) => prop_assert!(entry.len() < 8),
+            }
+        }
+
+        #[test]
         fn entries_sort_by_position_then_key(a: (i64, Vec<u8>), b: (i64, Vec<u8>)) {
             let entry = encode_entry(a.0, &a.1);
             prop_assert_eq!(entry.cmp(&encode_entry(b.0, &b.1)), a.cmp(&b));
