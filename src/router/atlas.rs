@@ -38,6 +38,14 @@ pub(super) struct Atlas {
     pub(super) security: Security,
 }
 
+/// Who says where a node is.
+enum Source {
+    ApiServer,
+    /// Another node, whose watch may lag. It is believed only of a link that fails, and the two
+    /// addresses then take turns until one answers.
+    Hearsay,
+}
+
 impl Atlas {
     pub(super) async fn first(
         followed: &mut Followed,
@@ -74,7 +82,7 @@ impl Atlas {
                     map.inspect(|map| self.see_map(map));
                 }
                 Ok(()) = followed.members.changed() => {
-                    self.relink(addresses(&followed.members.borrow_and_update()), |_| true);
+                    self.relink(addresses(&followed.members.borrow_and_update()), Source::ApiServer);
                 }
                 _ = probes.tick() => self.probe(),
             }
@@ -144,7 +152,7 @@ impl Atlas {
                 Ok(status) => self.see(view.uid(), view.placement(), &status, false),
                 Err(error) => tracing::warn!(%error, "cannot read the status in a refusal"),
             }
-            self.relink(&news.addresses, |link| link.failed_at().is_some());
+            self.relink(&news.addresses, Source::Hearsay);
         }
     }
 
@@ -166,20 +174,25 @@ impl Atlas {
         }
     }
 
-    /// Links to the nodes that have no link, and to those that moved if `may_replace` agrees.
+    /// Links to the nodes that have no link, and to those that moved.
     fn relink<'a>(
         &self,
         addresses: impl IntoIterator<Item = (&'a String, &'a String)>,
-        may_replace: impl Fn(&Link) -> bool,
+        source: Source,
     ) {
         let _one_at_a_time = self.relinking.lock();
         let links = self.links.load_full();
-        let is_news = |(node, address): &(&String, &String)| {
-            links.get(*node).is_none_or(|link| link.address != **address && may_replace(link))
+        let relinked = |(node, address): (&String, &String)| {
+            let link = match (links.get(node), &source) {
+                (Some(old), _) if old.address == *address => return None,
+                (None, _) | (_, Source::ApiServer) => Link::new(address, None),
+                (Some(old), Source::Hearsay) => {
+                    old.failed_at().map(|_| Link::new(address, Some(&old.address)))?
+                }
+            };
+            Some((node.clone(), Arc::new(link)))
         };
-        let link =
-            |(node, address): (&String, &String)| (node.clone(), Arc::new(Link::new(address)));
-        let news: Vec<_> = addresses.into_iter().filter(is_news).map(link).collect();
+        let news: Vec<_> = addresses.into_iter().filter_map(relinked).collect();
         if !news.is_empty() {
             self.links.store(Arc::new(HashMap::clone(&links).into_iter().chain(news).collect()));
         }
@@ -187,8 +200,12 @@ impl Atlas {
 
     /// Reads avoid a node that has failed, so something else must find out that it is back.
     fn probe(self: &Arc<Self>) {
-        let view = self.view();
-        for node in view.nodes().filter(|node| self.cost(node).is_some()) {
+        let (view, links) = (self.view(), self.links.load_full());
+        let failed: Vec<_> = view.nodes().filter(|node| self.cost(node).is_some()).collect();
+        for (node, link) in links.iter() {
+            self.relink(link.alternative().iter().map(|other| (node, other)), Source::Hearsay);
+        }
+        for node in failed {
             let (atlas, view, node) = (self.clone(), view.clone(), node.to_owned());
             let deadline = Instant::now() + PROBE_INTERVAL;
             tokio::spawn(

@@ -25,8 +25,15 @@ const QUEUED_REQUESTS: usize = 1024;
 pub(super) struct Link {
     pub(super) address: String,
     stream: Mutex<Option<Stream>>,
-    /// When it last failed, unless it has answered since.
-    failed_at: Mutex<Option<Instant>>,
+    doubts: Mutex<Doubts>,
+}
+
+/// Forgotten whenever the node answers.
+#[derive(Default)]
+struct Doubts {
+    failed_at: Option<Instant>,
+    /// Where another source says that the node is.
+    alternative: Option<String>,
 }
 
 #[derive(Clone)]
@@ -44,20 +51,25 @@ struct Calls {
 }
 
 impl Link {
-    pub(super) fn new(address: &str) -> Self {
-        Self { address: address.to_owned(), stream: Mutex::default(), failed_at: Mutex::default() }
+    pub(super) fn new(address: &str, alternative: Option<&str>) -> Self {
+        let doubts = Doubts { failed_at: None, alternative: alternative.map(str::to_owned) };
+        Self { address: address.to_owned(), stream: Mutex::default(), doubts: doubts.into() }
     }
 
     pub(super) fn failed_at(&self) -> Option<Instant> {
-        *self.failed_at.lock()
+        self.doubts.lock().failed_at
+    }
+
+    pub(super) fn alternative(&self) -> Option<String> {
+        self.doubts.lock().alternative.clone()
     }
 
     pub(super) fn note_failure(&self) {
-        *self.failed_at.lock() = Some(Instant::now());
+        self.doubts.lock().failed_at = Some(Instant::now());
     }
 
     pub(super) fn note_success(&self) {
-        *self.failed_at.lock() = None;
+        *self.doubts.lock() = Doubts::default();
     }
 
     pub(super) async fn call(&self, atlas: &Arc<Atlas>, request: Request) -> Result<Reply, String> {

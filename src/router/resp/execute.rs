@@ -3,7 +3,7 @@
 use std::{collections::HashSet, mem};
 
 use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, future::join_all, stream};
+use futures::{StreamExt, stream};
 
 use super::{
     command::{Data, Write},
@@ -72,7 +72,8 @@ impl Run {
             }
             Self::Sets(writes, _) => {
                 let sets = writes.into_iter().map(|write| set(router, write));
-                join_all(sets).await.into_iter().for_each(send);
+                let outcomes = stream::iter(sets).buffered(sets_at_once(router));
+                outcomes.collect::<Vec<_>>().await.into_iter().for_each(send);
             }
             // Boxed, so that rare commands do not enlarge the future of every GET.
             Self::Alone(data) => send(Box::pin(alone(router, data)).await),
@@ -105,11 +106,16 @@ async fn alone(router: &Router, data: Data) -> Result<Reply, Error> {
             let mut later = HashSet::new();
             writes.reverse();
             writes.retain(|write| later.insert(write.key.clone()));
-            all(writes, WRITES_AT_ONCE, |write| set(router, write)).await?;
+            all(writes, sets_at_once(router), |write| set(router, write)).await?;
             Reply::OK
         }
         Data::Explain(key) => explained(router.explain(key).await?),
     })
+}
+
+/// Where a key does not tell its position, a write reads the old value first.
+fn sets_at_once(router: &Router) -> usize {
+    if router.0.atlas.view().placement().uses_filters() { READS_AT_ONCE } else { WRITES_AT_ONCE }
 }
 
 /// Lets every write end even if one fails, so that none overtakes the client's next command.
