@@ -32,7 +32,7 @@ pub struct Rebalance {
     /// With least-moved, lets a trimmed shard keep two parts
     #[arg(long)]
     allow_split: bool,
-    /// With least-moved, a shard's size in a unit of your choice [default: its length]
+    /// With least-moved, each shard's size in a unit of your choice [default: its length]
     #[arg(long = "size", value_name = "ID=SIZE", value_delimiter = ',', value_parser = size)]
     sizes: Vec<(String, u128)>,
     /// The ShardMap to read from a manifest, or to write
@@ -98,6 +98,7 @@ impl Rebalance {
         let mut spec = Spec::default();
         spec.shards =
             parsed?.into_iter().map(|shard| ShardSpec::new(shard.id, shard.span)).collect();
+        ensure!(!spec.shards.is_empty(), "{} has no shards", self.file);
         Ok((None, spec))
     }
 
@@ -109,6 +110,9 @@ impl Rebalance {
         let sizes: HashMap<_, _> = self.sizes.iter().cloned().collect();
         for (id, _) in &self.sizes {
             ensure!(shards.iter().any(|shard| shard.id == *id), "--size: there is no shard {id}");
+        }
+        if let Some(shard) = shards.iter().find(|shard| !sizes.contains_key(&shard.id)) {
+            ensure!(sizes.is_empty(), "--size: give one for {} too, or for no shard", shard.id);
         }
         let size = |shard: &Shard| sizes.get(&shard.id).copied().unwrap_or(shard.span.size());
         let best = ranges::least_moved(shards, &rules, size, self.allow_split)?;

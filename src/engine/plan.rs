@@ -83,12 +83,7 @@ impl Plan {
         format!("plan-{}", &digest::of(&(old_digest, new_digest))[..12])
     }
 
-    /// The part of the old layout's positions that change holders, from 0 to 1.
-    pub fn share_moved(&self) -> f64 {
-        self.moved as f64 / self.covered.max(1) as f64
-    }
-
-    /// The same as a percentage, for people.
+    /// The part of the old layout's positions that change holders, as a percentage for people.
     pub fn percent_moved(&self) -> String {
         prose::percent(self.moved, self.covered)
     }

@@ -1,6 +1,7 @@
 //! One shard becomes two.
 
 use crate::engine::Span;
+use crate::engine::ranges::rebalance;
 use crate::engine::spec::{Bound, ShardSpec, Spec};
 
 /// Why a shard cannot be split.
@@ -23,6 +24,9 @@ pub enum SplitError {
     /// Another shard has the id that was chosen for the upper half.
     #[error("there is a shard {0} already")]
     IdIsTaken(String),
+    /// The shards overlap, and after the split this one would be trimmed to nothing.
+    #[error("{0} would be dropped, because other shards fill its range: rebalance the map first")]
+    WouldDrop(String),
 }
 
 /// Ends the shard `id` just before `at`, and gives the rest to a new shard with its pins and load.
@@ -46,9 +50,15 @@ pub fn split(spec: &Spec, id: &str, at: i64, new_id: Option<&str>) -> Result<Spe
         }
     };
 
-    let mut spec = spec.clone();
+    let (was_dropped, mut spec) = (dropped(spec), spec.clone());
     let upper = ShardSpec { id: new_id, start: Bound(at), ..spec.shards[index].clone() };
     spec.shards[index].end = Bound(at - 1);
     spec.shards.insert(index + 1, upper);
-    Ok(spec)
+    let newly_dropped = dropped(&spec).into_iter().find(|id| !was_dropped.contains(id));
+    newly_dropped.map_or(Ok(spec), |id| Err(SplitError::WouldDrop(id)))
+}
+
+fn dropped(spec: &Spec) -> Vec<String> {
+    let dropped = rebalance(spec.ranges(), &spec.rules()).map(|outcome| outcome.dropped());
+    dropped.into_iter().flatten().map(|shard| shard.id).collect()
 }

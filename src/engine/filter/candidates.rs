@@ -16,12 +16,7 @@ impl Candidates {
         self.ruled_out.get(slot / 64).is_none_or(|word| word >> (slot % 64) & 1 == 0)
     }
 
-    /// Those of `slots` that may hold the key.
-    pub fn among(&self, slots: impl IntoIterator<Item = usize>) -> impl Iterator<Item = usize> {
-        slots.into_iter().filter(|&slot| self.contains(slot))
-    }
-
-    /// The same as `among(0..slots)`, but it skips 64 slots at a time.
+    /// Those of the first `slots` slots that may hold the key.
     #[inline]
     pub fn below(&self, slots: usize) -> impl Iterator<Item = usize> {
         let words = self.ruled_out.iter().copied().chain(std::iter::repeat(0));

@@ -107,11 +107,6 @@ impl Filter {
         block.iter().zip(mask(hash)).fold(0, |missing, (word, mask)| missing | (mask & !word)) == 0
     }
 
-    /// How many keys it was sized for.
-    pub fn capacity(&self) -> u64 {
-        self.capacity
-    }
-
     /// How many distinct keys were added, less the few that it already said yes to.
     pub fn keys(&self) -> u64 {
         self.keys

@@ -28,20 +28,20 @@ impl fmt::Display for Shard {
     }
 }
 
-/// Reads `id:start:end`. The id may itself hold colons.
+/// Reads `id:start:end`.
 impl FromStr for Shard {
     type Err = ParseError;
 
     fn from_str(entry: &str) -> Result<Self, ParseError> {
         let bad = |problem| ParseError::new(entry, problem);
-        let mut parts = entry.rsplitn(3, ':');
-        let (Some(end), Some(start), Some(id)) = (parts.next(), parts.next(), parts.next()) else {
+        let mut parts = entry.splitn(3, ':');
+        let (Some(id), Some(start), Some(end)) = (parts.next(), parts.next(), parts.next()) else {
             return Err(bad("expected id:start:end"));
         };
         let start = start.parse().map_err(|_| bad("start is not a 64-bit integer"))?;
         let end = end.parse().map_err(|_| bad("end is not a 64-bit integer"))?;
-        if id.is_empty() {
-            return Err(bad("the id is empty"));
+        if !id.starts_with(char::is_alphanumeric) {
+            return Err(bad("the id must start with a letter or digit"));
         }
         if start > end {
             return Err(bad("start is above end"));

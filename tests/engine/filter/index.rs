@@ -19,7 +19,7 @@ fn assert_agrees(index: &FilterIndex, filters: &BTreeMap<usize, Filter>, keys: &
         let may_hold = |slot: &usize| filters.get(slot).is_none_or(|filter| filter.contains(hash));
         let expected = (0..slots).filter(may_hold).collect_vec();
         assert_eq!(answer.below(slots).collect_vec(), expected);
-        assert_eq!(answer.among(0..slots).collect_vec(), expected);
+        assert_eq!((0..slots).filter(|&slot| answer.contains(slot)).collect_vec(), expected);
         assert_eq!(index.lookup(hash), answer);
     }
 }

@@ -16,7 +16,9 @@ fn an_error_names_the_line_the_entry_and_the_cause() {
             "a:0:9223372036854775808",
             r#"line 1: "a:0:9223372036854775808": end is not a 64-bit integer"#,
         ),
-        (":0:1", r#"line 1: ":0:1": the id is empty"#),
+        (":0:1", r#"line 1: ":0:1": the id must start with a letter or digit"#),
+        ("#b:5:20", r##"line 1: "#b:5:20": the id must start with a letter or digit"##),
+        ("a:0:1,b:2:3", r#"line 1: "a:0:1,b:2:3": end is not a 64-bit integer"#),
         ("a:2:1", r#"line 1: "a:2:1": start is above end"#),
         ("a:0:1\na:2:3", r#"line 2: "a:2:3": an earlier shard has the same id"#),
         ("\u{1b}[2J", r#"line 1: "\u{1b}[2J": expected id:start:end"#),
@@ -35,7 +37,7 @@ proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
-    fn a_shard_survives_its_text_form(id in "[a-zé:#-]{1,8}", a: i64, b: i64) {
+    fn a_shard_survives_its_text_form(id in "[a-zé0-9][a-z#-]{0,7}", a: i64, b: i64) {
         let shard = Shard::new(id, Span::new(a.min(b), a.max(b)));
         prop_assert_eq!(shard.to_string().parse(), Ok(shard));
     }

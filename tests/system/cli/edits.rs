@@ -35,6 +35,8 @@ fn a_split_that_cannot_be_is_refused() {
         ("z --at 5", "there is no shard z"),
         ("d --at 80", "d covers 80..99, so a split at 80 would leave one half empty"),
         ("d --at 100", "would leave one half empty"),
+        ("a --at 30", "a-2 would be dropped"),
+        ("c --at 30", "c would be dropped"),
         ("d --at 90 --new-id a", "there is a shard a already"),
         ("d --at 90 --new-id ?", "spec.shards[4].id"),
     ] {

@@ -51,7 +51,7 @@ fn least_moved_spares_the_large_shard_and_shows_both_costs() {
     assert_says(&ran.stderr, "cost: 10 with least-moved, 100 with earlier-wins");
     assert_eq!(offline("rebalance -o text", ran.success()).success(), "small:0:4\nlarge:5:104\n");
 
-    let sized = offline(&format!("{command} --size small=500 -o text"), "");
+    let sized = offline(&format!("{command} --size small=500,large=100 -o text"), "");
     assert_eq!(sized.success(), "small:0:9\nlarge:10:104\n");
 }
 
@@ -59,8 +59,10 @@ fn least_moved_spares_the_large_shard_and_shows_both_costs() {
 fn both_halves_of_a_split_keep_their_pins() {
     let pinned =
         map("shards: [{id: a, start: 0, end: 99, owners: [p]}, {id: b, start: 40, end: 49}]");
-    let ran =
-        offline("rebalance --objective least-moved --allow-split --size b=999 -o json", pinned);
+    let ran = offline(
+        "rebalance --objective least-moved --allow-split --size a=100,b=999 -o json",
+        pinned,
+    );
     let expected = json!([
         {"id": "a", "start": 0, "end": 39, "owners": ["p"]},
         {"id": "b", "start": 40, "end": 49},
@@ -77,6 +79,8 @@ fn bad_input_is_refused_with_its_cause() {
         ("--gap-policy Close", "", "expected one of `ExtendPrevious`"),
         ("--allow-split", "", "need --objective least-moved"),
         ("--objective least-moved --size z=1", "a:0:1", "there is no shard z"),
+        ("--objective least-moved --size a=1", "a:0:1 b:0:1", "give one for b too"),
+        ("", "\n", "has no shards"),
         ("-o yaml", "a!:0:1", "spec.shards[0].id"),
     ] {
         assert_says(&offline(&format!("rebalance {args}"), input).failure(), expected);
