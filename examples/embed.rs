@@ -15,7 +15,7 @@ use shardmap::node::store::{Error, Opened, PAGE_RECORDS, Records, Store, async_t
 use shardmap::node::{self, Config};
 use tokio_util::sync::CancellationToken;
 
-struct Memory {
+pub(crate) struct Memory {
     /// New in every process, which tells the controller that the data is gone.
     id: String,
     data: Mutex<Data>,
@@ -26,6 +26,12 @@ struct Data {
     state: Option<Bytes>,
     by_key: BTreeMap<(Bytes, i64), Record>,
     by_position: BTreeSet<(i64, Bytes)>,
+}
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self { id: random_id(), data: Mutex::default() }
+    }
 }
 
 #[async_trait]
@@ -98,7 +104,7 @@ async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let [map, name, listen] = &args[..] else { bail!("usage: embed MAP NODE IP:PORT") };
     let config = Config::new(map, name, listen.parse()?);
-    let store = Arc::new(Memory { id: random_id(), data: Mutex::default() });
+    let store = Arc::new(Memory::new());
     let cluster = kube::Client::try_default().await?;
     Ok(node::run(config, cluster, store, CancellationToken::new()).await?)
 }

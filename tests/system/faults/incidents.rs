@@ -66,25 +66,6 @@ async fn everything_may_die_at_once_in_each_step_of_a_migration_and_of_a_rollbac
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_write_that_reaches_its_source_after_the_switch_is_refused() {
-    let shape = Shape::new(Placement::KeyRange, 1);
-    let rig = Rig::start(shape, &shape.rotated(0), 2).await;
-    let source = &rig.nodes[0];
-    // Only the routers are connected, so the copy's own connection is spared.
-    source.link.set_present(|_| Flow::Silent);
-    let is_held_up = async || rig.clients.were_told("timed out").then_some(());
-    eventually("requests to be held up", is_held_up).await;
-
-    rig.migrate(&shape.rotated(1)).await;
-    let refusals = async || source.daemon.process().metric("shardmap_node_refusals").await;
-    let before = refusals().await;
-    source.link.mend();
-    eventually("late requests", async || (refusals().await > before).then_some(())).await;
-    rig.migrate(&shape.rotated(0)).await;
-    rig.finish().await;
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_frozen_router_blocks_no_move_and_wakes_to_distrust_its_filters() {
     let shape = Shape::new(Placement::ExplicitRange, 1);
     let rig = Rig::start(shape, &shape.rotated(0), 3).await;

@@ -154,7 +154,7 @@ async fn replicated_filtered_ranges_survive_every_fault() {
     short_run(ExplicitRange, 2, &Fault::ALL, 2).await;
 }
 
-/// `scripts/fault-run` runs this.
+/// `docs/guarantees.md` has the command.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "takes a quarter of an hour or more"]
 async fn the_long_run() {

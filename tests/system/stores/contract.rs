@@ -34,11 +34,23 @@ on_both_stores!(
     the_largest_and_the_smallest_records_are_kept,
 );
 
+#[allow(dead_code, reason = "only its store is tested")]
+#[path = "../../../examples/embed.rs"]
+mod embed;
+
+#[tokio::test]
+async fn the_store_in_the_example_matches_a_sorted_map() {
+    match_a_sorted_map(Arc::new(embed::Memory::new())).await;
+}
+
 async fn random_changes_match_a_sorted_map(location: &str) {
+    match_a_sorted_map(open(location).await.0).await;
+}
+
+async fn match_a_sorted_map(store: Arc<dyn Store>) {
     const POSITIONS: [i64; 7] = [i64::MIN, -256, -1, 0, 1, 256, i64::MAX];
     // Among them, the names of the fields that Valkey keeps beside the records.
     const KEYS: [&str; 8] = ["", "a", "a\0", "ab", ":a", "id", "session", "state"];
-    let (store, _) = open(location).await;
     let mut model = BTreeMap::<(i64, Bytes), Record>::new();
     let random = &mut StdRng::seed_from_u64(1);
     let position = |random: &mut StdRng| *POSITIONS.choose(random).unwrap();

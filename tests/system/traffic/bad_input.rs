@@ -1,4 +1,4 @@
-//! A router refuses bad, slow and greedy clients, and goes on serving the others.
+//! Routers and nodes refuse bad, slow and greedy clients, and go on serving the others.
 
 use shardmap::engine::record::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -96,4 +96,37 @@ async fn a_client_beyond_the_limit_is_refused_until_another_leaves() {
         call::<()>(&crate::harness::valkey::connect(&url).await.ok()?, "PING").await.ok()
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_node_refuses_a_request_beyond_its_limits_and_stores_none_of_it() {
+    let deployment = Deployment::start(StoreKind::Folder, 1, &ring_map(1, 1)).await;
+    let (mut node, fence) = first_node(&deployment).await;
+    let bytes = |length| bytes::Bytes::from(vec![b'a'; length]);
+    let write = |key, value| proto::Record {
+        key: bytes(key),
+        value: Some(bytes(value)),
+        ..Default::default()
+    };
+
+    for (keys, writes, cause) in [
+        (vec![bytes(1); 65], vec![], "more than 64"),
+        (vec![], vec![write(1, 1); 65], "more than 64"),
+        (vec![bytes(1)], vec![write(1, 1)], "both keys and writes"),
+        (vec![], vec![write(1, 1), write(MAX_KEY_BYTES + 1, 1)], "a key is longer"),
+        (vec![], vec![write(1, MAX_VALUE_BYTES + 1)], "a value is longer"),
+    ] {
+        let request = proto::Request { id: 1, fence: Some(fence.clone()), keys, writes };
+        let mut replies = node.exchange(tokio_stream::iter([request])).await.unwrap().into_inner();
+        let refusal = replies.message().await.unwrap_err();
+        assert!(refusal.message().contains(cause), "{refusal}");
+    }
+
+    let scan = |start, end| proto::ScanRequest {
+        fence: Some(fence.clone()),
+        span: Some(proto::Span { start, end }),
+        ..Default::default()
+    };
+    assert!(node.scan(scan(1, 0)).await.unwrap_err().message().contains("span"));
+    assert_eq!(node.scan(scan(i64::MIN, i64::MAX)).await.unwrap().into_inner().records, []);
 }

@@ -1,7 +1,9 @@
 //! What clients see when a node or the control plane is gone.
 
+use shardmap::api::ShardMember;
+
 use super::*;
-use crate::harness::{deployment::MAP, run};
+use crate::harness::{free_port, run};
 
 const KEYS: usize = 300;
 
@@ -52,4 +54,23 @@ async fn the_only_holder_being_down_is_an_error_and_its_restart_loses_nothing() 
     deployment.nodes[0].daemon.restart(&deployment.namespace);
     eventually("reads to work", async || call::<()>(&client, "GET key-1").await.ok()).await;
     assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_unreadable_or_an_impostor_misleads_no_router() {
+    let mut deployment = Deployment::start(StoreKind::Folder, 1, &ring_map(1, 1)).await;
+    fill(&deployment.routers[0].client().await, KEYS).await;
+    // The controller would remove them.
+    deployment.controller = None;
+    for (name, status) in [
+        ("unreadable", json!({"held": {"layout": {"shards": ["nonsense"]}}})),
+        ("zz-impostor", json!({"address": format!("127.0.0.1:{}", free_port())})),
+    ] {
+        let mut member = json!(ShardMember::of(MAP, "store-0"));
+        (member["metadata"]["name"], member["status"]) = (name.into(), status);
+        deployment.namespace.apply(&member.to_string());
+        let patch = ["patch", "shardmember", name, "--subresource=status", "--type=merge", "-p"];
+        deployment.namespace.kubectl(&[&patch[..], &[&member.to_string()]].concat()).success();
+    }
+    assert_filled(&deployment.add_router(&[]).await.client().await, KEYS).await;
 }

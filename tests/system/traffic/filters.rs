@@ -4,40 +4,19 @@ use std::{ops::Range, time::Instant};
 
 use itertools::Itertools;
 use shardmap::engine::migration::FILTER_LEASE;
-use shardmap::wire::proto::{
-    self, SubscriberMessage, filter_event::Event, node_client::NodeClient,
-    subscriber_message::Message,
-};
-use shardmap::wire::security::{Channel, Security};
+use shardmap::wire::proto::{SubscriberMessage, filter_event::Event, subscriber_message::Message};
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
-use crate::harness::{Process, deployment::MAP};
-
-/// One node, with a shard for each position from 0.
-fn explicit_map(shards: usize) -> Value {
-    let shard = |n| json!({"id": format!("s{n}"), "start": n, "end": n});
-    let shards: Value = (0..shards).map(shard).collect();
-    json!({"placement": "ExplicitRange", "shards": shards, "ring": ring([0], 1)})
-}
+use crate::harness::Process;
 
 /// The mean number of shards asked when `keys` are looked up.
 async fn fan_out(router: &Process, client: &MultiplexedConnection, keys: &[String]) -> f64 {
     let before = router.metric("shardmap_router_shards_asked_total").await;
     call_all::<()>(client, keys.iter().map(|key| format!("GET {key}"))).await;
     (router.metric("shardmap_router_shards_asked_total").await - before) / keys.len() as f64
-}
-
-/// A client of the node `store-0`, and the fence that it admits.
-async fn first_node(deployment: &Deployment) -> (NodeClient<Channel>, proto::Fence) {
-    let member = deployment.namespace.members().get(&format!("{MAP}.store-0")).await.unwrap();
-    let report = member.status.unwrap();
-    let fence = proto::Fence {
-        shard_map_uid: report.shard_map_uid.into(),
-        sequence: report.sequence,
-        store_id: report.store_id.into(),
-    };
-    (NodeClient::new(Security::default().channel(&report.address.unwrap()).unwrap()), fence)
 }
 
 /// Writes `key-N` to shard `N % 100` as a router would, without the lookup that comes first.
@@ -94,6 +73,14 @@ async fn on_100_shards_a_lookup_asks_as_few_as_the_rate_allows() {
         .await;
     }
     assert_filled(&client, 5000).await;
+
+    let metric = async |name| router.metric(&format!("shardmap_router_{name}")).await;
+    let before = [metric("false_positives").await, metric("filter_checks").await];
+    fan_out(router, &client, &absent).await;
+    let rate =
+        (metric("false_positives").await - before[0]) / (metric("filter_checks").await - before[1]);
+    assert!((0.008..0.011).contains(&rate), "the measured rate is {rate}");
+    assert!(metric("filter_bytes").await >= 100.0 * 2048.0);
 }
 
 #[tokio::test]
@@ -158,4 +145,53 @@ async fn a_subscriber_that_never_confirms_delays_writes_by_one_lease_at_most() {
     .await;
     let is_prompt = async || (timed_write().await < FILTER_LEASE / 4).then_some(());
     eventually("writes to stop waiting", is_prompt).await;
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_reach_its_store_grants_no_lease() {
+    let mut deployment = Deployment::start(StoreKind::Valkey, 1, &explicit_map(1)).await;
+    let (router, client) = (deployment.routers[0].process(), deployment.routers[0].client().await);
+    let is_believed = async || (fan_out(router, &client, &["a".into()]).await == 0.0).then_some(());
+    eventually("the filter to be believed", is_believed).await;
+
+    deployment.nodes[0].valkey.as_mut().unwrap().kill();
+    eventually("an error", async || call::<()>(&client, "GET a").await.err()).await;
+}
+
+/// Passes connections on to a node, and makes each filter that it sends one of format version 9.
+async fn garble(listener: TcpListener, node: u16) -> io::Result<()> {
+    loop {
+        let (mut from_router, mut to_router) = listener.accept().await?.0.into_split();
+        let (mut from_node, mut to_node) =
+            TcpStream::connect(("127.0.0.1", node)).await?.into_split();
+        tokio::spawn(async move { io::copy(&mut from_router, &mut to_node).await });
+        tokio::spawn(async move {
+            let mut bytes = Vec::with_capacity(1 << 16);
+            while from_node.read_buf(&mut bytes).await? > 0 {
+                if let Some(header) = bytes.windows(5).position(|run| run == b"SMBF\x01") {
+                    bytes[header + 4] = 9;
+                }
+                to_router.write_all(&bytes).await?;
+                bytes.clear();
+            }
+            io::Result::Ok(())
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_shard_whose_filter_is_in_an_unknown_format_is_asked_for_every_key() {
+    let mut deployment = Deployment::empty().await;
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let advertise = format!("--advertise={}", proxy.local_addr().unwrap());
+    deployment.add_node(StoreKind::Folder, &[&advertise]).await;
+    tokio::spawn(garble(proxy, deployment.nodes[0].daemon.port));
+    deployment.migrate(&explicit_map(1)).await;
+
+    let router = deployment.add_router(&[]).await;
+    router.process().logged("format version 9").await;
+    let client = router.client().await;
+    call::<()>(&client, "SHARDMAP.SETAT 0 key 1").await.unwrap();
+    assert_eq!(call(&client, "GET key").await, Ok(1));
+    assert_eq!(fan_out(router.process(), &client, &["absent".into()]).await, 1.0);
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod clients;
 mod failures;
 mod filters;
+mod library;
 mod moves;
 mod security;
 mod wire;
@@ -12,12 +13,33 @@ mod workload;
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisResult};
 use serde_json::{Value, json};
+use shardmap::wire::proto::{self, node_client::NodeClient};
+use shardmap::wire::security::{Channel, Security};
 
-use crate::harness::deployment::{Deployment, StoreKind, ring};
+use crate::harness::deployment::{Deployment, MAP, StoreKind, ring};
 use crate::harness::eventually;
 
 fn ring_map(nodes: usize, replicas: usize) -> Value {
     json!({"placement": "Ring", "ring": ring(0..nodes, replicas)})
+}
+
+/// One node, with a shard for each position from 0.
+fn explicit_map(shards: usize) -> Value {
+    let shard = |n| json!({"id": format!("s{n}"), "start": n, "end": n});
+    let shards: Value = (0..shards).map(shard).collect();
+    json!({"placement": "ExplicitRange", "shards": shards, "ring": ring([0], 1)})
+}
+
+/// A client of the node `store-0`, and the fence that it admits.
+async fn first_node(deployment: &Deployment) -> (NodeClient<Channel>, proto::Fence) {
+    let member = deployment.namespace.members().get(&format!("{MAP}.store-0")).await.unwrap();
+    let report = member.status.unwrap();
+    let fence = proto::Fence {
+        shard_map_uid: report.shard_map_uid.into(),
+        sequence: report.sequence,
+        store_id: report.store_id.into(),
+    };
+    (NodeClient::new(Security::default().channel(&report.address.unwrap()).unwrap()), fence)
 }
 
 /// Sends the words of `line` as one command.

@@ -1,13 +1,16 @@
 //! No error and no wrong answer while the map changes.
 
 use std::collections::BTreeSet;
+use std::process::Command;
+use std::time::Instant;
 
 use shardmap::engine::Span;
 use shardmap::node::store::{self, Identity};
 
 use super::workload::{POSITIONS, Positions, Workload};
 use super::*;
-use crate::harness::deployment::{MAP, holds, node_name};
+use crate::harness::Process;
+use crate::harness::deployment::{holds, node_name};
 
 struct Scenario {
     placement: &'static str,
@@ -142,4 +145,59 @@ async fn a_fifth_ring_node_takes_a_fifth_of_the_keys_and_nothing_else_moves() {
     for source in 0..4 {
         assert!(after[source] == &before[source] - moved, "store-{source} holds other keys");
     }
+}
+
+#[tokio::test]
+async fn a_copy_keeps_to_its_rate_and_shows_its_progress() {
+    const BYTES_PER_SECOND: u64 = 4000;
+    let on_node = |node| json!({"placement": "Ring", "ring": ring([node], 1)});
+    let deployment = Deployment::start(StoreKind::Valkey, 2, &on_node(0)).await;
+    fill(&deployment.routers[0].client().await, 2000).await;
+
+    let (mut spec, start) = (on_node(1), Instant::now());
+    spec["migration"] = json!({"maxBytesPerSecond": BYTES_PER_SECOND});
+    deployment.apply(&spec);
+    let has_estimate = |status: &Value| status["migration"]["progress"]["secondsLeft"].is_u64();
+    let midway = deployment.status_when("an estimate", has_estimate).await;
+    let copied = deployment.settled().await["lastMigration"]["bytesCopied"].as_u64().unwrap();
+    assert_eq!(midway["migration"]["progress"]["bytesTotal"], copied);
+    assert!(start.elapsed().as_secs() >= copied / BYTES_PER_SECOND, "{copied} bytes came too fast");
+}
+
+#[tokio::test]
+async fn a_move_ends_while_clients_write_as_fast_as_they_can() {
+    let deployment = Deployment::start(StoreKind::Valkey, 2, &ring_map(1, 1)).await;
+    let router = &deployment.routers[0];
+    fill(&router.client().await, 1000).await;
+    let flags = format!("-h 127.0.0.1 -p {} -t set -P 16 -r 5000 -n 9999999 -q", router.port);
+    let mut flood = Process::spawn(Command::new("redis-benchmark").args(flags.split(' ')));
+    let writes = async || router.process().metric("shardmap_router_writes").await;
+    eventually("the flood", async || (writes().await > 5000.0).then_some(())).await;
+
+    deployment.migrate(&ring_map(2, 1)).await;
+    assert!(flood.is_running(), "a write failed: {}", flood.log());
+    assert_filled(&deployment.routers[1].client().await, 1000).await;
+}
+
+#[tokio::test]
+async fn a_write_that_reaches_its_source_after_the_switch_is_refused() {
+    let on_node = |node| json!({"placement": "Ring", "ring": ring([node], 1)});
+    let deployment = Deployment::start(StoreKind::Folder, 2, &on_node(0)).await;
+    let (mut source, fence) = first_node(&deployment).await;
+    let (outbox, requests) = futures::channel::mpsc::unbounded();
+    let mut replies = source.exchange(requests).await.unwrap().into_inner();
+    let mut write = async || {
+        let (fence, writes) = (Some(fence.clone()), vec![proto::Record::default()]);
+        outbox.unbounded_send(proto::Request { fence, writes, ..Default::default() }).unwrap();
+        replies.message().await.unwrap().unwrap().failure
+    };
+    assert_eq!(write().await, None);
+
+    let mut spec = on_node(1);
+    spec["migration"] = json!({"holdSourcesSeconds": 3600});
+    deployment.apply(&spec);
+    let status = deployment.status_when("the switch", |s| holds(s, "RoutingSwitched")).await;
+    let refusal = write().await.unwrap();
+    let news: Value = serde_json::from_slice(&refusal.catch_up.unwrap().status).unwrap();
+    assert!(refusal.stale && news["sequence"] == status["sequence"], "{news}");
 }

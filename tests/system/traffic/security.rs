@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::{bad_input::last_words, *};
-use crate::harness::{run, shardmap};
+use crate::harness::{Process, free_port, run, shardmap, valkey::Valkey};
 
 #[test]
 fn listening_beyond_loopback_without_a_token_is_refused() {
@@ -80,4 +80,31 @@ async fn both_ports_can_require_a_token_and_tls() {
     assert_eq!(get(&["--tls", "--cacert", &certificate]), "7\n");
     assert_eq!(get(&["--tls", "--cacert", &certificate, "-3"]), "7\n");
     assert_eq!(get(&[]), "");
+}
+
+#[tokio::test]
+async fn a_node_reaches_valkey_over_tls_or_a_unix_socket() {
+    let mut deployment = Deployment::empty().await;
+    let [certificate, key, socket] =
+        ["certificate", "key", "socket"].map(|name| deployment.path(name).display().to_string());
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(&certificate, identity.cert.pem()).unwrap();
+    fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
+    let port = free_port();
+    let settings = format!(
+        "--unixsocket {socket} --tls-port {port} --tls-auth-clients no \
+         --tls-cert-file {certificate} --tls-key-file {key}"
+    );
+    let _valkey = Valkey::start(&Vec::from_iter(settings.split(' '))).await;
+
+    let stores = [format!("rediss://127.0.0.1:{port}"), format!("redis+unix://{socket}")];
+    let _nodes = [0, 1].map(|n| {
+        let name = format!("--name=store-{n}");
+        let args = ["node", "--map", MAP, &name, "--listen=127.0.0.1:0", "--store", &stores[n]];
+        Process::spawn(deployment.namespace.shardmap(&args).env("SSL_CERT_FILE", &certificate))
+    });
+    deployment.migrate(&ring_map(2, 1)).await;
+    let client = deployment.add_router(&[]).await.client().await;
+    fill(&client, 100).await;
+    assert_filled(&client, 100).await;
 }
