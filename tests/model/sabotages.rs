@@ -1,0 +1,87 @@
+//! Shows that the checker can fail: each rule that is taken away breaks a promise.
+
+use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
+
+use crate::{
+    promises::{NOTHING_DISCARDED, NOTHING_MISSED, ORDERED},
+    scope::{Budget, Request::Put, Sabotage, Scope},
+    search,
+};
+
+fn breaks(promise: &str, sabotage: Sabotage, scope: Scope) {
+    search::exhaust(scope.clone()).expect("the scope is sound with every rule in place");
+    let found = search::exhaust(Scope { sabotage: Some(sabotage), ..scope }).unwrap_err();
+    println!("{found:?}");
+    assert_eq!(found.promise, promise);
+}
+
+fn put_during_a_move(budget: Budget) -> Scope {
+    Scope::new(KeyRange, &["a", "b"], budget).asking(&[Put(0)], &[])
+}
+
+fn filtered_move() -> Scope {
+    Scope::new(ExplicitRange, &["a", "b"], Budget::ONE_EDIT).with_subscribers(1)
+}
+
+fn put_under_subscribers(budget: Budget) -> Scope {
+    Scope::new(ExplicitRange, &["a"], budget)
+        .without_key()
+        .asking(&[Put(0)], &[])
+        .with_subscribers(2)
+}
+
+#[test]
+fn without_the_fence_a_stale_router_writes_to_the_source_alone() {
+    breaks(NOTHING_DISCARDED, Sabotage::NoFence, put_during_a_move(Budget::ONE_EDIT));
+}
+
+#[test]
+fn without_double_writes_a_put_after_the_copy_is_lost() {
+    breaks(NOTHING_DISCARDED, Sabotage::NoDoubleWrites, put_during_a_move(Budget::ONE_EDIT));
+}
+
+#[test]
+fn without_the_wait_for_subscribers_a_filter_rules_out_a_new_key() {
+    breaks(NOTHING_MISSED, Sabotage::NoWaitForSubscribers, put_under_subscribers(Budget::NONE));
+}
+
+#[test]
+fn without_the_wait_after_a_restart_an_earlier_lease_rules_out_a_new_key() {
+    let budget = Budget { restarts: 1, ..Budget::NONE };
+    breaks(NOTHING_MISSED, Sabotage::NoWaitAfterRestart, put_under_subscribers(budget));
+}
+
+#[test]
+fn a_target_whose_filter_comes_last_is_read_without_one() {
+    breaks(ORDERED, Sabotage::TargetFiltersLast, filtered_move());
+}
+
+#[test]
+fn a_source_whose_filter_comes_first_is_read_without_one() {
+    breaks(ORDERED, Sabotage::SourceFiltersFirst, filtered_move());
+}
+
+#[test]
+fn a_copy_that_skips_the_filters_hides_its_key() {
+    let scope = Scope::new(ExplicitRange, &["a", "b"], Budget::TWO_EDITS);
+    let scope = scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1);
+    breaks(NOTHING_MISSED, Sabotage::CopiesSkipFilters, scope);
+}
+
+#[test]
+fn without_outbidding_a_slow_clock_loses_a_put() {
+    let scope = Scope::new(KeyRange, &["a"], Budget::NONE).asking(&[Put(0)], &[]);
+    breaks(NOTHING_DISCARDED, Sabotage::NoOutbidding, scope);
+}
+
+#[test]
+fn a_rollback_that_releases_its_sources_discards_the_last_copy() {
+    let scope = Scope::new(KeyRange, &["a", "b"], Budget::TWO_EDITS);
+    breaks(NOTHING_DISCARDED, Sabotage::RollbackReleasesSources, scope);
+}
+
+#[test]
+fn a_duty_that_is_repeated_after_a_restart_hides_a_put() {
+    let budget = Budget { restarts: 1, ..Budget::ONE_EDIT };
+    breaks(NOTHING_MISSED, Sabotage::DutyRepeated, put_during_a_move(budget));
+}

@@ -1,0 +1,138 @@
+//! What may happen in one run of the checker.
+
+use serde_json::json;
+use shardmap::engine::spec::{Placement, Spec};
+
+pub const NODES: [&str; 3] = ["a", "b", "c"];
+pub const ROUTERS: usize = 2;
+/// The one key can be at position 0 or 1.
+pub const POSITIONS: usize = 2;
+
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub placement: Placement,
+    /// The map has settled on the first, and an edit picks any other. See [`Scope::spec`].
+    pub layouts: Vec<&'static str>,
+    /// Whether the key is at position 0 from the start.
+    pub key_exists: bool,
+    /// What each router's client asks for, in order.
+    pub requests: [Vec<Request>; ROUTERS],
+    /// How many of the routers follow filters.
+    pub subscribers: usize,
+    pub budget: Budget,
+    pub sabotage: Option<Sabotage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    /// A lookup whose messages arrive one at a time. Those that arrive at once need no request:
+    /// every one of them is tried in every state.
+    Get,
+    /// A put that names this position.
+    Put(u8),
+    Delete,
+}
+
+/// How often each thing may still happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Budget {
+    pub edits: u8,
+    /// A router gives up a try, and starts over or returns an error.
+    pub failures: u8,
+    pub restarts: u8,
+    /// A store is wiped, or is lost along with its node.
+    pub losses: u8,
+    /// A filter subscription is cut.
+    pub cuts: u8,
+    pub purges: u8,
+    pub recreations: u8,
+    pub restores: u8,
+}
+
+impl Budget {
+    pub const NONE: Self = Self {
+        edits: 0,
+        failures: 0,
+        restarts: 0,
+        losses: 0,
+        cuts: 0,
+        purges: 0,
+        recreations: 0,
+        restores: 0,
+    };
+    pub const ONE_EDIT: Self = Self { edits: 1, ..Self::NONE };
+    pub const TWO_EDITS: Self = Self { edits: 2, ..Self::NONE };
+}
+
+/// A rule that the model's nodes or routers ignore, to show that the checker would notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    NoFence,
+    NoWaitForSubscribers,
+    NoWaitAfterRestart,
+    NoDoubleWrites,
+    NoOutbidding,
+    /// Targets publish their filters only when sources rebuild theirs.
+    TargetFiltersLast,
+    /// Sources rebuild their filters as soon as targets publish theirs.
+    SourceFiltersFirst,
+    CopiesSkipFilters,
+    /// Sources release what they held even in a rollback.
+    RollbackReleasesSources,
+    /// A node that restarts forgets that it has done its duty.
+    DutyRepeated,
+}
+
+impl Scope {
+    pub fn new(placement: Placement, layouts: &[&'static str], budget: Budget) -> Self {
+        Self {
+            placement,
+            layouts: layouts.into(),
+            key_exists: true,
+            requests: Default::default(),
+            subscribers: 0,
+            budget,
+            sabotage: None,
+        }
+    }
+
+    pub fn asking(self, first: &[Request], second: &[Request]) -> Self {
+        Self { requests: [first.into(), second.into()], ..self }
+    }
+
+    pub fn without_key(self) -> Self {
+        Self { key_exists: false, ..self }
+    }
+
+    pub fn with_subscribers(self, subscribers: usize) -> Self {
+        Self { subscribers, ..self }
+    }
+
+    /// `ab` is one shard over both positions, on nodes a and b. `a|bc` is a shard for each position.
+    /// `-` in place of the owners is no shard, and `!` is none with leave to discard the position.
+    pub fn spec(&self, layout: usize) -> Spec {
+        let columns: Vec<&str> = self.layouts[layout].split('|').collect();
+        let (mut shards, mut discards) = (Vec::new(), Vec::new());
+        for (start, owners) in columns.iter().enumerate() {
+            let end = start + POSITIONS - columns.len();
+            if owners.contains('!') {
+                discards.push(json!({"start": start, "end": end}));
+            }
+            let owners: Vec<char> = owners.chars().filter(char::is_ascii_lowercase).collect();
+            if !owners.is_empty() {
+                let id = format!("s{start}");
+                shards.push(json!({"id": id, "start": start, "end": end, "owners": owners}));
+            }
+        }
+        let migration = json!({"mode": "Acknowledged", "discardRanges": discards});
+        let spec = json!({"placement": self.placement, "shards": shards, "migration": migration});
+        serde_json::from_value(spec).unwrap()
+    }
+
+    /// The fewest copies that any shard of any layout has.
+    pub fn replicas(&self) -> u8 {
+        let shards = self.layouts.iter().flat_map(|layout| layout.split('|'));
+        let copies = shards.map(|owners| owners.bytes().filter(u8::is_ascii_lowercase).count());
+        copies.filter(|&copies| copies > 0).min().unwrap() as u8
+    }
+}

@@ -1,0 +1,164 @@
+//! The scopes in which no promise may break.
+
+use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
+
+use crate::{
+    scope::{
+        Budget,
+        Request::{Delete, Get, Put},
+        Scope,
+    },
+    search,
+};
+
+fn holds(scope: Scope) {
+    println!("{} states", search::exhaust(scope).unwrap());
+}
+
+#[test]
+fn a_replica_moves_while_one_router_puts_and_the_other_deletes() {
+    holds(Scope::new(KeyRange, &["ab", "bc"], Budget::ONE_EDIT).asking(&[Put(0)], &[Delete]));
+}
+
+#[test]
+fn a_move_is_reverted_at_any_step() {
+    holds(Scope::new(KeyRange, &["a", "b"], Budget::TWO_EDITS).asking(&[Put(0)], &[Delete]));
+}
+
+#[test]
+fn a_move_is_redirected_at_any_step() {
+    holds(Scope::new(KeyRange, &["a", "b", "c"], Budget::TWO_EDITS).asking(&[Put(0)], &[]));
+}
+
+#[test]
+fn a_node_restarts_at_any_step() {
+    let budget = Budget { restarts: 1, ..Budget::ONE_EDIT };
+    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+}
+
+#[test]
+fn a_store_is_wiped_or_lost_at_any_step() {
+    holds(Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::ONE_EDIT }));
+}
+
+#[test]
+fn the_map_is_made_again_at_any_step() {
+    let budget = Budget { recreations: 1, ..Budget::ONE_EDIT };
+    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+}
+
+#[test]
+fn an_older_status_is_restored_at_any_step() {
+    let budget = Budget { restores: 1, ..Budget::ONE_EDIT };
+    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+}
+
+#[test]
+fn a_shard_is_removed_with_and_without_leave_to_discard_it() {
+    holds(Scope::new(KeyRange, &["a|b", "!|b", "-|b"], Budget::TWO_EDITS).asking(&[Put(0)], &[]));
+}
+
+#[test]
+fn writes_fail_halfway_while_tombstones_are_purged() {
+    let budget = Budget { failures: 1, purges: 1, ..Budget::NONE };
+    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete, Put(0)], &[Put(0)]));
+}
+
+fn racing_positions(budget: Budget) -> Scope {
+    Scope::new(ExplicitRange, &["a|b"], budget).without_key().asking(&[Put(0), Delete], &[Put(1)])
+}
+
+#[test]
+fn two_subscribers_put_one_key_at_two_positions() {
+    holds(racing_positions(Budget::NONE).with_subscribers(2));
+}
+
+#[test]
+fn a_put_is_retried_while_another_names_a_different_position() {
+    holds(racing_positions(Budget { failures: 1, ..Budget::NONE }));
+}
+
+#[test]
+fn a_shard_moves_while_two_routers_put_one_key_at_two_positions() {
+    let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
+    holds(scope.without_key().asking(&[Put(0)], &[Put(1)]));
+}
+
+#[test]
+fn two_subscribers_follow_filters_through_a_move() {
+    let scope = Scope::new(ExplicitRange, &["a", "b"], Budget::ONE_EDIT);
+    holds(scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2));
+}
+
+#[test]
+fn leases_lapse_when_links_are_cut_and_nodes_restart() {
+    let budget = Budget { cuts: 1, restarts: 1, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["a"], budget);
+    holds(scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2));
+}
+
+/// Everything at once, which has too many states to visit.
+fn walk_through_every_fault(walks: u64) {
+    let budget = Budget {
+        edits: 3,
+        failures: 2,
+        restarts: 1,
+        losses: 1,
+        cuts: 1,
+        purges: 1,
+        recreations: 1,
+        restores: 1,
+    };
+    let by_key = Scope::new(KeyRange, &["ab", "bc", "a|c"], budget)
+        .asking(&[Put(0), Delete, Get], &[Put(0), Get]);
+    let by_filter = Scope::new(ExplicitRange, &["ab|bc", "ac", "a|c"], budget)
+        .asking(&[Put(0), Delete, Put(1)], &[Put(1), Get, Put(0)])
+        .with_subscribers(2);
+    for scope in [by_key, by_filter] {
+        println!("{} steps", search::walk(scope, walks).unwrap());
+    }
+}
+
+#[test]
+fn random_walks_meet_every_fault_at_once() {
+    walk_through_every_fault(400);
+}
+
+/// `cargo test --release --test model -- --ignored --nocapture`
+mod large {
+    use super::*;
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_store_is_lost_at_any_step_of_a_move_under_a_put() {
+        let budget = Budget { losses: 1, ..Budget::ONE_EDIT };
+        holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_store_is_lost_at_any_step_of_a_move_and_its_revert() {
+        holds(Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::TWO_EDITS }));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_link_is_cut_and_a_node_restarts_at_any_step_of_a_filtered_move() {
+        let budget = Budget { cuts: 1, restarts: 1, ..Budget::ONE_EDIT };
+        let scope = Scope::new(ExplicitRange, &["a", "b"], budget);
+        holds(scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_shard_moves_while_two_subscribers_put_one_key_at_two_positions() {
+        let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
+        holds(scope.without_key().asking(&[Put(0)], &[Put(1)]).with_subscribers(2));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn many_random_walks_meet_every_fault_at_once() {
+        walk_through_every_fault(20_000);
+    }
+}

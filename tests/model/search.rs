@@ -1,0 +1,101 @@
+//! The two ways to look for a broken promise: every path, or random ones.
+
+use std::fmt;
+
+use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::IndexedRandom};
+use stateright::{Checker, HasDiscoveries, Model};
+
+use crate::{
+    promises::{self, Promise},
+    scope::Scope,
+    world::{Action, System, World},
+};
+
+/// The longest walk.
+const STEPS: usize = 300;
+
+/// A broken promise, and how it came to that.
+pub struct Counterexample {
+    pub promise: &'static str,
+    scope: Scope,
+    actions: Vec<Action>,
+    world: World,
+}
+
+impl fmt::Debug for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\"{}\" is broken in {:?} after", self.promise, self.scope)?;
+        self.actions.iter().try_for_each(|action| writeln!(f, "  {action:?}"))?;
+        write!(f, "{:?}\n{}", self.world, serde_json::json!(self.world.api.map.status))
+    }
+}
+
+/// Visits every state, nearest first, and returns how many there are.
+pub fn exhaust(scope: Scope) -> Result<usize, Box<Counterexample>> {
+    let checker = System::new(scope.clone()).checker().finish_when(HasDiscoveries::Any);
+    let checker = checker.spawn_bfs().join();
+    let shortest = |(_, path): &(_, stateright::Path<_, _>)| path.clone().into_actions().len();
+    match checker.discoveries().into_iter().min_by_key(|found| (shortest(found), found.0)) {
+        None => Ok(checker.unique_state_count()),
+        Some((promise, path)) => {
+            let world = *path.last_state();
+            Err(Box::new(Counterexample { promise, scope, actions: path.into_actions(), world }))
+        }
+    }
+}
+
+/// Takes seeded walks, and returns how many steps they had.
+///
+/// Stateright's own simulation picks actions evenly, so it spends every fault before the first
+/// migration is under way.
+pub fn walk(scope: Scope, walks: u64) -> Result<usize, Box<Counterexample>> {
+    let system = System::new(scope.clone());
+    let (mut steps, mut possible) = (0, Vec::new());
+    for seed in 0..walks {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let (mut world, mut actions) = (system.init_states()[0], Vec::new());
+        // Each walk has its own idea of who is slow, so that some lag behind by whole migrations.
+        let paces = [(); ACTORS].map(|()| *[1, 8, 64].choose(&mut random).unwrap());
+        while actions.len() < STEPS {
+            possible.clear();
+            system.actions(&world, &mut possible);
+            let Ok(&action) =
+                possible.choose_weighted(&mut random, |&action| weight(action, paces))
+            else {
+                break;
+            };
+            world.apply(&system, action);
+            actions.push(action);
+            // That one plays the rest of the story to its end, which takes far longer than a step.
+            let is_due = |promise| promise != promises::SETTLES || actions.len() % 32 == 0;
+            let is_broken =
+                |&(promise, holds): &Promise| is_due(promise) && !holds(&system, &world);
+            if let Some((promise, _)) = promises::ALL.into_iter().find(is_broken) {
+                return Err(Box::new(Counterexample { promise, scope, actions, world }));
+            }
+        }
+        steps += actions.len();
+    }
+    Ok(steps)
+}
+
+/// Three nodes, two routers, their two watches, the controller and time.
+const ACTORS: usize = 9;
+
+fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
+    match action {
+        Action::See { node, .. } | Action::Fetch { node, .. } | Action::Work { node } => {
+            32 * paces[node]
+        }
+        Action::Deliver { router, .. }
+        | Action::Subscribe { router, .. }
+        | Action::Hear { router, .. } => 8 * paces[3 + router],
+        Action::Try { router, .. } => paces[3 + router],
+        Action::Learn { router, .. } => paces[5 + router],
+        Action::Reconcile => 32 * paces[7],
+        Action::LeasePasses | Action::Replace { .. } | Action::StrayArrives => 8 * paces[8],
+        Action::Purge { .. } | Action::GiveUp { .. } => 64,
+        Action::Edit { .. } | Action::TimeOut { .. } => 8,
+        _ => 1,
+    }
+}

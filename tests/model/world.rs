@@ -1,0 +1,277 @@
+//! The state of the whole system, and everything that can happen to it.
+
+use shardmap::engine::{protocol::Standing, spec::Spec, status::Status};
+use stateright::{Model, Property};
+
+use crate::{
+    controller::{Api, Map, Pass},
+    memo::{Interned, Memo},
+    node::{Node, Phase},
+    promises,
+    router::{Router, Stray},
+    scope::{Budget, NODES, ROUTERS, Request, Sabotage, Scope},
+    set::Set,
+    store::{Ledger, Records, Stored},
+};
+
+/// Every status that a router may be routing by, oldest first.
+pub type History = Interned<Vec<Map>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub api: Api,
+    /// The status before the latest.
+    pub previous: Map,
+    pub history: History,
+    pub nodes: [Node; 3],
+    pub routers: [Router; ROUTERS],
+    pub stray: Option<Stray>,
+    /// A time that every router's clock has passed.
+    pub epoch: u8,
+    pub budget: Budget,
+    pub ledger: Ledger,
+    /// Whether a `Get` has returned what it may not.
+    pub misread: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    // The system at work.
+    Reconcile,
+    See { node: usize, map: Map },
+    Fetch { node: usize, position: usize, from: usize },
+    Work { node: usize },
+    Replace { node: usize },
+    LeasePasses,
+    Purge { node: usize },
+    // Traffic.
+    Try { router: usize, request: Request, map: Map, ask: Set },
+    Deliver { router: usize, node: usize },
+    Learn { router: usize, map: Map },
+    Subscribe { router: usize, node: usize },
+    Hear { router: usize, node: usize },
+    // People and faults.
+    Edit { layout: u8 },
+    TimeOut { router: usize, late: usize },
+    GiveUp { router: usize },
+    StrayArrives,
+    Cut { router: usize, node: usize },
+    Restart { node: usize },
+    Wipe { node: usize },
+    Lose { node: usize },
+    Recreate,
+    Restore { map: Map, was_reported: bool },
+}
+
+/// A scope, and what the engine has answered in it so far.
+pub struct System {
+    pub scope: Scope,
+    /// The nodes that some layout names. The others never start.
+    pub in_use: Set,
+    pub specs: Vec<Spec>,
+    start: Memo<(), World>,
+    pub maps: Memo<(u8, String), Map>,
+    pub histories: Memo<(History, Map), History>,
+    pub passes: Memo<Api, Pass>,
+    pub standings: Memo<(usize, u8, Option<Map>, Map), Standing>,
+    pub outcomes: Memo<(Api, [Node; 3]), Option<&'static str>>,
+    pub reads: Memo<Records, Option<usize>>,
+}
+
+impl System {
+    pub fn new(scope: Scope) -> Self {
+        let is_named = |&node: &usize| scope.layouts.concat().contains(NODES[node]);
+        Self {
+            in_use: (0..NODES.len()).filter(is_named).collect(),
+            specs: (0..scope.layouts.len()).map(|layout| scope.spec(layout)).collect(),
+            start: Memo::default(),
+            scope,
+            maps: Memo::default(),
+            histories: Memo::default(),
+            passes: Memo::default(),
+            standings: Memo::default(),
+            outcomes: Memo::default(),
+            reads: Memo::default(),
+        }
+    }
+
+    pub fn is_sabotaged(&self, sabotage: Sabotage) -> bool {
+        self.scope.sabotage == Some(sabotage)
+    }
+
+    pub fn discards(&self, layout: u8) -> bool {
+        self.scope.layouts[layout as usize].contains('!')
+    }
+
+    /// The map after its first migration.
+    fn first_state(&self) -> World {
+        let map = self.store(0, Status::default());
+        let mut world = World {
+            api: Api {
+                layout: 0,
+                map,
+                reports: [None; 3],
+                declared_lost: [None; 3],
+                losses_are_old: false,
+            },
+            previous: map,
+            history: Interned::new(Vec::new()),
+            nodes: Default::default(),
+            routers: Default::default(),
+            stray: None,
+            epoch: 0,
+            budget: self.scope.budget,
+            ledger: Ledger::new(self.scope.key_exists),
+            misread: false,
+        };
+        assert_eq!(world.come_to_rest(self), Some("Settled"));
+        let map = world.api.map;
+        (world.previous, world.history) = (map, Interned::new(vec![map]));
+        world.ledger = Ledger::new(self.scope.key_exists);
+        for node in map.writers[0].into_iter().flatten().filter(|_| self.scope.key_exists) {
+            world.put(node, Records([Some(Stored::FIRST), None]));
+        }
+        for router in &mut world.routers[..self.scope.subscribers] {
+            router.view = Some(map);
+        }
+        world
+    }
+}
+
+impl Model for System {
+    type State = World;
+    type Action = Action;
+
+    fn init_states(&self) -> Vec<World> {
+        vec![self.start.get((), |()| self.first_state())]
+    }
+
+    fn actions(&self, world: &World, actions: &mut Vec<Action>) {
+        world.own_actions(self, actions);
+        for router in 0..ROUTERS {
+            world.router_actions(self, router, actions);
+            world.feed_actions(self, router, actions);
+        }
+        world.disturbances(self, actions);
+    }
+
+    fn next_state(&self, world: &World, action: Action) -> Option<World> {
+        let mut next = *world;
+        next.apply(self, action);
+        Some(next)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        promises::ALL.map(|(name, holds)| Property::always(name, holds)).into()
+    }
+}
+
+impl World {
+    /// What the controller and the nodes can do next.
+    pub fn own_actions(&self, system: &System, actions: &mut Vec<Action>) {
+        if system.pass(self.api).map != self.api.map {
+            actions.push(Action::Reconcile);
+        }
+        for node in system.in_use {
+            self.node_actions(system, node, actions);
+        }
+        if self.awaits_lease() {
+            actions.push(Action::LeasePasses);
+        }
+    }
+
+    fn disturbances(&self, system: &System, actions: &mut Vec<Action>) {
+        let Budget { edits, restarts, losses, purges, recreations, restores, .. } = self.budget;
+        if edits > 0 {
+            let others = (0..system.scope.layouts.len() as u8).filter(|&it| it != self.api.layout);
+            actions.extend(others.map(|layout| Action::Edit { layout }));
+        }
+        for node in system.in_use {
+            let is_up = matches!(self.nodes[node].phase, Phase::Serving | Phase::Stopped(_));
+            if restarts > 0 && is_up {
+                actions.push(Action::Restart { node });
+            }
+            if losses > 0 && is_up {
+                actions.extend([Action::Wipe { node }, Action::Lose { node }]);
+            }
+            if purges > 0 && self.can_purge(node) {
+                actions.push(Action::Purge { node });
+            }
+        }
+        if self.stray_can_arrive(system) {
+            actions.push(Action::StrayArrives);
+        }
+        if recreations > 0 {
+            actions.push(Action::Recreate);
+        }
+        if restores > 0 {
+            let backups = self.history.iter().filter(|map| {
+                map.uid == self.api.map.uid && map.status.sequence < self.api.map.status.sequence
+            });
+            let both =
+                |&map| [false, true].map(|was_reported| Action::Restore { map, was_reported });
+            actions.extend(backups.flat_map(both));
+        }
+    }
+
+    /// A tombstone's grace is long enough for delayed writes to arrive and deletes to get through.
+    fn can_purge(&self, node: usize) -> bool {
+        let is_quiet = self.stray.is_none() && self.routers.iter().all(|it| it.job.is_none());
+        self.nodes[node].disk.records.0.iter().flatten().any(|record| !record.is_live)
+            && self.serving(node).is_some_and(|map| map.view.may_purge())
+            && is_quiet
+            && !self.ledger.has_failed_delete()
+    }
+
+    pub fn apply(&mut self, system: &System, action: Action) {
+        self.budget.spend(action);
+        match action {
+            Action::Reconcile => self.reconcile(system),
+            Action::See { node, map } => self.see(system, node, map),
+            Action::Fetch { node, position, from } => self.fetch(node, position, from),
+            Action::Work { node } => self.work(system, node),
+            Action::Replace { node } => self.nodes[node].phase = Phase::Starting,
+            Action::LeasePasses => self.pass_lease(),
+            Action::Purge { node } => self.purge(node),
+            Action::Try { router, request, map, ask } => {
+                self.start_try(system, router, request, map, ask)
+            }
+            Action::Deliver { router, node } => self.deliver(router, node),
+            Action::Learn { router, map } => self.learn(router, map),
+            Action::Subscribe { router, node } => self.subscribe(system, router, node),
+            Action::Hear { router, node } => self.hear(router, node),
+            Action::Edit { layout } => self.api.layout = layout,
+            Action::TimeOut { router, late } => self.time_out(router, late),
+            Action::GiveUp { router } => self.end_job(router),
+            Action::StrayArrives => self.stray_arrives(),
+            Action::Cut { router, node } => self.cut(router, node),
+            Action::Restart { node } => self.restart(system, node),
+            Action::Wipe { node } => self.wipe(system, node),
+            Action::Lose { node } => self.lose(system, node),
+            Action::Recreate => self.recreate(system),
+            Action::Restore { map, was_reported } => self.restore(system, map, was_reported),
+        }
+        for node in system.in_use {
+            self.report(system, node);
+        }
+        for router in 0..ROUTERS {
+            self.proceed(system, router);
+        }
+    }
+}
+
+impl Budget {
+    fn spend(&mut self, action: Action) {
+        match action {
+            Action::Edit { .. } => self.edits -= 1,
+            Action::GiveUp { .. } => self.failures -= 1,
+            Action::Restart { .. } => self.restarts -= 1,
+            Action::Wipe { .. } | Action::Lose { .. } => self.losses -= 1,
+            Action::Cut { .. } => self.cuts -= 1,
+            Action::Purge { .. } => self.purges -= 1,
+            Action::Recreate => self.recreations -= 1,
+            Action::Restore { .. } => self.restores -= 1,
+            _ => {}
+        }
+    }
+}
