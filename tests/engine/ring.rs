@@ -89,6 +89,18 @@ fn points_at_one_position_leave_no_empty_arc() {
 }
 
 #[test]
+fn rings_on_both_sides_of_1024_nodes_match_the_model() {
+    for count in [1024, 1025] {
+        let nodes = names("n", count).into_iter().map(Node::new).collect_vec();
+        let ring = Ring::with_nodes(1, nodes.clone());
+        // The point of the last node by name, which has the highest index.
+        for position in [0, hash(b"n-999#0"), u32::MAX] {
+            assert_eq!(ring.owners_at(position, 3)[..], model(&nodes, 1, position, 3));
+        }
+    }
+}
+
+#[test]
 fn a_fifth_node_takes_about_a_fifth_of_the_keys_and_no_other_key_moves() {
     let [four, five] = [4, 5].map(|count| Ring::with_nodes(128, names("store", count)));
     let keys = names("key", 20_000);

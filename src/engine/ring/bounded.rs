@@ -29,7 +29,7 @@ impl Ring {
         let order = (0..ids.len()).sorted_by_key(|&index| ids[index].as_ref()).collect_vec();
         let mut placed = vec![Picked::new(); ids.len()];
         for &index in &order {
-            let first = self.points.at_or_after(hash(ids[index].as_ref().as_bytes()));
+            let first = self.points.before(hash(ids[index].as_ref().as_bytes()));
             for _ in 0..replicas {
                 let Some(node) = self.next_owner(first, &placed[index], &room) else { break };
                 room[node as usize] -= 1;

@@ -11,6 +11,7 @@
 
 mod arcs;
 mod bounded;
+mod directory;
 mod points;
 
 use std::{collections::HashMap, fmt, mem};
@@ -18,7 +19,10 @@ use std::{collections::HashMap, fmt, mem};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use self::points::{Point, Points};
+use self::{
+    directory::{Directory, Packed},
+    points::Points,
+};
 
 /// Node names in order of preference. Up to four need no allocation.
 pub type Owners<'a> = SmallVec<[&'a str; 4]>;
@@ -30,7 +34,9 @@ type Picked = SmallVec<[u32; 8]>;
 #[inline]
 pub fn hash(bytes: &[u8]) -> u32 {
     let step = |h: u32, &byte: &u8| (h ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let h = bytes.iter().fold(0x811c_9dc5, step);
+    // In eights, which the compiler unrolls.
+    let (eights, rest) = bytes.as_chunks::<8>();
+    let h = rest.iter().fold(eights.iter().flatten().fold(0x811c_9dc5, step), step);
     let h = (h ^ (h >> 13)).wrapping_mul(0x5bd1_e995);
     h ^ (h >> 15)
 }
@@ -83,7 +89,7 @@ impl From<String> for Node {
 
 /// Maps keys to nodes. Its answers depend on the set of nodes, never on the order they came in.
 ///
-/// It takes about 20 bytes for each point, so bound `vnodes` and weights that come from outside.
+/// It takes about 24 bytes for each point, so bound `vnodes` and weights that come from outside.
 #[derive(Clone)]
 pub struct Ring {
     vnodes: u32,
@@ -95,7 +101,8 @@ pub struct Ring {
     live_nodes: usize,
     live_zones: usize,
     points: Points,
-    /// How many of its owners each point has written in it.
+    directory: Directory,
+    /// How many owners of each position the directory has.
     ready_owners: usize,
 }
 
@@ -120,20 +127,23 @@ impl Ring {
         let live = || nodes.iter().zip(&zones).filter(|(node, _)| node.weight > 0);
         let (live_nodes, live_zones) = (live().count(), live().unique_by(|live| live.1).count());
         let points = Points::new(&nodes, vnodes);
+        let (directory, ready_owners) = Default::default();
         let mut ring =
-            Self { vnodes, nodes, zones, live_nodes, live_zones, points, ready_owners: 0 };
-        ring.write_runners_up();
+            Self { vnodes, nodes, zones, live_nodes, live_zones, points, directory, ready_owners };
+        if ring.nodes.len() <= directory::MAX_NODES {
+            ring.write_directory();
+        }
         ring
     }
 
-    /// Saves lookups of up to three owners their walk, if node indexes fit in 16 bits.
-    fn write_runners_up(&mut self) {
-        if u16::try_from(self.nodes.len()).is_ok() {
-            let nth = |owners: &Picked, rank| owners.get(rank).map_or(0, |&node: &u32| node as u16);
-            let backward = self.owners_backward(3).map(|owners| [nth(&owners, 1), nth(&owners, 2)]);
-            self.points.set_runners_up(backward.collect_vec().into_iter().rev());
-            self.ready_owners = self.live_nodes.min(3);
-        }
+    /// Saves lookups of few owners their search and their walk.
+    fn write_directory(&mut self) {
+        let positions = self.points.all().iter().rev().map(|point| point.position);
+        let owners = self.owners_backward(directory::OWNERS).map(|owners| Packed::new(&owners));
+        let mut points = positions.zip(owners).collect_vec();
+        points.reverse();
+        self.directory = Directory::new(&points);
+        self.ready_owners = self.live_nodes.min(directory::OWNERS);
     }
 
     /// Adds a node, unless one has its name, and says whether it did. It rebuilds the ring, so
@@ -176,21 +186,21 @@ impl Ring {
     /// [`Ring::owners`] for a key that is already hashed.
     #[inline(always)]
     pub fn owners_at(&self, position: u32, count: usize) -> Owners<'_> {
-        let first = self.points.at_or_after(position);
         if count == 0 || count > self.ready_owners {
-            return self.walk(first, count);
+            return self.walk(position, count);
         }
-        let Point { node, runners_up: [second, third], .. } = self.points.get(first);
-        let mut names = [self.name(node), "", "", ""];
+        let owners = self.directory.owners_at(position);
+        let mut names = [self.name(owners.node(0)), "", "", ""];
         if count > 1 {
-            (names[1], names[2]) = (self.name(second.into()), self.name(third.into()));
+            (names[1], names[2]) = (self.name(owners.node(1)), self.name(owners.node(2)));
         }
         Owners::from_buf_and_len(names, count)
     }
 
-    #[inline(never)]
-    fn walk(&self, first: usize, count: usize) -> Owners<'_> {
-        self.pick(self.points.clockwise(first), count).iter().map(|&node| self.name(node)).collect()
+    #[cold]
+    fn walk(&self, position: u32, count: usize) -> Owners<'_> {
+        let clockwise = self.points.clockwise(self.points.before(position));
+        self.pick(clockwise, count).iter().map(|&node| self.name(node)).collect()
     }
 
     /// Takes the first node of each zone, then, if zones run out, the first other nodes.
