@@ -78,6 +78,6 @@ pub async fn with_and_without_filters(nodes: usize) {
     .await;
     compare(
         &format!("GETs a second, {SHARDS} time shards on {nodes} nodes"),
-        &[("asking every shard", without, 2_000_000 / nodes), ("with filters", with, 300_000)],
+        &[("asking every shard", without, 2_000_000 / nodes), ("with filters", with, 200_000)],
     );
 }

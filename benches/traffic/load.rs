@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use redis::aio::MultiplexedConnection;
+use redis::{IntoConnectionInfo, RedisConnectionInfo, aio::MultiplexedConnection};
 use tokio::task::JoinSet;
 
 use crate::harness::{run, valkey::connect};
@@ -14,7 +14,10 @@ pub fn key(n: usize) -> String {
 }
 
 pub async fn client(port: u16) -> MultiplexedConnection {
-    connect(&format!("redis://127.0.0.1:{port}")).await.unwrap()
+    // twemproxy hangs up on a client that tells its library's name.
+    let nameless = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let server = ("127.0.0.1", port).into_connection_info().unwrap();
+    connect(server.set_redis_settings(nameless)).await.unwrap()
 }
 
 /// Sends the command that `write` makes for each number below `keys`, then reads a sample back.

@@ -124,29 +124,19 @@ impl Cluster {
     }
 }
 
+/// One round, as each reshard takes minutes.
 pub async fn beside_valkey_cluster() {
     let (mut pair, mut cluster) = (Pair::filled().await, Cluster::filled().await);
-    let mut series = [
-        "valkey-cli --cluster reshard",
-        "the same with --cluster-pipeline 1000",
-        "CLUSTER MIGRATESLOTS (atomic)",
-        "shardmap, from the edit to Ready",
-    ]
-    .map(|name| (name, Vec::new()));
-    for _ in 0..ROUNDS {
-        let times = [
-            // Ten keys at a time is its default.
-            cluster.reshard(10).await,
-            cluster.reshard(1000).await,
-            cluster.migrate_atomically().await,
-            pair.move_all(None).await,
-        ];
-        assert_filled(pair.deployment.routers[0].port, KEYS).await;
-        for ((_, rates), time) in series.iter_mut().zip(times) {
-            rates.push(KEYS as f64 / time.as_secs_f64());
-        }
-    }
-    report("Keys moved a second", &series);
+    let times = [
+        // Ten keys at a time is its default.
+        ("valkey-cli --cluster reshard", cluster.reshard(10).await),
+        ("the same with --cluster-pipeline 1000", cluster.reshard(1000).await),
+        ("CLUSTER MIGRATESLOTS (atomic)", cluster.migrate_atomically().await),
+        ("shardmap, from the edit to Ready", pair.move_all(None).await),
+    ];
+    assert_filled(pair.deployment.routers[0].port, KEYS).await;
+    let rates = times.map(|(name, time)| (name, vec![KEYS as f64 / time.as_secs_f64()]));
+    report("Keys moved a second", &rates);
 }
 
 pub async fn latency_of_gets() {

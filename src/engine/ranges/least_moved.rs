@@ -71,9 +71,8 @@ fn claim_order(shards: &[Shard], sizes: &[u128], rules: &Rules) -> Vec<usize> {
 
 /// Weighted interval scheduling: says for each of `by_end` whether it is in the set.
 fn largest_disjoint_set(by_end: &[usize], shards: &[Shard], sizes: &[u128]) -> Vec<bool> {
-    let ended_before = |index: usize| {
-        by_end.partition_point(|&other| shards[other].span.end < shards[index].span.start)
-    };
+    let ends: Vec<i64> = by_end.iter().map(|&index| shards[index].span.end).collect();
+    let ended_before = |index: usize| ends.partition_point(|&end| end < shards[index].span.start);
     // The best total size among the first n, then the most shards, so that a size of 0 counts too.
     let mut best = vec![(0_u128, 0_usize)];
     for (n, &index) in by_end.iter().enumerate() {

@@ -185,7 +185,7 @@ impl Shared {
     }
 
     async fn connect(&self, router: usize) -> Option<MultiplexedConnection> {
-        valkey::connect(&format!("redis://127.0.0.1:{}", self.ports[router])).await.ok()
+        valkey::connect(format!("redis://127.0.0.1:{}", self.ports[router])).await.ok()
     }
 
     async fn write(

@@ -68,7 +68,7 @@ impl Daemon {
 
     /// A Redis client of this router.
     pub async fn client(&self) -> MultiplexedConnection {
-        valkey::connect(&format!("redis://127.0.0.1:{}", self.port)).await.unwrap()
+        valkey::connect(format!("redis://127.0.0.1:{}", self.port)).await.unwrap()
     }
 }
 

@@ -58,15 +58,17 @@ impl Valkey {
     }
 
     async fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
-        let mut connection = connect(&self.url()).await?;
+        let mut connection = connect(self.url()).await?;
         redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
     }
 }
 
 /// A client of Valkey or of a router, as patient as the tests are.
-pub async fn connect(url: &str) -> redis::RedisResult<redis::aio::MultiplexedConnection> {
+pub async fn connect(
+    server: impl redis::IntoConnectionInfo,
+) -> redis::RedisResult<redis::aio::MultiplexedConnection> {
     let config = redis::AsyncConnectionConfig::new()
         .set_connection_timeout(Some(super::PATIENCE))
         .set_response_timeout(Some(super::PATIENCE));
-    redis::Client::open(url)?.get_multiplexed_async_connection_with_config(&config).await
+    redis::Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await
 }

@@ -93,7 +93,7 @@ async fn a_client_beyond_the_limit_is_refused_until_another_leaves() {
     drop(first);
     let url = format!("redis://127.0.0.1:{}", router.port);
     eventually("a free place", async || {
-        call::<()>(&crate::harness::valkey::connect(&url).await.ok()?, "PING").await.ok()
+        call::<()>(&crate::harness::valkey::connect(&*url).await.ok()?, "PING").await.ok()
     })
     .await;
 }

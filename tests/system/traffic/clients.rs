@@ -27,7 +27,7 @@ async fn a_pipeline_gets_the_answers_that_valkey_gives() {
             }
         })
         .collect();
-    let reference = crate::harness::valkey::connect(&valkey.url()).await.unwrap();
+    let reference = crate::harness::valkey::connect(valkey.url()).await.unwrap();
     let expected: Vec<redis::Value> = call_all(&reference, lines.clone()).await;
     let found: Vec<redis::Value> =
         call_all(&deployment.routers[0].client().await, lines.clone()).await;
