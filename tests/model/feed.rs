@@ -78,10 +78,7 @@ impl World {
         let (router, own) = (&self.routers[router], &self.nodes[node]);
         let (map, serving) = (router.view?, self.serving(node)?);
         // A router that is behind may subscribe, and learns so from the first event.
-        if !self.admits(system, node, map)
-            && map.fences[node].map(|f| (f.uid, f.store_id))
-                != serving.fences[node].map(|f| (f.uid, f.store_id))
-        {
+        if !self.admits(system, node, map) && !is_same_store(node, map, serving) {
             return None;
         }
         let mut wanted = map.supplies[node];
@@ -125,8 +122,7 @@ impl World {
             for ranges in [&mut feed.follows, &mut feed.matches, &mut feed.inserts] {
                 *ranges -= unwanted;
             }
-            let store = |map: Map| map.fences[node].map(|fence| (fence.uid, fence.store_id));
-            if feed.follows.is_empty() || store(was) != store(map) {
+            if feed.follows.is_empty() || !is_same_store(node, was, map) {
                 *slot = None;
             }
         }
@@ -215,4 +211,10 @@ impl crate::node::Node {
     pub fn covering(&self, range: usize) -> Option<usize> {
         [range, RANGES.len() - 1].into_iter().find(|&range| self.filters.has(range))
     }
+}
+
+/// Whether both statuses are of one map, and record one store for `node`.
+fn is_same_store(node: usize, one: Map, other: Map) -> bool {
+    let store = |map: Map| map.fences[node].map(|fence| (fence.uid, fence.store_id));
+    store(one) == store(other)
 }

@@ -142,19 +142,15 @@ impl World {
 
     fn begin(&mut self, router: usize, request: Request) -> Job {
         let time = self.epoch + CLOCKS[router] + self.routers[router].served;
-        if request == Request::Get {
-            return Job {
-                request,
-                writes: self.ledger.readable,
-                time,
-                tried: Set::EMPTY,
-                attempt: None,
-            };
-        }
-        let write = self.write_number(router);
-        self.ledger.begin(write, request == Request::Delete);
-        self.reads().for_each(|read| read.writes |= Set::of(write));
-        Job { request, writes: self.ledger.acknowledged, time, tried: Set::EMPTY, attempt: None }
+        let writes = if request == Request::Get {
+            self.ledger.readable
+        } else {
+            let write = self.write_number(router);
+            self.ledger.begin(write, request == Request::Delete);
+            self.reads().for_each(|read| read.writes |= Set::of(write));
+            self.ledger.acknowledged
+        };
+        Job { request, writes, time, tried: Set::EMPTY, attempt: None }
     }
 
     pub fn begin_discard(&mut self) {
