@@ -19,11 +19,17 @@ impl Candidates {
     /// Those of the first `slots` slots that may hold the key.
     #[inline]
     pub fn below(&self, slots: usize) -> impl Iterator<Item = usize> {
-        let words = self.ruled_out.iter().copied().chain(std::iter::repeat(0));
-        (words.take(slots.div_ceil(64)).enumerate())
-            .flat_map(|(index, word)| ones(!word).map(move |bit| 64 * index + bit))
-            .take_while(move |&slot| slot < slots)
+        (0..slots).step_by(64).flat_map(move |first| {
+            let ruled_out = self.ruled_out.get(first / 64).unwrap_or(&0);
+            ones(!ruled_out & low_bits(slots - first)).map(move |bit| first + bit)
+        })
     }
+}
+
+/// A word with its lowest `count` bits set, from one to all.
+#[inline(always)]
+pub(super) fn low_bits(count: usize) -> u64 {
+    u64::MAX >> 64_usize.saturating_sub(count)
 }
 
 /// The indexes of the set bits.

@@ -12,8 +12,9 @@ use super::{
     stripe::{Stripe, View},
 };
 
-/// How many matrices a batch asks memory for before it reads the first.
-const IN_FLIGHT: usize = 16;
+/// How many matrices ahead of its reading a batch asks memory for. Each takes about ten cache
+/// lines, and a core can wait for only a few dozen at once.
+const READ_AHEAD: usize = 3;
 
 /// Many filters, each in a numbered slot, stored so that one lookup answers for all of them.
 ///
@@ -95,11 +96,13 @@ impl FilterIndex {
         self.cpu.run(
             #[inline(always)]
             |cpu| {
-                for batch in hashes.chunks(IN_FLIGHT.div_ceil(views[0].matrices().max(1))) {
-                    for (number, hash) in batch.iter().copied().map(split) {
+                let ahead = READ_AHEAD.div_ceil(views[0].matrices().max(1));
+                for turn in 0..hashes.len() + ahead {
+                    if let Some((number, hash)) = hashes.get(turn).copied().map(split) {
                         views[number].prefetch(hash, cpu);
                     }
-                    for (number, hash) in batch.iter().copied().map(split) {
+                    if let Some(due) = turn.checked_sub(ahead) {
+                        let (number, hash) = split(hashes[due]);
                         answers.push(views[number].lookup(hash, cpu));
                     }
                 }

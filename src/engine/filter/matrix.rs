@@ -13,6 +13,7 @@ use std::{
 
 use super::{
     BLOCK_WORDS, KeyHash, LANES,
+    candidates::low_bits,
     cpu::{Cpu, prefetch},
 };
 
@@ -110,7 +111,7 @@ impl Rows<'_> {
     /// Which of the 64 columns from `first` on are set in every row.
     #[inline(always)]
     pub(super) fn matches(&self, first: usize) -> u64 {
-        let mut matches = u64::MAX >> (first + 64).saturating_sub(self.width);
+        let mut matches = low_bits(self.width - first);
         for start in self.starts {
             matches &= read(self.words, start as usize + first);
         }

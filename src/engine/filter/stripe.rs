@@ -114,7 +114,7 @@ impl View {
 
     #[inline(always)]
     pub(super) fn lookup(&self, hash: KeyHash, cpu: Cpu) -> Candidates {
-        let mut candidates = Candidates { ruled_out: self.known.clone() };
+        let mut candidates = Candidates { ruled_out: SmallVec::from_slice(&self.known) };
         let ruled_out = candidates.ruled_out.as_mut_slice();
         for Group { matrix, slots } in &*self.groups {
             let rows = matrix.rows(hash, cpu);
