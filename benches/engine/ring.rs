@@ -21,7 +21,7 @@ fn nanos_each<T>(keys: &[&str], lookup: impl Fn(&str) -> T) -> f64 {
 
 pub fn lookups() {
     let mut rng = StdRng::seed_from_u64(1);
-    let text: String = (0..50_000).map(|_| format!("{:016x} ", rng.random::<u64>())).collect();
+    let text: String = (0..200_000).map(|_| format!("{:016x} ", rng.random::<u64>())).collect();
     let keys: Vec<&str> = text.split_whitespace().collect();
     let [floor] = best_of(ROUNDS, || [nanos_each(&keys, |key| hash(key.as_bytes()))]);
     println!("- the ring's hash alone: {floor:.1} ns\n");
@@ -33,7 +33,7 @@ pub fn lookups() {
         let [peer_one, one, peer_three, three] = best_of(ROUNDS, || {
             [
                 nanos_each(&keys, |key| *peer.get(key)),
-                nanos_each(&keys, |key| ring.owners(key, black_box(1))),
+                nanos_each(&keys, |key| ring.owner(key)),
                 nanos_each(&keys, |key| {
                     peer.replicas(key).take(3).for_each(|node| _ = black_box(node))
                 }),

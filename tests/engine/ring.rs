@@ -97,6 +97,7 @@ fn rings_on_both_sides_of_1024_nodes_match_the_model() {
         for position in [0, hash(b"n-999#0"), u32::MAX] {
             assert_eq!(ring.owners_at(position, 3)[..], model(&nodes, 1, position, 3));
         }
+        assert_eq!(ring.owner("n-999#0"), Some("n-999"));
     }
 }
 
@@ -144,6 +145,8 @@ proptest! {
             ring.owners_at(anywhere, count).to_vec(),
             model(&nodes, vnodes, anywhere, count)
         );
+        let key = anywhere.to_le_bytes();
+        prop_assert_eq!(ring.owner(key), model(&nodes, vnodes, hash(&key), 1).pop());
         let mut next = 0;
         for (span, owners) in ring.arcs(count) {
             prop_assert_eq!(span.start, next);

@@ -1,10 +1,12 @@
 //! The first owners of every position, in a table that a lookup reads at one place.
 //!
-//! Points keep their order, but each lies at or just after the *home* that its position scales to.
-//! A gap repeats the point after it. So the first entry from a position's home that is not below
-//! that position is its point.
+//! Points keep their order, but each lies at or just after the *home* that the top bits of its
+//! position name. A gap repeats the point after it. So the first entry from a position's home that
+//! is not below that position is its point.
 
-use std::hint::{cold_path, select_unpredictable};
+use std::{array, hint::cold_path};
+
+use super::Node;
 
 /// How many owners an entry holds.
 pub(super) const OWNERS: usize = 3;
@@ -12,70 +14,68 @@ const NODE_BITS: usize = 10;
 /// With more nodes than this, their indexes do not fit in an entry.
 pub(super) const MAX_NODES: usize = 1 << NODE_BITS;
 
-/// With half of the homes free, a point is seldom more than a scan away from its own.
-const HOMES_PER_POINT: usize = 2;
-/// How many entries a lookup compares at once, with no branch to mispredict.
-const SCAN: usize = 4;
+/// The more homes are free, the fewer steps a lookup takes.
+const FEWEST_HOMES_PER_POINT: usize = 2;
+const MOST_HOMES_PER_POINT: usize = 16;
+/// A table with more homes outgrows the processor's cache, which costs more than the steps do.
+const CACHED_HOMES: usize = 1 << 16;
 
-/// Node indexes, in order of preference.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Packed(u32);
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+pub(super) struct Entry {
+    position: u32,
+    /// Node indexes, the most preferred lowest.
+    owners: u32,
+}
 
-impl Packed {
-    pub(super) fn new(nodes: &[u32]) -> Self {
-        Self(nodes.iter().rev().fold(0, |packed, node| packed << NODE_BITS | node))
-    }
-
-    #[inline]
-    pub(super) fn node(self, rank: usize) -> u32 {
-        (self.0 >> (rank * NODE_BITS)) % MAX_NODES as u32
+impl Entry {
+    pub(super) fn new(position: u32, owners: &[u32]) -> Self {
+        let owners = owners.iter().rev().fold(0, |packed, node| packed << NODE_BITS | node);
+        Self { position, owners }
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Directory {
-    homes: u64,
-    entries: Vec<u64>,
+    /// Every index that fits in an entry has one, so a lookup checks none.
+    names: Box<[Box<str>; MAX_NODES]>,
+    /// How many of a position's bits do not count towards its home.
+    low_bits: u32,
+    entries: Vec<Entry>,
 }
 
 impl Directory {
-    /// `points` are positions in order, each with its owners.
-    pub(super) fn new(points: &[(u32, Packed)]) -> Self {
-        let homes = HOMES_PER_POINT * points.len();
-        let mut directory = Self { homes: homes as u64, entries: Vec::with_capacity(homes) };
-        for &(position, owners) in points {
-            let index = directory.home(position).max(directory.entries.len());
-            directory.entries.resize(index + 1, entry(position, owners));
-        }
+    /// `points` are in order. There is no directory of none.
+    pub(super) fn new(nodes: &[Node], points: &[Entry]) -> Option<Self> {
         // Past the last point, the ring goes round to the first.
-        let wrapped = entry(u32::MAX, points.first().map(|first| first.1).unwrap_or_default());
-        let length = directory.entries.len().max(homes) + SCAN;
-        directory.entries.reserve_exact(length - directory.entries.len());
-        directory.entries.resize(length, wrapped);
-        directory
-    }
+        let wrapped = Entry { position: u32::MAX, ..*points.first()? };
+        let homes = CACHED_HOMES
+            .clamp(FEWEST_HOMES_PER_POINT * points.len(), MOST_HOMES_PER_POINT * points.len())
+            .next_power_of_two();
+        let low_bits = u32::BITS.saturating_sub(homes.ilog2());
 
-    #[inline]
-    pub(super) fn owners_at(&self, position: u32) -> Packed {
-        // An entry is at or above this exactly if its position is.
-        let floor = entry(position, Packed(0));
-        let mut index = self.home(position);
-        while self.entries[index + SCAN - 1] < floor {
-            cold_path();
-            index += SCAN;
+        let mut entries = Vec::with_capacity(homes + 1);
+        for &point in points {
+            let home = (point.position >> low_bits) as usize;
+            entries.resize(home.max(entries.len()) + 1, point);
         }
-        let backward = self.entries[index..index + SCAN].iter().copied().rev();
-        let first = backward.reduce(|later, each| select_unpredictable(each < floor, later, each));
-        Packed(first.unwrap_or_default() as u32)
+        entries.resize(homes.max(entries.len()) + 1, wrapped);
+        entries.shrink_to_fit();
+        let name = |index| nodes.get(index).map_or("", |node: &Node| &node.name).into();
+        Some(Self { names: Box::new(array::from_fn(name)), low_bits, entries })
     }
 
-    #[inline]
-    fn home(&self, position: u32) -> usize {
-        ((u64::from(position) * self.homes) >> u32::BITS) as usize
+    /// If the ring has fewer nodes than this, the names beyond them mean nothing.
+    #[inline(always)]
+    pub(super) fn owners_at(&self, position: u32) -> [&str; OWNERS] {
+        let mut index = (position >> self.low_bits) as usize;
+        // One step is common, so it takes no branch that could be mispredicted.
+        index += usize::from(self.entries[index].position < position);
+        while self.entries[index].position < position {
+            cold_path();
+            index += 1;
+        }
+        let owners = self.entries[index].owners as usize;
+        array::from_fn(|rank| &*self.names[(owners >> (rank * NODE_BITS)) % MAX_NODES])
     }
-}
-
-#[inline]
-fn entry(position: u32, owners: Packed) -> u64 {
-    u64::from(position) << u32::BITS | u64::from(owners.0)
 }

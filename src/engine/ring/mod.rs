@@ -20,7 +20,7 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use self::{
-    directory::{Directory, Packed},
+    directory::{Directory, Entry},
     points::Points,
 };
 
@@ -89,7 +89,8 @@ impl From<String> for Node {
 
 /// Maps keys to nodes. Its answers depend on the set of nodes, never on the order they came in.
 ///
-/// It takes about 24 bytes for each point, so bound `vnodes` and weights that come from outside.
+/// It takes up to 40 bytes for each point, or 1 MB if that is more. So bound `vnodes` and weights
+/// that come from outside.
 #[derive(Clone)]
 pub struct Ring {
     vnodes: u32,
@@ -101,9 +102,8 @@ pub struct Ring {
     live_nodes: usize,
     live_zones: usize,
     points: Points,
-    directory: Directory,
-    /// How many owners of each position the directory has.
-    ready_owners: usize,
+    /// Absent if there is no point, or are too many nodes.
+    directory: Option<Directory>,
 }
 
 impl Ring {
@@ -127,9 +127,8 @@ impl Ring {
         let live = || nodes.iter().zip(&zones).filter(|(node, _)| node.weight > 0);
         let (live_nodes, live_zones) = (live().count(), live().unique_by(|live| live.1).count());
         let points = Points::new(&nodes, vnodes);
-        let (directory, ready_owners) = Default::default();
         let mut ring =
-            Self { vnodes, nodes, zones, live_nodes, live_zones, points, directory, ready_owners };
+            Self { vnodes, nodes, zones, live_nodes, live_zones, points, directory: None };
         if ring.nodes.len() <= directory::MAX_NODES {
             ring.write_directory();
         }
@@ -138,12 +137,11 @@ impl Ring {
 
     /// Saves lookups of few owners their search and their walk.
     fn write_directory(&mut self) {
-        let positions = self.points.all().iter().rev().map(|point| point.position);
-        let owners = self.owners_backward(directory::OWNERS).map(|owners| Packed::new(&owners));
-        let mut points = positions.zip(owners).collect_vec();
-        points.reverse();
-        self.directory = Directory::new(&points);
-        self.ready_owners = self.live_nodes.min(directory::OWNERS);
+        let points = self.points.all().iter().rev().zip(self.owners_backward(directory::OWNERS));
+        let mut entries =
+            points.map(|(point, owners)| Entry::new(point.position, &owners)).collect_vec();
+        entries.reverse();
+        self.directory = Directory::new(&self.nodes, &entries);
     }
 
     /// Adds a node, unless one has its name, and says whether it did. It rebuilds the ring, so
@@ -173,7 +171,11 @@ impl Ring {
     /// The first owner of `key`, unless the ring has no point.
     #[inline]
     pub fn owner(&self, key: impl AsRef<[u8]>) -> Option<&str> {
-        self.owners(key, 1).first().copied()
+        let position = hash(key.as_ref());
+        match &self.directory {
+            Some(directory) => Some(directory.owners_at(position)[0]),
+            None => self.walk(position, 1).first().copied(),
+        }
     }
 
     /// The first `count` distinct nodes clockwise from `key`, or fewer if the ring has fewer.
@@ -186,15 +188,14 @@ impl Ring {
     /// [`Ring::owners`] for a key that is already hashed.
     #[inline(always)]
     pub fn owners_at(&self, position: u32, count: usize) -> Owners<'_> {
-        if count == 0 || count > self.ready_owners {
-            return self.walk(position, count);
+        let count = count.min(self.live_nodes);
+        match &self.directory {
+            Some(directory) if count <= directory::OWNERS => {
+                let [first, second, third] = directory.owners_at(position);
+                Owners::from_buf_and_len([first, second, third, ""], count)
+            }
+            _ => self.walk(position, count),
         }
-        let owners = self.directory.owners_at(position);
-        let mut names = [self.name(owners.node(0)), "", "", ""];
-        if count > 1 {
-            (names[1], names[2]) = (self.name(owners.node(1)), self.name(owners.node(2)));
-        }
-        Owners::from_buf_and_len(names, count)
     }
 
     #[cold]
