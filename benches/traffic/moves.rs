@@ -14,7 +14,7 @@ use crate::load::{assert_filled, fill, key, latencies, report};
 const KEYS: usize = 1_000_000;
 const VALUE: &[u8] = &[b'v'; 100];
 const ROUNDS: usize = 3;
-const COPY_BYTES_PER_SECOND: u64 = 4_000_000;
+const COPY_BYTES_PER_SECOND: u64 = 1_000_000;
 const GETS_PER_MILLISECOND: usize = 5;
 
 /// Two nodes, one of which holds every key.

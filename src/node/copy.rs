@@ -16,7 +16,8 @@ use super::{
     Node,
     filters::Written,
     session::persist,
-    store::{Error, PAGE_BYTES},
+    store::Error,
+    sweep::{SMALLEST_PAGE_BYTES, page_bytes},
 };
 use crate::{
     api::follow::addresses,
@@ -28,12 +29,13 @@ use crate::{
 };
 
 const RANGES_AT_ONCE: usize = 4;
-/// Under a rate limit, pages are small enough that it holds over a twentieth of a second.
-const PAGES_PER_SECOND: u64 = 20 * RANGES_AT_ONCE as u64;
+/// Time that fetching or a late timer took counts towards the next pages, up to this much.
+const CREDIT: Duration = Duration::from_millis(10);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(250);
-/// Each report of progress costs a write of the map's status.
+/// Each report of progress costs a write of the map's status, so a long copy makes them rarer.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 struct Copier<'a> {
     node: &'a Node,
@@ -109,10 +111,22 @@ impl Copier<'_> {
     }
 
     async fn keep_reporting(&self) {
+        let started = Instant::now();
+        let mut reported = started;
         loop {
             sleep(REPORT_INTERVAL).await;
-            self.report();
+            if reported.elapsed() >= (started.elapsed() / 4).min(self.longest_silence()) {
+                self.report();
+                reported = Instant::now();
+            }
         }
+    }
+
+    /// Short enough that the controller does not take it for a stall.
+    fn longest_silence(&self) -> Duration {
+        let map = self.node.followed.map.borrow();
+        let deadline = map.as_ref().and_then(|map| map.spec.migration.progress_deadline_seconds);
+        deadline.map_or(Duration::MAX, |s| Duration::from_secs(s.into()) / 4).min(LONGEST_SILENCE)
     }
 
     fn report(&self) {
@@ -122,24 +136,19 @@ impl Copier<'_> {
         self.node.report.send_modify(|report| report.progress = Some(progress));
     }
 
-    /// Read for each page, so that an edit applies to the copy under way.
-    fn rate_limit(&self) -> Option<u64> {
-        self.node.followed.map.borrow().as_ref()?.spec.migration.max_bytes_per_second
-    }
-
     async fn pay(&self, bytes: u64) {
-        let Some(rate) = self.rate_limit() else { return };
+        let Some(rate) = self.node.rate_limit() else { return };
         let cost = Duration::from_secs_f64(bytes.min(u32::MAX.into()) as f64 / rate.max(1) as f64);
         let until = {
             let mut paid_until = self.paid_until.lock();
-            *paid_until = Instant::now().max(*paid_until) + cost;
+            *paid_until = (Instant::now() - CREDIT).max(*paid_until) + cost;
             *paid_until
         };
         // A limit that is raised must not have to wait out what the old one charged.
-        while Instant::now() < until && self.rate_limit() == Some(rate) {
+        while Instant::now() < until && self.node.rate_limit() == Some(rate) {
             sleep_until(until.min(Instant::now() + RETRY)).await;
         }
-        if self.rate_limit() != Some(rate) {
+        if self.node.rate_limit() != Some(rate) {
             *self.paid_until.lock() = Instant::now();
         }
     }
@@ -152,8 +161,9 @@ impl Copier<'_> {
         after: Option<Cursor>,
         measure: bool,
     ) -> ScanReply {
-        let limit = self.rate_limit().filter(|_| !measure).map(|rate| rate / PAGES_PER_SECOND);
-        let max_bytes = limit.unwrap_or(u64::MAX).min(PAGE_BYTES as u64) as u32;
+        let page = page_bytes(self.node.rate_limit());
+        // Counting must keep ahead of the copy.
+        let max_bytes = if measure { (2 * page).max(SMALLEST_PAGE_BYTES) } else { page } as u32;
         let request =
             ScanRequest { fence: None, span: Some(span.into()), after, max_bytes, measure };
         let mut has_failed = false;

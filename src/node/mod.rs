@@ -14,6 +14,7 @@ mod session;
 pub mod store;
 mod subscribers;
 mod subscription;
+mod sweep;
 mod upkeep;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -155,6 +156,11 @@ impl Node {
     /// Any read shows whether the store is there, whole and still this process's.
     async fn check_store(&self) -> Result<(), store::Error> {
         self.store.get(&[bytes::Bytes::new()]).await.map(drop)
+    }
+
+    /// The spec's limit on copying. It is read for each page, so that an edit applies at once.
+    fn rate_limit(&self) -> Option<u64> {
+        self.followed.map.borrow().as_ref()?.spec.migration.max_bytes_per_second
     }
 
     /// Says what keeps the node from finishing, or that nothing does.

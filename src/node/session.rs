@@ -4,7 +4,7 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::pending};
 
-use super::{Error, Node, copy, gate::Serving, store, upkeep};
+use super::{Error, Node, copy, gate::Serving, store, sweep, upkeep};
 use crate::{
     api::ShardMap,
     engine::{
@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
             let duty = if state.finished { Duty::Nothing } else { view.duty(name) };
             if duty != Duty::Nothing {
                 match duty {
-                    Duty::Clear(spans) => persist(node, || node.store.clear(spans.spans())).await?,
+                    Duty::Clear(spans) => sweep::clear(node, &view, spans.spans()).await?,
                     Duty::Copy(ranges) => copy::run(node, &view, &ranges).await?,
                     Duty::Nothing => {}
                 }

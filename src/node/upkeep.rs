@@ -4,12 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{
-    Node,
-    filters::Built,
-    session::persist,
-    store::{Error, PAGE_BYTES},
-};
+use super::{Node, filters::Built, session::persist, store::Error, sweep::Sweep};
 use crate::engine::{SpanSet, filter::KeyHash, protocol::View, record::Record, spec::FilterSpec};
 use crate::wire::now_ms;
 
@@ -19,7 +14,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 pub(super) async fn match_filters(node: &Node, view: &View) -> Result<(), Error> {
     let wanted = view.filters(&node.config.name);
     for positions in node.filters.missing(&wanted) {
-        build(node, positions, None).await?;
+        build(node, view, positions, None).await?;
     }
     node.filters.keep_only(&wanted);
     Ok(())
@@ -31,7 +26,7 @@ pub(super) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
     loop {
         sleep(INTERVAL).await;
         for positions in node.filters.worn(&settings(node), grace) {
-            build(node, &positions, grace).await?;
+            build(node, view, &positions, grace).await?;
         }
     }
 }
@@ -48,7 +43,12 @@ pub(super) async fn probe(node: &Node) -> Error {
 }
 
 /// Scans `positions` once. With a `grace`, removes the records that have been dead for that long.
-async fn build(node: &Node, positions: &SpanSet, grace: Option<Duration>) -> Result<(), Error> {
+async fn build(
+    node: &Node,
+    view: &View,
+    positions: &SpanSet,
+    grace: Option<Duration>,
+) -> Result<(), Error> {
     let horizon = grace.map_or(0, |grace| now_ms().saturating_sub(grace.as_millis() as u64));
     let is_spent = |record: &Record| record.expires_at.is_some_and(|expiry| expiry < horizon);
 
@@ -56,11 +56,8 @@ async fn build(node: &Node, positions: &SpanSet, grace: Option<Duration>) -> Res
     let draft = node.filters.draft(positions);
     let (mut hashes, mut mortal) = (Vec::new(), 0);
     for &span in positions.spans() {
-        let mut after = None;
-        loop {
-            let page = persist(node, || node.store.scan(span, after.clone(), PAGE_BYTES)).await?;
-            let Some(last) = page.last() else { break };
-            after = Some((last.position, last.key.clone()));
+        let mut sweep = Sweep::new(node, view, span);
+        while let Some(page) = sweep.next().await? {
             let (spent, kept): (Vec<_>, Vec<_>) = page.into_iter().partition(is_spent);
             hashes.extend(kept.iter().map(|record| KeyHash::of(&record.key)));
             mortal += kept.iter().filter(|record| record.expires_at.is_some()).count() as u64;

@@ -165,6 +165,27 @@ async fn a_copy_keeps_to_its_rate_and_shows_its_progress() {
 }
 
 #[tokio::test]
+async fn under_a_rate_limit_the_source_deletes_in_small_pages() {
+    const KEYS: usize = 2000;
+    let on_node = |node| json!({"placement": "Ring", "ring": ring([node], 1)});
+    let mut deployment = Deployment::start(StoreKind::Valkey, 2, &on_node(0)).await;
+    fill(&deployment.routers[0].client().await, KEYS).await;
+
+    let mut spec = on_node(1);
+    spec["migration"] = json!({"maxBytesPerSecond": 1_000_000});
+    deployment.migrate(&spec).await;
+
+    let source = deployment.nodes[0].valkey.as_ref().unwrap();
+    let statistics: String = source.call(&["INFO", "commandstats"]).await;
+    let (_, deletes) = statistics.split_once("cmdstat_hdel:calls=").unwrap();
+    let pages: usize = deletes.split(',').next().unwrap().parse().unwrap();
+    assert!((KEYS / 200..KEYS / 20).contains(&pages), "it took {pages} pages");
+    assert_filled(&deployment.routers[0].client().await, KEYS).await;
+    let held = stored_keys(&mut deployment).await;
+    assert_eq!((held[0].len(), held[1].len()), (0, KEYS));
+}
+
+#[tokio::test]
 async fn a_move_ends_while_clients_write_as_fast_as_they_can() {
     let deployment = Deployment::start(StoreKind::Valkey, 2, &ring_map(1, 1)).await;
     let router = &deployment.routers[0];
