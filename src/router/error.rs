@@ -42,6 +42,9 @@ pub enum Error {
          a map that was created with Acknowledged"
     )]
     Immediate,
+    /// The Tokio runtime that carried the request was shut down.
+    #[error("the router's runtime has stopped")]
+    Stopped,
 }
 
 impl Error {
@@ -52,7 +55,7 @@ impl Error {
     /// Whether the same request, which failed under `view`, may work in a moment.
     pub(super) fn may_pass(&self, view: &View) -> bool {
         match self {
-            Self::Node { .. } => true,
+            Self::Node { .. } | Self::Stopped => true,
             Self::Unroutable(Unroutable::Lost(_)) => false,
             Self::Unroutable(_) => view.is_migrating(),
             _ => false,

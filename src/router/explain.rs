@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::{Error, Inner, lookup::position_of};
+use super::{Error, Inner, guide::position_of};
 use crate::{
     engine::protocol::View,
     wire::{self, proto::InspectRequest},

@@ -12,15 +12,19 @@
 //! ```
 
 mod atlas;
+mod batch;
 mod error;
 mod explain;
 mod feed;
+mod guide;
 mod link;
 mod lookup;
 mod metrics;
 pub mod resp;
+mod search;
 mod sieve;
 mod slots;
+mod spacing;
 mod suppliers;
 mod write;
 
@@ -36,7 +40,10 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use self::{atlas::Atlas, metrics::Metrics, sieve::Sieve};
+use self::{
+    atlas::Atlas, batch::Batcher, metrics::Metrics, search::Searcher, sieve::Sieve,
+    spacing::Spacing,
+};
 pub use self::{
     error::Error,
     explain::{Explanation, Finding},
@@ -109,6 +116,7 @@ pub struct Router(Arc<Inner>);
 struct Inner {
     atlas: Arc<Atlas>,
     sieve: Arc<Sieve>,
+    batcher: Batcher,
     deadline: Duration,
     metrics: Metrics,
     /// The time of the last version that it issued.
@@ -132,9 +140,16 @@ impl Router {
             tasks.spawn(stop.clone().run_until_cancelled_owned(supply));
         }
         tasks.close();
+        let searcher = Searcher {
+            atlas: atlas.clone(),
+            sieve: sieve.clone(),
+            spacing: Spacing::new(),
+            metrics: metrics.clone(),
+        };
         Ok(Self(Arc::new(Inner {
             atlas,
             sieve,
+            batcher: Batcher::new(searcher),
             deadline: config.deadline,
             metrics,
             last_time: AtomicU64::new(0),

@@ -14,8 +14,8 @@ use super::{
     Error,
     atlas::Atlas,
     feed::{Feed, Supply},
-    lookup::Found,
     metrics::Metrics,
+    search::Found,
     slots::{Slot, Slots},
     suppliers::{RETRY, Suppliers, filtered_parts},
 };
@@ -149,13 +149,23 @@ impl Sieve {
 impl Sifted {
     /// The indexes of the parts that the key with this index may be in.
     pub(super) fn parts(&self, key: usize) -> impl Iterator<Item = usize> {
-        self.matched(key).chain(self.unknown.iter().copied())
+        self.matched(key).chain(self.unknown())
+    }
+
+    /// The parts that any key may be in.
+    pub(super) fn unknown(&self) -> impl Iterator<Item = usize> {
+        self.unknown.iter().copied()
     }
 
     /// Counts the shards asked and, now that the answers are in, the false positives among them.
-    pub(super) fn measure(&self, view: &View, found: &[Result<Found, Error>], metrics: &Metrics) {
+    pub(super) fn measure<'a>(
+        &self,
+        view: &View,
+        found: impl Iterator<Item = (usize, &'a Result<Found, Error>)>,
+        metrics: &Metrics,
+    ) {
         let (mut asked, mut checks, mut in_vain) = (0, 0, 0);
-        for (key, found) in found.iter().enumerate() {
+        for (key, found) in found {
             asked += self.parts(key).count();
             if let Ok(found) = found {
                 let is_in = |part: usize| {
@@ -171,7 +181,7 @@ impl Sifted {
     }
 
     /// The parts whose filter is believed, and says maybe.
-    fn matched(&self, key: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn matched(&self, key: usize) -> impl Iterator<Item = usize> {
         let by_slot = self.table.as_ref().map_or(&[][..], |table| &table.by_slot);
         (self.candidates.get(key).into_iter())
             .flat_map(|candidates| candidates.below(by_slot.len()))

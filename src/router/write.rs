@@ -1,20 +1,13 @@
 //! Puts and deletes: to every holder, above every version that any of them has.
 
-use std::{
-    slice,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{slice, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use tokio::time::Instant;
 
-use super::{
-    Error, Inner, PutOptions,
-    lookup::{Found, position_of},
-};
+use super::{Error, Inner, PutOptions, batch::Try, guide::position_of, search::Found};
 use crate::{
     engine::{
         protocol::{Change, View, newest, outbid},
@@ -41,7 +34,8 @@ impl Inner {
         let mut tries = 0;
         loop {
             let view = self.atlas.view();
-            match self.try_write(&view, &mut change, &mut version, &mut was_live, deadline).await {
+            let how = Try { view: &view, deadline, is_first: tries == 0, for_write: true };
+            match self.try_write(how, &mut change, &mut version, &mut was_live).await {
                 Err(error)
                     if error.may_pass(&view) && self.atlas.pause(&view, tries, deadline).await =>
                 {
@@ -55,14 +49,14 @@ impl Inner {
 
     async fn try_write(
         &self,
-        view: &Arc<View>,
+        how: Try<'_>,
         change: &mut Change,
         version: &mut Version,
         was_live: &mut bool,
-        deadline: Instant,
     ) -> Result<(), Error> {
+        let Try { view, deadline, .. } = how;
         let found = if view.placement().uses_filters() || change.value.is_none() {
-            self.find(view, slice::from_ref(&change.key), true, deadline).await.swap_remove(0)?
+            self.batcher.find(slice::from_ref(&change.key), how).await.swap_remove(0)?
         } else {
             Found::new()
         };

@@ -108,7 +108,7 @@ impl View {
     }
 
     /// The nodes whose stores are recorded, which are all that requests can go to.
-    pub fn nodes(&self) -> impl Iterator<Item = &str> {
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &str> {
         self.stores.keys().map(String::as_str)
     }
 

@@ -1,6 +1,7 @@
 //! Nodes and routers under traffic.
 
 mod bad_input;
+mod batches;
 mod clients;
 mod failures;
 mod filters;

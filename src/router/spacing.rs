@@ -1,0 +1,183 @@
+//! Keeps batches apart under heavy load, so that a node wakes for one full message, not many small.
+//!
+//! While many nodes are still answering one batch, the next waits and grows. That pays only when
+//! there are several keys for each node, and more nodes than a small batch would share.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+/// A batch of fewer messages, or in a map of fewer nodes, holds nothing back.
+const WIDE: usize = 16;
+/// Nor does any while the nodes owe fewer answers than this each, on average.
+const CROWDED: usize = 3;
+/// One reply in this many is not waited for, so that a few slow nodes delay only their own keys.
+const STRAGGLER_IN: usize = 8;
+const LONGEST_HOLD: Duration = Duration::from_millis(25);
+/// Timers count milliseconds, so a shorter hold would last several times too long.
+const SHORTEST_HOLD: Duration = Duration::from_micros(500);
+
+pub(super) struct Spacing {
+    /// When the next batch may leave.
+    held_until: watch::Sender<Instant>,
+    /// The answers that all nodes owe, one for each key that each was asked.
+    owed: AtomicUsize,
+}
+
+/// The size of a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    pub(super) callers: usize,
+    pub(super) questions: usize,
+    pub(super) messages: usize,
+}
+
+/// A batch on its way.
+pub(super) struct Flight<'a> {
+    spacing: &'a Spacing,
+    left_at: Instant,
+    callers: usize,
+    owed: usize,
+    /// How many more replies it holds the next batch back for.
+    holds_for: usize,
+}
+
+impl Spacing {
+    pub(super) fn new() -> Self {
+        Self { held_until: watch::Sender::new(Instant::now()), owed: AtomicUsize::new(0) }
+    }
+
+    /// Returns once a batch may leave, with most of its time until `deadline` still to spend.
+    pub(super) async fn wait(&self, deadline: Instant) {
+        let now = Instant::now();
+        let latest = now + LONGEST_HOLD.min((deadline - now) / 4);
+        let mut holds = self.held_until.subscribe();
+        loop {
+            let until = latest.min(*holds.borrow_and_update());
+            if until - Instant::now() < SHORTEST_HOLD
+                || timeout_at(until, holds.changed()).await.is_err()
+            {
+                return;
+            }
+        }
+    }
+
+    /// Notes that a batch leaves now, in a map of `nodes` nodes.
+    pub(super) fn depart(&self, load: Load, nodes: usize) -> Flight<'_> {
+        let Load { callers, questions, messages } = load;
+        let owed = self.owed.fetch_add(questions, Relaxed) + questions;
+        let (left_at, mut holds_for) = (Instant::now(), 0);
+        if messages.min(nodes) >= WIDE && owed >= CROWDED * nodes {
+            self.held_until.send_replace(left_at + LONGEST_HOLD);
+            holds_for = messages - messages / STRAGGLER_IN;
+        }
+        Flight { spacing: self, left_at, callers, owed: questions, holds_for }
+    }
+}
+
+impl Flight<'_> {
+    /// Counts a reply to this many questions.
+    pub(super) fn count_reply(&mut self, questions: usize) {
+        self.owed -= questions;
+        self.spacing.owed.fetch_sub(questions, Relaxed);
+        if self.holds_for == 1 {
+            self.release();
+        }
+        self.holds_for = self.holds_for.saturating_sub(1);
+    }
+
+    fn release(&self) {
+        // Callers that shared a batch tend to come back together, if given a moment.
+        let moment = if self.callers > 1 { self.left_at.elapsed() / 3 } else { Duration::ZERO };
+        let own_hold = self.left_at + LONGEST_HOLD;
+        self.spacing.held_until.send_if_modified(|until| {
+            let is_own = *until == own_hold;
+            is_own.then(|| *until = own_hold.min(Instant::now() + moment)).is_some()
+        });
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        self.spacing.owed.fetch_sub(self.owed, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+    const NODES: usize = 32;
+    const HEAVY: Load = Load { callers: 1, questions: CROWDED * NODES, messages: NODES };
+
+    async fn hold(spacing: &Spacing) -> Duration {
+        let start = Instant::now();
+        spacing.wait(start + 1000 * MS).await;
+        start.elapsed()
+    }
+
+    /// How long the next batch waits if this many replies to `load` come after 6 ms.
+    async fn hold_behind(load: Load, nodes: usize, replies: usize) -> Duration {
+        let spacing = Spacing::new();
+        let mut flight = spacing.depart(load, nodes);
+        let answer = async {
+            sleep(6 * MS).await;
+            (0..replies).for_each(|_| flight.count_reply(1));
+        };
+        tokio::join!(hold(&spacing), answer).0
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_narrow_batch_a_small_map_and_a_light_load_hold_nothing_back() {
+        let narrow = Load { messages: WIDE - 1, ..HEAVY };
+        for (load, nodes) in [(narrow, NODES), (HEAVY, WIDE - 1), (HEAVY, NODES + 1)] {
+            assert_eq!(hold_behind(load, nodes, 0).await, Duration::ZERO);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_heavy_batch_holds_the_next_until_all_but_its_stragglers_have_replied() {
+        assert_eq!(hold_behind(HEAVY, NODES, 28).await, 6 * MS);
+        assert_eq!(hold_behind(Load { callers: 2, ..HEAVY }, NODES, 28).await, 8 * MS);
+        assert_eq!(hold_behind(HEAVY, NODES, 27).await, LONGEST_HOLD);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_load_is_that_of_the_batches_still_on_their_way() {
+        let (spacing, half) = (Spacing::new(), Load { questions: HEAVY.questions / 2, ..HEAVY });
+        spacing.depart(half, NODES).count_reply(1);
+        let _first = spacing.depart(half, NODES);
+        assert_eq!(hold(&spacing).await, Duration::ZERO);
+        let _second = spacing.depart(half, NODES);
+        assert_eq!(hold(&spacing).await, LONGEST_HOLD);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hold_takes_a_quarter_of_the_time_left_at_most() {
+        let (spacing, start) = (Spacing::new(), Instant::now());
+        let _flight = spacing.depart(HEAVY, NODES);
+        spacing.wait(start + 8 * MS).await;
+        assert_eq!(start.elapsed(), 2 * MS);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn later_batches_do_not_prolong_a_hold_and_earlier_ones_do_not_end_it() {
+        let spacing = Spacing::new();
+        let mut earlier = spacing.depart(HEAVY, NODES);
+        let overtake = async {
+            sleep(10 * MS).await;
+            let _later = spacing.depart(HEAVY, NODES);
+            (0..NODES).for_each(|_| earlier.count_reply(1));
+        };
+        assert_eq!(tokio::join!(hold(&spacing), overtake).0, LONGEST_HOLD);
+    }
+}

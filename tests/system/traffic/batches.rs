@@ -1,0 +1,87 @@
+//! Lookups that share their messages share nothing else.
+
+use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
+use nix::sys::signal::Signal;
+use shardmap::engine::{record::MAX_KEY_BYTES, ring::Ring};
+use shardmap::router::{Config, Error, Router};
+use shardmap::telemetry::Telemetry;
+
+use super::*;
+use crate::harness::deployment::node_name;
+
+const KEYS: usize = 200;
+const VNODES: u32 = 64;
+
+/// Fills a ring, and connects a router that has reached every node.
+async fn filled(nodes: usize) -> (Deployment, Router, Telemetry) {
+    let mut spec = ring_map(nodes, 1);
+    spec["ring"]["vnodes"] = VNODES.into();
+    let deployment = Deployment::start(StoreKind::Folder, nodes, &spec).await;
+    fill(&deployment.routers[0].client().await, KEYS).await;
+    let config = Config::new(MAP);
+    let telemetry = config.telemetry.clone();
+    let router = Router::connect(config, deployment.namespace.client.clone()).await.unwrap();
+    for outcome in join_all((0..KEYS).map(|n| read(&router, n))).await {
+        outcome.unwrap();
+    }
+    (deployment, router, telemetry)
+}
+
+/// Any answer must be the key's own value.
+async fn read(router: &Router, n: usize) -> Result<(), Error> {
+    let found = router.get(format!("key-{n}")).await?;
+    assert_eq!(found.and_then(|record| record.value), Some(n.to_string().into()));
+    Ok(())
+}
+
+fn count(telemetry: &Telemetry, name: &str) -> usize {
+    let (page, series) = (telemetry.metrics(), format!("shardmap_router_{name}_total "));
+    page.lines().find_map(|line| line.strip_prefix(&series)).unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn lookups_that_begin_together_take_one_message_a_node_and_fail_alone() {
+    let (_deployment, router, telemetry) = filled(2).await;
+    let before = count(&telemetry, "lookup_messages");
+
+    // The batch that it opens must not go with it.
+    assert_eq!(router.get("key-0").now_or_never(), None);
+    let (refused, missing, found) = tokio::join!(
+        router.get(vec![b'k'; MAX_KEY_BYTES + 1]),
+        router.get("absent"),
+        // Few enough for `join_all` to start them all in one poll.
+        join_all((0..30).map(|n| read(&router, n))),
+    );
+
+    assert_eq!((refused, missing), (Err(Error::KeyTooLong(MAX_KEY_BYTES + 1)), Ok(None)));
+    assert_eq!(found, vec![Ok(()); 30]);
+    assert_eq!(count(&telemetry, "lookup_messages") - before, 2);
+}
+
+/// With this many nodes, batches also wait for each other.
+#[tokio::test]
+async fn a_frozen_node_holds_up_only_the_lookups_that_need_it() {
+    let (deployment, router, telemetry) = filled(20).await;
+    let ring = Ring::with_nodes(VNODES, (0..20).map(node_name));
+    let elsewhere = (0..KEYS).filter(|n| ring.owner(format!("key-{n}")) != Some("store-0")).count();
+    assert!(elsewhere < KEYS);
+    let retries = count(&telemetry, "retries");
+
+    let frozen = deployment.nodes[0].daemon.process();
+    frozen.signal(Signal::SIGSTOP);
+    let mut lookups = FuturesUnordered::new();
+    for _ in 0..2 {
+        lookups.extend((0..KEYS).map(|n| read(&router, n)));
+        for _ in 0..elsewhere {
+            lookups.next().await.unwrap().unwrap();
+        }
+    }
+    assert_eq!(
+        count(&telemetry, "retries"),
+        retries,
+        "they waited for the frozen node to time out"
+    );
+
+    frozen.signal(Signal::SIGCONT);
+    assert_eq!(lookups.collect::<Vec<_>>().await, vec![Ok(()); 2 * (KEYS - elsewhere)]);
+}
