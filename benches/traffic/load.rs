@@ -8,6 +8,20 @@ use tokio::task::JoinSet;
 
 use crate::harness::{run, valkey::connect};
 
+const ROUNDS: usize = 7;
+const TURN: Duration = Duration::from_secs(2);
+
+/// How many clients there are, and how many GETs each has in flight.
+#[derive(Clone, Copy)]
+pub struct Load {
+    clients: usize,
+    pipeline: usize,
+}
+
+pub const ONE_AT_A_TIME: Load = Load { clients: 1, pipeline: 1 };
+pub const CONCURRENT: Load = Load { clients: 50, pipeline: 1 };
+pub const PIPELINED: Load = Load { clients: 50, pipeline: 16 };
+
 /// The name that redis-benchmark gives its key number `n`.
 pub fn key(n: usize) -> String {
     format!("key:{n:012}")
@@ -44,9 +58,32 @@ async fn get(client: &mut MultiplexedConnection, n: usize) -> bool {
     redis::Cmd::get(key(n)).query_async::<Option<Vec<u8>>>(client).await.unwrap().is_some()
 }
 
-/// GETs a second from 50 clients with 16 in flight each. It fails on any error reply.
-pub fn gets_per_second(port: u16, keys: usize, requests: usize) -> f64 {
-    let flags = format!("-h 127.0.0.1 -p {port} -t get -c 50 -P 16 -r {keys} -n {requests} --csv");
+/// Takes turns between the servers, each a name and a port, and reports their GETs a second.
+pub fn compare(title: &str, load: Load, keys: usize, servers: &[(&str, u16)]) {
+    // A trial warms each server up, and tells how many requests fill a turn.
+    let trial = 20 * load.clients * load.pipeline;
+    let turn = |port| (gets_per_second(port, load, keys, trial) * TURN.as_secs_f64()) as usize;
+    let turns: Vec<_> = servers.iter().map(|&(_, port)| (port, turn(port))).collect();
+    let mut series: Vec<_> = servers.iter().map(|&(name, _)| (name, Vec::new())).collect();
+    for _ in 0..ROUNDS {
+        for (&(port, requests), (_, rates)) in turns.iter().zip(&mut series) {
+            rates.push(gets_per_second(port, load, keys, requests));
+        }
+    }
+    let Load { clients, pipeline } = load;
+    report(&format!("{title}: GETs a second, clients {clients}, pipeline {pipeline}"), &series);
+}
+
+/// It fails on any error reply.
+fn gets_per_second(
+    port: u16,
+    Load { clients, pipeline }: Load,
+    keys: usize,
+    requests: usize,
+) -> f64 {
+    let flags = format!(
+        "-h 127.0.0.1 -p {port} -t get -c {clients} -P {pipeline} -r {keys} -n {requests} --csv"
+    );
     let table = run(Command::new("redis-benchmark").args(flags.split(' ')), "").success();
     let row = table.lines().find(|row| row.starts_with("\"GET\"")).unwrap();
     row.split(',').nth(1).unwrap().trim_matches('"').parse().unwrap()

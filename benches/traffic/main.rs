@@ -1,11 +1,12 @@
 //! Nodes and routers beside their peers, as real processes on loopback.
 //!
-//! `scripts/bench --bench traffic -- [proxy] [filters] [move] [latency]`
+//! `scripts/bench --bench traffic -- [proxy] [filters] [filters-small] [move] [latency]`
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
 
+mod filters;
 mod gets;
 mod load;
 mod moves;
@@ -18,8 +19,11 @@ async fn main() {
         gets::beside_twemproxy().await;
     }
     if wanted("filters") {
-        gets::with_and_without_filters(100).await;
-        gets::with_and_without_filters(4).await;
+        filters::beside_asking_every_shard(100, 100_000).await;
+    }
+    if wanted("filters-small") {
+        filters::beside_asking_every_shard(100, 1000).await;
+        filters::beside_asking_every_shard(4, 1000).await;
     }
     if wanted("move") {
         moves::beside_valkey_cluster().await;
