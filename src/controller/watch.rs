@@ -10,7 +10,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::runtime::controller::{self, Controller};
 use kube::runtime::reflector::{self, ObjectRef};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::{WatchStreamExt, utils::Backoff, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use tracing::{info, warn};
 
@@ -25,6 +25,22 @@ const CONCURRENT_MAPS: u16 = 16;
 /// Some load balancers silently cut a connection that has been idle for four minutes.
 const WATCH_SECONDS: u32 = 200;
 const FORGET_DELETED_EVERY: Duration = Duration::from_secs(2);
+
+/// The pause after a watch fails. The default grows to a minute, which the three watches would
+/// each wait out in turn once a restarted API server is back.
+struct SteadyRetry;
+
+impl Iterator for SteadyRetry {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(Duration::from_secs(1))
+    }
+}
+
+impl Backoff for SteadyRetry {
+    fn reset(&mut self) {}
+}
 
 /// Fails at once for what a watch would retry for ever.
 pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(), Error> {
@@ -57,6 +73,7 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
         .watches(watched::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
             Some(beside(&set, set.annotations().get(MAP_ANNOTATION)?))
         })
+        .trigger_backoff(SteadyRetry)
         .with_config(controller::Config::default().concurrency(CONCURRENT_MAPS));
 
     let maps = controller.store();
