@@ -129,7 +129,7 @@ pub async fn run(
 
     let security = &node.config.security;
     let service = NodeServer::new(service::Service(node.clone()))
-        .max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
+        .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
     let server = security.server()?.add_service(security.require_token(service));
     tokio::select! {
         served = server.serve_with_incoming(Security::incoming(listener)) => Ok(served?),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{
+    runtime::{self, Handle},
     sync::{mpsc, oneshot},
     task::yield_now,
     time::Instant,
@@ -39,6 +40,8 @@ pub(super) struct Try<'a> {
 
 struct Batch {
     view: Arc<View>,
+    /// Where its task runs. To a caller on another runtime, this one may be standing still.
+    runtime: runtime::Id,
     keys: usize,
     /// Closed once the batch has left.
     lookups: mpsc::UnboundedSender<Lookup>,
@@ -52,7 +55,12 @@ impl Batcher {
     /// One try for each key.
     pub(super) async fn find(&self, keys: &[Bytes], how: Try<'_>) -> Vec<Result<Found, Error>> {
         let (answer, found) = oneshot::channel();
-        let lookup = Lookup { keys: keys.to_vec(), for_write: how.for_write, answer };
+        let lookup = Lookup {
+            keys: keys.to_vec(),
+            for_write: how.for_write,
+            deadline: how.deadline,
+            answer,
+        };
         if how.is_first {
             self.share(lookup, how);
         } else {
@@ -65,6 +73,7 @@ impl Batcher {
         let mut latest = self.latest.lock();
         if let Some(batch) = &mut *latest
             && Arc::ptr_eq(&batch.view, how.view)
+            && batch.runtime == Handle::current().id()
             && batch.keys < MAX_KEYS
         {
             batch.keys += lookup.keys.len();
@@ -78,7 +87,12 @@ impl Batcher {
 
     fn start(&self, first: Lookup, how: Try) -> Batch {
         let (lookups, mut joining) = mpsc::unbounded_channel();
-        let batch = Batch { view: how.view.clone(), keys: first.keys.len(), lookups };
+        let batch = Batch {
+            view: how.view.clone(),
+            runtime: Handle::current().id(),
+            keys: first.keys.len(),
+            lookups,
+        };
         let (searcher, view, deadline) = (self.searcher.clone(), how.view.clone(), how.deadline);
         tokio::spawn(async move {
             yield_now().await;
@@ -91,6 +105,7 @@ impl Batcher {
             }
             joining.close();
             gather(&mut joining, &mut lookups).await;
+            let deadline = lookups.iter().fold(deadline, |last, each| last.max(each.deadline));
             searcher.search(&view, lookups, deadline).await;
         });
         batch

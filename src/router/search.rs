@@ -36,6 +36,7 @@ pub(super) type Found = SmallVec<[Record; 1]>;
 pub(super) struct Lookup {
     pub(super) keys: Vec<Bytes>,
     pub(super) for_write: bool,
+    pub(super) deadline: Instant,
     pub(super) answer: oneshot::Sender<Vec<Result<Found, Error>>>,
 }
 
@@ -141,7 +142,7 @@ impl Caller {
 
 fn unite(lookups: Vec<Lookup>) -> (Vec<Bytes>, Vec<Caller>) {
     let mut all = Vec::with_capacity(lookups.iter().map(|lookup| lookup.keys.len()).sum());
-    let callers = lookups.into_iter().map(|Lookup { keys, for_write, answer }| {
+    let callers = lookups.into_iter().map(|Lookup { keys, for_write, answer, .. }| {
         let found = keys.iter().map(|_| Ok(Found::new())).collect();
         let place = all.len()..all.len() + keys.len();
         all.extend(keys);

@@ -17,7 +17,7 @@ use tokio::{
 const WIDE: usize = 16;
 /// Nor does any while the nodes owe fewer answers than this each, on average.
 const CROWDED: usize = 3;
-/// One reply in this many is not waited for, so that a few slow nodes delay only their own keys.
+/// One reply in this many is not waited for, so that the slowest do not set the pace.
 const STRAGGLER_IN: usize = 8;
 const LONGEST_HOLD: Duration = Duration::from_millis(25);
 /// Timers count milliseconds, so a shorter hold would last several times too long.

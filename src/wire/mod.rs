@@ -15,14 +15,16 @@ pub mod proto {
 
 /// The most keys, or writes, in one request.
 pub(crate) const MAX_BATCH: usize = 64;
-/// The largest message: a full batch of the largest records, with room to spare.
-pub(crate) const MAX_MESSAGE_BYTES: usize = 80 << 20;
+/// The largest request: a full batch of the largest records, with room to spare.
+pub(crate) const MAX_REQUEST_BYTES: usize = 80 << 20;
+/// A reply has each key's records at every position, and one too large breaks a shared stream.
+const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub(crate) type Client = NodeClient<security::Channel>;
 
 /// A client of the node at `host:port`. It connects on first use.
 pub(crate) fn client(security: &Security, address: &str) -> Result<Client, security::Error> {
-    Ok(NodeClient::new(security.channel(address)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    Ok(NodeClient::new(security.channel(address)?).max_decoding_message_size(MAX_REPLY_BYTES))
 }
 
 /// The cause of a failed call, without gRPC's own trimmings.

@@ -85,3 +85,16 @@ async fn a_frozen_node_holds_up_only_the_lookups_that_need_it() {
     frozen.signal(Signal::SIGCONT);
     assert_eq!(lookups.collect::<Vec<_>>().await, vec![Ok(()); 2 * (KEYS - elsewhere)]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_lookup_does_not_wait_for_a_runtime_that_stands_still() {
+    let (_deployment, router, _) = filled(1).await;
+    let idle = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    {
+        let _entered = idle.enter();
+        assert_eq!(router.get("key-0").now_or_never(), None);
+    }
+    let outcome = tokio::time::timeout(crate::harness::PATIENCE, read(&router, 1)).await;
+    idle.shutdown_background();
+    assert_eq!(outcome, Ok(Ok(())));
+}
