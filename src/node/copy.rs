@@ -102,8 +102,10 @@ impl Copier<'_> {
                 let page = self.fetch(*span, sources, after, true).await;
                 let Some(last) = page.last else { break };
                 (total, after) = (total + page.bytes, Some(last));
-                // Counting costs a source as much as copying, and matters less.
-                sleep((asked.elapsed() * 3).min(REPORT_INTERVAL)).await;
+                // Counting costs a source as much as copying, so it rests while it is ahead.
+                if total > self.done.load(Relaxed) * 2 || self.node.rate_limit().is_none() {
+                    sleep((asked.elapsed() * 3).min(REPORT_INTERVAL)).await;
+                }
             }
         }
         self.total.store(total, Relaxed);

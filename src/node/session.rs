@@ -169,12 +169,12 @@ impl<'a> Session<'a> {
         node.say(None);
         tracing::info!(sequence = view.sequence(), step = ?state.status.step(), "acting");
 
-        upkeep::match_filters(node, &view).await?;
+        upkeep::match_filters(node, &view, state.status.step()).await?;
         let duty = async {
             let duty = if state.finished { Duty::Nothing } else { view.duty(name) };
             if duty != Duty::Nothing {
                 match duty {
-                    Duty::Clear(spans) => sweep::clear(node, &view, spans.spans()).await?,
+                    Duty::Clear(spans) => sweep::clear(node, spans.spans()).await?,
                     Duty::Copy(ranges) => copy::run(node, &view, &ranges).await?,
                     Duty::Nothing => {}
                 }

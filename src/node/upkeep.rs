@@ -4,17 +4,34 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{Node, filters::Built, session::persist, store::Error, sweep::Sweep};
-use crate::engine::{SpanSet, filter::KeyHash, protocol::View, record::Record, spec::FilterSpec};
+use super::{
+    Node,
+    filters::Built,
+    session::persist,
+    store::Error,
+    sweep::{Pace, Sweep},
+};
+use crate::engine::{
+    SpanSet, filter::KeyHash, protocol::View, record::Record, spec::FilterSpec, status::Step,
+};
 use crate::wire::now_ms;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
 /// Leaves the node with exactly the filters that `view` asks of it.
-pub(super) async fn match_filters(node: &Node, view: &View) -> Result<(), Error> {
+pub(super) async fn match_filters(
+    node: &Node,
+    view: &View,
+    step: Option<Step>,
+) -> Result<(), Error> {
+    // At any other step the node has just started, and routers are doing without its filters.
+    let pace = match step {
+        Some(Step::TargetFiltersUpdated | Step::SourceFiltersRebuilt) => Pace::Gentle,
+        _ => Pace::Full,
+    };
     let wanted = view.filters(&node.config.name);
     for positions in node.filters.missing(&wanted) {
-        build(node, view, positions, None).await?;
+        build(node, positions, None, pace).await?;
     }
     node.filters.keep_only(&wanted);
     Ok(())
@@ -26,7 +43,7 @@ pub(super) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
     loop {
         sleep(INTERVAL).await;
         for positions in node.filters.worn(&settings(node), grace) {
-            build(node, view, &positions, grace).await?;
+            build(node, &positions, grace, Pace::Full).await?;
         }
     }
 }
@@ -45,9 +62,9 @@ pub(super) async fn probe(node: &Node) -> Error {
 /// Scans `positions` once. With a `grace`, removes the records that have been dead for that long.
 async fn build(
     node: &Node,
-    view: &View,
     positions: &SpanSet,
     grace: Option<Duration>,
+    pace: Pace,
 ) -> Result<(), Error> {
     let horizon = grace.map_or(0, |grace| now_ms().saturating_sub(grace.as_millis() as u64));
     let is_spent = |record: &Record| record.expires_at.is_some_and(|expiry| expiry < horizon);
@@ -56,7 +73,7 @@ async fn build(
     let draft = node.filters.draft(positions);
     let (mut hashes, mut mortal) = (Vec::new(), 0);
     for &span in positions.spans() {
-        let mut sweep = Sweep::new(node, view, span);
+        let mut sweep = Sweep::new(node, span, pace);
         while let Some(page) = sweep.next().await? {
             let (spent, kept): (Vec<_>, Vec<_>) = page.into_iter().partition(is_spent);
             hashes.extend(kept.iter().map(|record| KeyHash::of(&record.key)));
