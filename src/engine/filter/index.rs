@@ -13,8 +13,8 @@ use super::{
 };
 
 /// How many matrices ahead of its reading a batch asks memory for. Each takes about ten cache
-/// lines, and a core can wait for only a few dozen at once.
-const READ_AHEAD: usize = 3;
+/// lines, and a core can wait for only several dozen at once.
+const READ_AHEAD: usize = 8;
 
 /// Many filters, each in a numbered slot, stored so that one lookup answers for all of them.
 ///
