@@ -8,7 +8,7 @@ use shardmap::engine::ring::{Ring, hash};
 
 use crate::measure::{self, best_of, seconds};
 
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 51;
 
 fn names(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|number| format!("{prefix}-{number}")).collect()
@@ -16,6 +16,8 @@ fn names(prefix: &str, count: usize) -> Vec<String> {
 
 fn nanos_each<T>(keys: &[&str], lookup: impl Fn(&str) -> T) -> f64 {
     let all = || keys.iter().for_each(|key| _ = black_box(&lookup(key)));
+    // The first pass brings back the tables that the other contestant evicted.
+    all();
     seconds(all) * 1e9 / keys.len() as f64
 }
 

@@ -102,6 +102,29 @@ fn rings_on_both_sides_of_1024_nodes_match_the_model() {
 }
 
 #[test]
+fn small_and_large_rings_give_each_position_to_the_next_point() {
+    for (count, vnodes) in [(4, 32), (10, 50), (20, 50), (100, 256), (1000, 256)] {
+        // The first points of these two lie at one position.
+        let nodes = [names("n", count), vec!["n749192".into(), "n512789".into()]].concat();
+        let ring = Ring::with_nodes(vnodes, nodes.clone());
+        let labels = nodes.iter().cartesian_product(0..vnodes);
+        let points = labels.map(|(node, n)| (format!("{node}#{n}"), &**node));
+        let points = points.map(|(label, node)| (hash(label.as_bytes()), label, node));
+        let points = points.sorted().collect_vec();
+        let near_points = points
+            .iter()
+            .flat_map(|&(position, ..)| [-1, 0, 1].map(|step| position.wrapping_add_signed(step)));
+        let edges = (0..=u32::MAX).step_by(1 << 16).flat_map(|edge| [edge.wrapping_sub(1), edge]);
+        for position in near_points.chain(edges) {
+            let next = points.partition_point(|point| point.0 < position);
+            let owner = points[next % points.len()].2;
+            assert_eq!(ring.owners_at(position, 1)[..], [owner], "{position} of {count} nodes");
+            assert_eq!(ring.owners_at(position, 3)[0], owner, "{position} of {count} nodes");
+        }
+    }
+}
+
+#[test]
 fn a_fifth_node_takes_about_a_fifth_of_the_keys_and_no_other_key_moves() {
     let [four, five] = [4, 5].map(|count| Ring::with_nodes(128, names("store", count)));
     let keys = names("key", 20_000);

@@ -6,11 +6,13 @@
 
 use std::{array, hint::cold_path};
 
-use super::Node;
+use itertools::Itertools;
+
+use super::{Node, firsts::Firsts};
 
 /// How many owners an entry holds.
 pub(super) const OWNERS: usize = 3;
-const NODE_BITS: usize = 10;
+pub(super) const NODE_BITS: usize = 10;
 /// With more nodes than this, their indexes do not fit in an entry.
 pub(super) const MAX_NODES: usize = 1 << NODE_BITS;
 
@@ -42,6 +44,7 @@ pub(super) struct Directory {
     /// How many of a position's bits do not count towards its home.
     low_bits: u32,
     entries: Vec<Entry>,
+    firsts: Option<Firsts>,
 }
 
 impl Directory {
@@ -54,15 +57,25 @@ impl Directory {
             .next_power_of_two();
         let low_bits = u32::BITS.saturating_sub(homes.ilog2());
 
-        let mut entries = Vec::with_capacity(homes + 1);
-        for &point in points {
+        let mut entries = Vec::with_capacity(homes);
+        // Of points at one position, only the first is ever found.
+        for &point in points.iter().chain([&wrapped]).dedup_by(|a, b| a.position == b.position) {
             let home = (point.position >> low_bits) as usize;
             entries.resize(home.max(entries.len()) + 1, point);
         }
-        entries.resize(homes.max(entries.len()) + 1, wrapped);
         entries.shrink_to_fit();
+        let first_owner = |entry: &Entry| (entry.position, entry.owners % MAX_NODES as u32);
+        let firsts = Firsts::new(entries.iter().map(first_owner), low_bits, homes / points.len());
         let name = |index| nodes.get(index).map_or("", |node: &Node| &node.name).into();
-        Some(Self { names: Box::new(array::from_fn(name)), low_bits, entries })
+        Some(Self { names: Box::new(array::from_fn(name)), low_bits, entries, firsts })
+    }
+
+    #[inline(always)]
+    pub(super) fn owner_at(&self, position: u32) -> &str {
+        match &self.firsts {
+            Some(firsts) => &self.names[firsts.node_at(position)],
+            None => self.owners_at(position)[0],
+        }
     }
 
     /// If the ring has fewer nodes than this, the names beyond them mean nothing.

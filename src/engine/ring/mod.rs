@@ -12,6 +12,7 @@
 mod arcs;
 mod bounded;
 mod directory;
+mod firsts;
 mod points;
 
 use std::{collections::HashMap, fmt, mem};
@@ -89,7 +90,7 @@ impl From<String> for Node {
 
 /// Maps keys to nodes. Its answers depend on the set of nodes, never on the order they came in.
 ///
-/// It takes up to 40 bytes for each point, or 1 MB if that is more. So bound `vnodes` and weights
+/// It takes up to 56 bytes for each point, or 1 MB if that is more. So bound `vnodes` and weights
 /// that come from outside.
 #[derive(Clone)]
 pub struct Ring {
@@ -173,7 +174,7 @@ impl Ring {
     pub fn owner(&self, key: impl AsRef<[u8]>) -> Option<&str> {
         let position = hash(key.as_ref());
         match &self.directory {
-            Some(directory) => Some(directory.owners_at(position)[0]),
+            Some(directory) => Some(directory.owner_at(position)),
             None => self.walk(position, 1).first().copied(),
         }
     }
@@ -191,7 +192,10 @@ impl Ring {
         let count = count.min(self.live_nodes);
         match &self.directory {
             Some(directory) if count <= directory::OWNERS => {
-                let [first, second, third] = directory.owners_at(position);
+                let [first, second, third] = match count {
+                    1 => [directory.owner_at(position), "", ""],
+                    _ => directory.owners_at(position),
+                };
                 Owners::from_buf_and_len([first, second, third, ""], count)
             }
             _ => self.walk(position, count),
