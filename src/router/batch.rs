@@ -21,7 +21,7 @@ use super::{
 use crate::engine::protocol::View;
 
 /// One task serves a batch, so beyond this many keys another batch starts.
-const MAX_KEYS: usize = 1024;
+const MAX_KEYS: usize = 4096;
 
 pub(super) struct Batcher {
     searcher: Arc<Searcher>,
@@ -63,6 +63,7 @@ impl Batcher {
         };
         if how.is_first {
             self.share(lookup, how);
+            self.searcher.spacing.count_arrival();
         } else {
             self.start(lookup, how);
         }

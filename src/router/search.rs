@@ -13,7 +13,7 @@ use super::{
     guide::Guide,
     metrics::Metrics,
     sieve::{Sieve, Sifted},
-    spacing::{Load, Spacing},
+    spacing::{Flight, Load, Spacing},
 };
 use crate::{
     engine::{
@@ -93,7 +93,7 @@ impl Searcher {
         self.metrics.lookup_messages.inc_by(load.messages as u64);
         let mut flight = self.spacing.depart(load, view.nodes().len());
 
-        callers.iter_mut().for_each(|caller| self.answer_if_done(caller, view, sifted));
+        callers.iter_mut().for_each(|caller| self.answer_if_done(caller, view, sifted, &flight));
         while let Some((node, questions, reply)) = replies.next().await {
             flight.count_reply(questions.len());
             match reply {
@@ -108,13 +108,20 @@ impl Searcher {
             }
             for question in questions {
                 callers[question.caller].awaited -= 1;
-                self.answer_if_done(&mut callers[question.caller], view, sifted);
+                self.answer_if_done(&mut callers[question.caller], view, sifted, &flight);
             }
         }
     }
 
-    fn answer_if_done(&self, caller: &mut Caller, view: &View, sifted: Option<&Sifted>) {
+    fn answer_if_done(
+        &self,
+        caller: &mut Caller,
+        view: &View,
+        sifted: Option<&Sifted>,
+        flight: &Flight,
+    ) {
         let Some(answer) = caller.answer.take_if(|_| caller.awaited == 0) else { return };
+        flight.count_answer();
         match sifted {
             Some(sifted) => {
                 sifted.measure(view, caller.keys.clone().zip(&caller.found), &self.metrics)

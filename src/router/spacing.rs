@@ -24,10 +24,20 @@ const LONGEST_HOLD: Duration = Duration::from_millis(25);
 const SHORTEST_HOLD: Duration = Duration::from_micros(500);
 
 pub(super) struct Spacing {
-    /// When the next batch may leave.
-    held_until: watch::Sender<Instant>,
+    hold: watch::Sender<Hold>,
     /// The answers that all nodes owe, one for each key that each was asked.
     owed: AtomicUsize,
+}
+
+/// When the next batch may leave.
+struct Hold {
+    /// When the batch before it left.
+    since: Instant,
+    until: Instant,
+    /// That batch's callers who wait for their answers, and those who have not come back since.
+    /// The hold ends early once there are none of either.
+    waiting: usize,
+    away: usize,
 }
 
 /// The size of a batch.
@@ -50,16 +60,27 @@ pub(super) struct Flight<'a> {
 
 impl Spacing {
     pub(super) fn new() -> Self {
-        Self { held_until: watch::Sender::new(Instant::now()), owed: AtomicUsize::new(0) }
+        let now = Instant::now();
+        let hold = watch::Sender::new(Hold { since: now, until: now, waiting: 0, away: 0 });
+        Self { hold, owed: AtomicUsize::new(0) }
+    }
+
+    /// Notes that a lookup has joined the next batch.
+    pub(super) fn count_arrival(&self) {
+        self.hold.send_if_modified(|hold| {
+            let is_last = (hold.waiting, hold.away) == (0, 1);
+            hold.away = hold.away.saturating_sub(1);
+            is_last.then(|| hold.until = Instant::now()).is_some()
+        });
     }
 
     /// Returns once a batch may leave, with most of its time until `deadline` still to spend.
     pub(super) async fn wait(&self, deadline: Instant) {
         let now = Instant::now();
         let latest = now + LONGEST_HOLD.min((deadline - now) / 4);
-        let mut holds = self.held_until.subscribe();
+        let mut holds = self.hold.subscribe();
         loop {
-            let until = latest.min(*holds.borrow_and_update());
+            let until = latest.min(holds.borrow_and_update().until);
             if until - Instant::now() < SHORTEST_HOLD
                 || timeout_at(until, holds.changed()).await.is_err()
             {
@@ -74,7 +95,8 @@ impl Spacing {
         let owed = self.owed.fetch_add(questions, Relaxed) + questions;
         let (left_at, mut holds_for) = (Instant::now(), 0);
         if messages.min(nodes) >= WIDE && owed >= CROWDED * nodes {
-            self.held_until.send_replace(left_at + LONGEST_HOLD);
+            let until = left_at + LONGEST_HOLD;
+            self.hold.send_replace(Hold { since: left_at, until, waiting: callers, away: 0 });
             holds_for = messages - messages / STRAGGLER_IN;
         }
         Flight { spacing: self, left_at, callers, owed: questions, holds_for }
@@ -92,13 +114,26 @@ impl Flight<'_> {
         self.holds_for = self.holds_for.saturating_sub(1);
     }
 
+    /// Notes that one of its callers has its answer.
+    pub(super) fn count_answer(&self) {
+        self.edit_own_hold(|hold| {
+            (hold.waiting, hold.away) = (hold.waiting.saturating_sub(1), hold.away + 1);
+        });
+    }
+
     fn release(&self) {
         // Callers that shared a batch tend to come back together, if given a moment.
         let moment = if self.callers > 1 { self.left_at.elapsed() / 3 } else { Duration::ZERO };
-        let own_hold = self.left_at + LONGEST_HOLD;
-        self.spacing.held_until.send_if_modified(|until| {
-            let is_own = *until == own_hold;
-            is_own.then(|| *until = own_hold.min(Instant::now() + moment)).is_some()
+        self.edit_own_hold(|hold| hold.until = hold.until.min(Instant::now() + moment));
+    }
+
+    fn edit_own_hold(&self, edit: impl FnOnce(&mut Hold)) {
+        self.spacing.hold.send_if_modified(|hold| {
+            let before = hold.until;
+            if hold.since == self.left_at {
+                edit(hold);
+            }
+            hold.until != before
         });
     }
 }
@@ -149,6 +184,26 @@ mod tests {
         assert_eq!(hold_behind(HEAVY, NODES, 28).await, 6 * MS);
         assert_eq!(hold_behind(Load { callers: 2, ..HEAVY }, NODES, 28).await, 8 * MS);
         assert_eq!(hold_behind(HEAVY, NODES, 27).await, LONGEST_HOLD);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hold_ends_once_as_many_callers_have_come_as_were_answered() {
+        for (back, held_for) in [(1, 12 * MS), (2, 10 * MS)] {
+            let spacing = Spacing::new();
+            let mut flight = spacing.depart(Load { callers: 3, ..HEAVY }, NODES);
+            let come_back = async {
+                sleep(9 * MS).await;
+                // One caller who missed the batch, and one who is answered early.
+                spacing.count_arrival();
+                flight.count_answer();
+                spacing.count_arrival();
+                (0..NODES).for_each(|_| flight.count_reply(1));
+                (0..2).for_each(|_| flight.count_answer());
+                sleep(MS).await;
+                (0..back).for_each(|_| spacing.count_arrival());
+            };
+            assert_eq!(tokio::join!(hold(&spacing), come_back).0, held_for);
+        }
     }
 
     #[tokio::test(start_paused = true)]
