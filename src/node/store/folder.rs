@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::{
@@ -30,6 +30,8 @@ const REST: Duration = Duration::from_secs(1);
 const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 const SLOTS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("slots");
 const INDEX: TableDefinition<&[u8], ()> = TableDefinition::new("index");
+
+type Slots = redb::ReadOnlyTable<&'static [u8], &'static [u8]>;
 
 pub struct Folder {
     disk: Arc<Disk>,
@@ -59,7 +61,7 @@ impl Store for Folder {
 
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
         // In place: a cached read takes far less time than a hand-over to another thread.
-        get(&*self.disk.database().await?, keys)
+        self.disk.database().await?.get(keys)
     }
 
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
@@ -73,7 +75,7 @@ impl Store for Folder {
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error> {
         let database = self.disk.database().await?;
-        self.disk.blocking(move |_| scan(&database, span, after.as_ref(), max_bytes)).await
+        self.disk.blocking(move |_| scan(&database.file, span, after.as_ref(), max_bytes)).await
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
@@ -90,9 +92,43 @@ struct Disk {
 #[derive(Default)]
 struct State {
     /// Closed after a failed write: only opening the file again shows what became of it.
-    database: Option<Arc<Database>>,
+    database: Option<Arc<Open>>,
     store_id: String,
     failure: Option<(Instant, Error)>,
+}
+
+/// The file while it is open.
+struct Open {
+    /// What lookups read until the next write, as taking a snapshot costs as much as several do.
+    snapshot: Mutex<Option<Arc<Slots>>>,
+    file: Database,
+}
+
+impl Open {
+    fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
+        let slots = self.snapshot()?;
+        let mut found = Vec::with_capacity(keys.len());
+        for key in keys {
+            found.push(records_of(&slots, key)?);
+        }
+        Ok(found)
+    }
+
+    fn snapshot(&self) -> Result<Arc<Slots>, Error> {
+        // Locked throughout, or a snapshot from before a write could be kept after it.
+        let mut snapshot = self.snapshot.lock();
+        if let Some(slots) = &*snapshot {
+            return Ok(slots.clone());
+        }
+        let slots = self.file.begin_read().map_err(Error::failed)?.open_table(SLOTS);
+        Ok(snapshot.insert(Arc::new(slots.map_err(Error::failed)?)).clone())
+    }
+
+    fn write(&self, edits: Edits) -> Result<(), Error> {
+        let outcome = write(&self.file, edits);
+        *self.snapshot.lock() = None;
+        outcome
+    }
 }
 
 impl State {
@@ -113,7 +149,7 @@ impl Disk {
         tokio::task::spawn_blocking(move || work(&disk)).await.map_err(Error::failed)?
     }
 
-    async fn database(self: &Arc<Self>) -> Result<Arc<Database>, Error> {
+    async fn database(self: &Arc<Self>) -> Result<Arc<Open>, Error> {
         let open = self.state.try_read().and_then(|state| state.database.clone());
         match open {
             Some(database) => Ok(database),
@@ -124,27 +160,27 @@ impl Disk {
     fn open(&self) -> Result<Opened, Error> {
         let mut state = self.state.write();
         let database = state.database.take().map_or_else(|| self.open_file(), Ok)?;
-        let opened = identify(&database, &self.identity)?;
+        let opened = identify(&database.file, &self.identity)?;
         *state =
             State { database: Some(database), store_id: opened.store_id.clone(), failure: None };
         Ok(opened)
     }
 
     /// Opens the file again if it is closed, provided that it is still the same store.
-    fn recover(&self) -> Result<Arc<Database>, Error> {
+    fn recover(&self) -> Result<Arc<Open>, Error> {
         let mut state = self.state.write();
         if let Some(database) = &state.database {
             return Ok(database.clone());
         }
         let database = self.open_file()?;
-        if identify(&database, &self.identity)?.store_id != state.store_id {
+        if identify(&database.file, &self.identity)?.store_id != state.store_id {
             return Err(Error::Lost);
         }
         state.failure = state.failure.take().map(|(_, error)| (Instant::now(), error));
         Ok(state.database.insert(database).clone())
     }
 
-    fn open_file(&self) -> Result<Arc<Database>, Error> {
+    fn open_file(&self) -> Result<Arc<Open>, Error> {
         let in_folder = |cause: &dyn std::error::Error| {
             Error::Failed(format!("cannot open {:?}: {cause}", self.folder))
         };
@@ -155,11 +191,11 @@ impl Disk {
             opened => opened.map_err(|cause| in_folder(&cause))?,
         };
         sync_name(&self.folder).map_err(|cause| in_folder(&cause))?;
-        Ok(Arc::new(database))
+        Ok(Arc::new(Open { snapshot: Mutex::default(), file: database }))
     }
 
     /// Closes the file once its readers have finished, which frees its lock.
-    fn close(&self, mut database: Arc<Database>, error: &Error) {
+    fn close(&self, mut database: Arc<Open>, error: &Error) {
         tracing::warn!(%error, "a write to the store failed; its file will be opened again");
         let mut state = self.state.write();
         state.database = None;
@@ -176,9 +212,9 @@ impl Commit for Disk {
         let database = self.database().await?;
         self.blocking(move |disk| {
             disk.state.read().check_rested()?;
-            let outcome = get(&database, group.keys()).and_then(|before| {
+            let outcome = database.get(group.keys()).and_then(|before| {
                 let (edits, answers) = group.apply(&before);
-                write(&database, edits).map(|()| answers)
+                database.write(edits).map(|()| answers)
             });
             if let Err(error @ Error::Failed(_)) = &outcome {
                 disk.close(database, error);
@@ -222,17 +258,7 @@ fn identify(database: &Database, identity: &str) -> Result<Opened, Error> {
     Ok(Opened { store_id, state: None })
 }
 
-fn get(database: &Database, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
-    let snapshot = database.begin_read().map_err(Error::failed)?;
-    let slots = snapshot.open_table(SLOTS).map_err(Error::failed)?;
-    let mut found = Vec::with_capacity(keys.len());
-    for key in keys {
-        found.push(records_of(&slots, key)?);
-    }
-    Ok(found)
-}
-
-fn records_of(slots: &redb::ReadOnlyTable<&[u8], &[u8]>, key: &Bytes) -> Result<Records, Error> {
+fn records_of(slots: &Slots, key: &Bytes) -> Result<Records, Error> {
     decode_slot(key, slots.get(&key[..])?.map(|slot| Bytes::copy_from_slice(slot.value())))
 }
 
