@@ -16,7 +16,7 @@ use crate::engine::{
 };
 use crate::wire::now_ms;
 
-const INTERVAL: Duration = Duration::from_millis(250);
+const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Leaves the node with exactly the filters that `view` asks of it.
 pub(super) async fn match_filters(
@@ -51,7 +51,7 @@ pub(super) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
 /// Returns once the store needs opening again, which a node without traffic would not notice.
 pub(super) async fn probe(node: &Node) -> Error {
     loop {
-        sleep(INTERVAL * 2).await;
+        sleep(INTERVAL).await;
         match node.check_store().await {
             Ok(()) | Err(Error::Failed(_)) => {}
             Err(error) => return error,
