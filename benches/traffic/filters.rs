@@ -6,7 +6,9 @@ use shardmap::node::store::{self, Identity};
 
 use crate::harness::deployment::{Deployment, MAP, StoreKind, node_name, ring};
 use crate::harness::eventually;
-use crate::load::{CONCURRENT, ONE_AT_A_TIME, PIPELINED, assert_filled, compare, key};
+use crate::load::{
+    CONCURRENT, DEEPLY_PIPELINED, ONE_AT_A_TIME, PIPELINED, assert_filled, compare, key,
+};
 
 const SHARDS: usize = 100;
 const VALUE: &[u8] = &[b'v'; 64];
@@ -37,7 +39,7 @@ pub async fn beside_asking_every_shard(nodes: usize, keys_each: usize) {
     .await;
     assert_filled(with.port, keys).await;
     let title = format!("{SHARDS} time shards of {keys_each} keys on {nodes} nodes");
-    for load in [ONE_AT_A_TIME, CONCURRENT, PIPELINED] {
+    for load in [ONE_AT_A_TIME, CONCURRENT, PIPELINED, DEEPLY_PIPELINED] {
         let servers = [("asking every shard", without), ("with filters", with.port)];
         compare(&title, load, keys, &servers);
     }
@@ -58,5 +60,6 @@ async fn preload(deployment: &mut Deployment, index: usize, keys: impl Iterator<
     let store = store::connect(&node.store, identity).await.unwrap();
     store.put(keys.map(record).collect()).await.unwrap();
     drop(store);
-    node.daemon.restart(&deployment.namespace);
+    // The nodes outnumber the cores.
+    node.daemon.restart_with_one_worker(&deployment.namespace);
 }

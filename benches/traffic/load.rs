@@ -21,6 +21,7 @@ pub struct Load {
 pub const ONE_AT_A_TIME: Load = Load { clients: 1, pipeline: 1 };
 pub const CONCURRENT: Load = Load { clients: 50, pipeline: 1 };
 pub const PIPELINED: Load = Load { clients: 50, pipeline: 16 };
+pub const DEEPLY_PIPELINED: Load = Load { clients: 50, pipeline: 64 };
 
 /// The name that redis-benchmark gives its key number `n`.
 pub fn key(n: usize) -> String {

@@ -2,16 +2,20 @@
 
 use std::{
     collections::HashMap,
-    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    task::Poll,
 };
 
 use bytes::Bytes;
-use futures::StreamExt;
-use tokio::sync::{Semaphore, mpsc};
+use futures::{
+    Stream, StreamExt, TryStreamExt, poll,
+    stream::{self, BoxStream},
+};
+use itertools::Itertools;
+use tokio::runtime::Handle;
 use tonic::{Status, Streaming};
 
 use super::{
@@ -34,43 +38,34 @@ use crate::{
 
 /// The most requests that go to the store in one call.
 const GROUP: usize = 64;
-/// The most calls that one stream has under way, each for lookups and for writes.
-const GROUPS_IN_FLIGHT: usize = 64;
+/// The most calls that one stream has under way.
+const GROUPS_IN_FLIGHT: usize = 128;
 
-type Outbox = mpsc::Sender<Result<Reply, Status>>;
+pub(super) type Replies = BoxStream<'static, Result<Reply, Status>>;
 
 struct Exchange {
     node: Arc<Node>,
-    outbox: Outbox,
     /// The last sequence whose status went down this stream.
     status_sent: AtomicU64,
 }
 
-pub(super) async fn run(node: Arc<Node>, inbox: Streaming<Request>, outbox: Outbox) {
+pub(super) fn replies(node: Arc<Node>, inbox: Streaming<Request>) -> Replies {
     let requests = inbox.take_until(node.stopped.clone().cancelled_owned());
-    let mut groups = pin!(requests.ready_chunks(GROUP));
-    let exchange = Arc::new(Exchange { node, outbox, status_sent: AtomicU64::new(0) });
-    let (reading, writing) = [(); 2].map(|()| Arc::new(Semaphore::new(GROUPS_IN_FLIGHT))).into();
+    let exchange = Arc::new(Exchange { node, status_sent: AtomicU64::new(0) });
+    let groups = requests.ready_chunks(GROUP).map(part_by_kind).try_flatten();
+    let answers = groups.map_ok(move |requests| exchange.clone().answer_unattended(requests));
+    let answers = answers.try_buffer_unordered(GROUPS_IN_FLIGHT);
+    answers.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten().boxed()
+}
 
-    while let Some(group) = groups.next().await {
-        let requests = group.into_iter().map(|request| request.and_then(check));
-        let (lookups, writes): (Vec<_>, Vec<_>) = match requests.collect::<Result<Vec<_>, _>>() {
-            Ok(requests) => requests.into_iter().partition(|request| request.writes.is_empty()),
-            Err(error) => return drop(exchange.outbox.try_send(Err(error))),
-        };
-        // Tasks, so that a write that has passed the fence ends even if its stream does not.
-        for (requests, limit) in [(lookups, &reading), (writes, &writing)] {
-            if !requests.is_empty()
-                && let Ok(permit) = Arc::clone(limit).acquire_owned().await
-            {
-                let exchange = exchange.clone();
-                tokio::spawn(async move {
-                    exchange.answer(requests).await;
-                    drop(permit);
-                });
-            }
-        }
-    }
+/// The lookups, then the writes, of those that there are.
+fn part_by_kind(
+    requests: Vec<Result<Request, Status>>,
+) -> Result<impl Stream<Item = Result<Vec<Request>, Status>>, Status> {
+    let requests: Vec<_> = requests.into_iter().map(|request| check(request?)).try_collect()?;
+    let (lookups, writes) = requests.into_iter().partition(|request| request.writes.is_empty());
+    let groups: [Vec<_>; 2] = [lookups, writes];
+    Ok(stream::iter(groups.into_iter().filter(|group| !group.is_empty()).map(Ok)))
 }
 
 fn check(request: Request) -> Result<Request, Status> {
@@ -92,8 +87,23 @@ fn check(request: Request) -> Result<Request, Status> {
 }
 
 impl Exchange {
+    /// Whatever has passed the fence ends in a task, even if its stream stalls or ends first.
+    async fn answer_unattended(
+        self: Arc<Self>,
+        requests: Vec<Request>,
+    ) -> Result<Vec<Reply>, Status> {
+        let mut answer = Box::pin(async move { self.answer(requests).await });
+        // With no other worker to share the work, what need not wait is spared the task.
+        if Handle::current().metrics().num_workers() == 1
+            && let Poll::Ready(replies) = poll!(&mut answer)
+        {
+            return Ok(replies);
+        }
+        tokio::spawn(answer).await.map_err(|error| Status::internal(error.to_string()))
+    }
+
     /// The requests are all lookups or all writes.
-    async fn answer(&self, mut requests: Vec<Request>) {
+    async fn answer(&self, mut requests: Vec<Request>) -> Vec<Reply> {
         let pass = self.node.gate.enter().await;
         let mut replies = Vec::with_capacity(requests.len());
         requests.retain(|request| {
@@ -116,10 +126,7 @@ impl Exchange {
             let failure = Failure { message: error.to_string(), ..Failure::default() };
             replies.extend(ids.into_iter().map(|id| failed(id, failure.clone())));
         }
-        for reply in replies {
-            // A router that has gone needs no answer.
-            let _ = self.outbox.send(Ok(reply)).await;
-        }
+        replies
     }
 
     async fn look_up(

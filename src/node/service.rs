@@ -17,28 +17,25 @@ use crate::{
         record::{MAX_KEY_BYTES, Record},
     },
     wire::proto::{
-        self, Cursor, FilterEvent, InspectReply, InspectRequest, Reply, ScanReply, ScanRequest,
+        self, Cursor, FilterEvent, InspectReply, InspectRequest, ScanReply, ScanRequest,
         SubscriberMessage, node_server,
     },
 };
 
-const QUEUED_REPLIES: usize = 256;
 const QUEUED_EVENTS: usize = 16;
 
 pub(super) struct Service(pub(super) Arc<Node>);
 
 #[tonic::async_trait]
 impl node_server::Node for Service {
-    type ExchangeStream = ReceiverStream<Result<Reply, Status>>;
+    type ExchangeStream = exchange::Replies;
     type SubscribeStream = ReceiverStream<Result<FilterEvent, Status>>;
 
     async fn exchange(
         &self,
         request: Request<Streaming<proto::Request>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
-        let (outbox, replies) = mpsc::channel(QUEUED_REPLIES);
-        tokio::spawn(exchange::run(self.0.clone(), request.into_inner(), outbox));
-        Ok(Response::new(replies.into()))
+        Ok(Response::new(exchange::replies(self.0.clone(), request.into_inner())))
     }
 
     async fn subscribe(

@@ -57,6 +57,14 @@ impl Daemon {
         self.process = Some(namespace.daemon(&args));
     }
 
+    /// As a CPU limit of 1 would have it.
+    pub fn restart_with_one_worker(&mut self, namespace: &Namespace) {
+        self.process = None;
+        let args: Vec<&str> = self.args.iter().map(String::as_str).collect();
+        let mut command = namespace.daemon_command(&args);
+        self.process = Some(Process::spawn(command.env("TOKIO_WORKER_THREADS", "1")));
+    }
+
     pub fn process(&self) -> &Process {
         self.process.as_ref().expect("it is running")
     }

@@ -59,9 +59,13 @@ impl Namespace {
         command
     }
 
-    /// Starts `shardmap ARGS` with its metrics on a port of its own.
+    /// `shardmap ARGS` with its metrics on a port of its own.
+    pub fn daemon_command(&self, args: &[&str]) -> Command {
+        self.shardmap(&[args, &["--metrics-addr=127.0.0.1:0"]].concat())
+    }
+
     pub fn daemon(&self, args: &[&str]) -> Process {
-        Process::spawn(self.shardmap(args).arg("--metrics-addr=127.0.0.1:0"))
+        Process::spawn(&mut self.daemon_command(args))
     }
 
     /// Starts a controller that sees only this namespace.
