@@ -117,18 +117,17 @@ impl Copier<'_> {
         let mut reported = started;
         loop {
             sleep(REPORT_INTERVAL).await;
-            if reported.elapsed() >= (started.elapsed() / 4).min(self.longest_silence()) {
+            if reported.elapsed() >= silence(started.elapsed(), self.progress_deadline()) {
                 self.report();
                 reported = Instant::now();
             }
         }
     }
 
-    /// Short enough that the controller does not take it for a stall.
-    fn longest_silence(&self) -> Duration {
+    fn progress_deadline(&self) -> Option<Duration> {
         let map = self.node.followed.map.borrow();
-        let deadline = map.as_ref().and_then(|map| map.spec.migration.progress_deadline_seconds);
-        deadline.map_or(Duration::MAX, |s| Duration::from_secs(s.into()) / 4).min(LONGEST_SILENCE)
+        let seconds = map.as_ref()?.spec.migration.progress_deadline_seconds?;
+        Some(Duration::from_secs(seconds.into()))
     }
 
     fn report(&self) {
@@ -205,5 +204,24 @@ impl Copier<'_> {
             clients.insert(address.clone(), client.map_err(|error| error.to_string())?);
         }
         Ok(clients[address].clone())
+    }
+}
+
+/// How long a copy of this age goes without a report: never so long that it looks like a stall.
+fn silence(age: Duration, progress_deadline: Option<Duration>) -> Duration {
+    (age.min(progress_deadline.unwrap_or(Duration::MAX)) / 4).min(LONGEST_SILENCE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_grow_rarer_with_age_but_keep_well_within_the_progress_deadline() {
+        let seconds = Duration::from_secs;
+        let at_ages = |deadline| [4, 20, 3600].map(|age| silence(seconds(age), deadline).as_secs());
+        assert_eq!(at_ages(None), [1, 5, 10]);
+        assert_eq!(at_ages(Some(seconds(600))), [1, 5, 10]);
+        assert_eq!(at_ages(Some(seconds(8))), [1, 2, 2]);
     }
 }
