@@ -39,8 +39,11 @@ async fn twemproxy(backends: &[Valkey], config: &std::path::Path) -> (u16, Proce
         "servers": servers.collect::<Value>(),
     }});
     std::fs::write(config, serde_yaml::to_string(&pool).unwrap()).unwrap();
-    let statistics = ["-a", "127.0.0.1", "-s", &free_port().to_string()];
-    let process = Process::spawn(Command::new("nutcracker").args(statistics).arg("-c").arg(config));
+    let mut command = Command::new("nutcracker");
+    command.arg("-c").arg(config).args(["-a", "127.0.0.1", "-s", &free_port().to_string()]);
+    // Debian's defaults are in folders that only an installed package has.
+    command.args(["-o", "/dev/stderr", "-p"]).arg(config.with_extension("pid"));
+    let process = Process::spawn(&mut command);
     eventually("twemproxy", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await;
     (port, process)
 }
