@@ -3,7 +3,9 @@
 //! This module is all that builds with `--no-default-features`.
 
 pub mod arrangement;
+pub mod clock;
 pub mod edit;
+pub mod expiry;
 pub mod filter;
 pub mod layout;
 pub mod location;

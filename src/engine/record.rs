@@ -16,6 +16,16 @@ pub struct Version {
     pub writer: u64,
 }
 
+impl Version {
+    /// The version just above it.
+    pub(crate) fn successor(self) -> Self {
+        match self.writer.checked_add(1) {
+            Some(writer) => Self { writer, ..self },
+            None => self.time.checked_add(1).map_or(self, |time| Self { time, writer: 0 }),
+        }
+    }
+}
+
 /// The state of one key at one position. The two together are its identity.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Record {

@@ -133,9 +133,7 @@ pub async fn run(
     let server = security.server()?.add_service(security.require_token(service));
     tokio::select! {
         served = server.serve_with_incoming(Security::incoming(listener)) => Ok(served?),
-        error = session::run(&node) => Err(error),
-        () = reporter::run(&node, client) => Ok(()),
-        () = stop.cancelled() => Ok(()),
+        stopped = session::run(&node, client) => stopped,
     }
 }
 

@@ -17,7 +17,15 @@ use crate::{
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Runs one session for each id that the store has, until something needs a person.
-pub(super) async fn run(node: &Node) -> Error {
+pub(super) async fn run(node: &Node, client: kube::Client) -> Result<(), Error> {
+    tokio::select! {
+        error = sessions(node) => Err(error),
+        () = super::reporter::run(node, client) => Ok(()),
+        () = node.stopped.cancelled() => Ok(()),
+    }
+}
+
+async fn sessions(node: &Node) -> Error {
     loop {
         let Err(error) = Session::run(node).await;
         node.config.telemetry.set_ready(false);

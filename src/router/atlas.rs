@@ -16,6 +16,7 @@ use crate::{
         follow::{Followed, addresses},
     },
     engine::{
+        clock::Now,
         protocol::View,
         spec::{Mode, Placement},
         status::{FORMAT_VERSION, Status},
@@ -91,6 +92,10 @@ impl Atlas {
 
     pub(super) fn view(&self) -> Arc<View> {
         self.view.borrow().clone()
+    }
+
+    pub(super) fn now(&self) -> Now {
+        Now::exactly(crate::wire::now_ms())
     }
 
     pub(super) fn views(&self) -> watch::Receiver<Arc<View>> {
