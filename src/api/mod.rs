@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns may share a type")]
 
+pub(crate) mod clock;
 mod crd;
 pub(crate) mod follow;
 mod map;

@@ -25,7 +25,7 @@ use super::{
     store,
 };
 use crate::{
-    api::follow::addresses,
+    api::{clock::wall_clock, follow::addresses},
     engine::{
         protocol::Refusal,
         record::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Record},
@@ -58,13 +58,17 @@ pub(super) fn replies(node: Arc<Node>, inbox: Streaming<Request>) -> Replies {
     answers.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten().boxed()
 }
 
-/// The lookups, then the writes, of those that there are.
+/// The lookups, the deletes and the other writes, of those that there are. Deletes go to the store
+/// apart, because one that is full still takes them.
 fn part_by_kind(
     requests: Vec<Result<Request, Status>>,
 ) -> Result<impl Stream<Item = Result<Vec<Request>, Status>>, Status> {
     let requests: Vec<_> = requests.into_iter().map(|request| check(request?)).try_collect()?;
-    let (lookups, writes) = requests.into_iter().partition(|request| request.writes.is_empty());
-    let groups: [Vec<_>; 2] = [lookups, writes];
+    let (lookups, writes): (Vec<_>, Vec<_>) =
+        requests.into_iter().partition(|request| request.writes.is_empty());
+    let (deletes, puts) = (writes.into_iter())
+        .partition(|request| request.writes.iter().all(|record| record.value.is_none()));
+    let groups = [lookups, deletes, puts];
     Ok(stream::iter(groups.into_iter().filter(|group| !group.is_empty()).map(Ok)))
 }
 
@@ -135,19 +139,25 @@ impl Exchange {
         _pass: Pass<'_>,
         replies: &mut Vec<Reply>,
     ) -> Result<(), store::Error> {
-        let sizes: Vec<_> =
-            requests.iter().map(|request| (request.id, request.keys.len())).collect();
+        let asked: Vec<_> = (requests.iter())
+            .map(|request| (request.id, request.keys.len(), request.without_values))
+            .collect();
         let keys: Vec<Bytes> = requests.into_iter().flat_map(|request| request.keys).collect();
         self.node.metrics.keys_read.inc_by(keys.len() as u64);
         let mut stored = self.node.store.get(&keys).await?.into_iter();
-        replies.extend(sizes.into_iter().map(|(id, size)| {
+        replies.extend(asked.into_iter().map(|(id, size, without_values)| {
+            let bare = move |record: Record| Record {
+                key: Bytes::new(),
+                value: record.value.map(|value| if without_values { Bytes::new() } else { value }),
+                ..record
+            };
             let records = (0..).zip(stored.by_ref().take(size)).flat_map(|(key, records)| {
-                let bare = |record| Record { key: Bytes::new(), ..record };
                 records
                     .into_iter()
                     .map(move |record| Found { key, record: Some(bare(record).into()) })
             });
-            Reply { id, found: records.collect(), ..Reply::default() }
+            let clock = (size == 0).then(wall_clock);
+            Reply { id, found: records.collect(), clock, ..Reply::default() }
         }));
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::{Config, Error, link::Link};
 use crate::{
     api::{
         ShardMap,
+        clock::Clock,
         follow::{Followed, addresses},
     },
     engine::{
@@ -37,6 +38,7 @@ pub(super) struct Atlas {
     /// Orders changes to `links`.
     relinking: Mutex<()>,
     pub(super) security: Security,
+    pub(super) clock: Clock,
 }
 
 /// Who says where a node is.
@@ -51,6 +53,7 @@ impl Atlas {
     pub(super) async fn first(
         followed: &mut Followed,
         config: &Config,
+        clock: Clock,
     ) -> Result<Arc<Self>, Error> {
         tracing::info!(map = ?config.map, "waiting for the ShardMap");
         let seen = followed.map.wait_for(Option::is_some).await.ok().and_then(|map| map.clone());
@@ -67,6 +70,7 @@ impl Atlas {
             links: ArcSwap::default(),
             relinking: Mutex::default(),
             security: config.security.clone(),
+            clock,
         });
         atlas.see_map(&map);
         Ok(atlas)
@@ -95,7 +99,7 @@ impl Atlas {
     }
 
     pub(super) fn now(&self) -> Now {
-        Now::exactly(crate::wire::now_ms())
+        self.clock.now()
     }
 
     pub(super) fn views(&self) -> watch::Receiver<Arc<View>> {

@@ -19,6 +19,7 @@ pub(super) struct Metrics {
     pub(super) filters_loaded: Gauge,
     pub(super) filters_missing: Gauge,
     pub(super) lapsed_leases: Counter,
+    pub(super) clock_skewed: Gauge,
 }
 
 impl Metrics {
@@ -39,6 +40,10 @@ impl Metrics {
             filters_loaded: gauge("router_filters_loaded", "Ranges whose filter it has"),
             filters_missing: gauge("router_filters_missing", "Ranges that every lookup must ask"),
             lapsed_leases: counter("router_lapsed_leases", "Subscriptions that lapsed or broke"),
+            clock_skewed: gauge(
+                "router_clock_skewed",
+                "1 if its clock and the API server's differ",
+            ),
         }
     }
 }

@@ -26,6 +26,7 @@ mod sieve;
 mod slots;
 mod spacing;
 mod suppliers;
+mod timekeeper;
 mod write;
 
 use std::{
@@ -49,7 +50,10 @@ pub use self::{
     explain::{Explanation, Finding},
 };
 use crate::{
-    api::follow::Followed, engine::record::Record, telemetry::Telemetry, wire::security::Security,
+    api::{clock::Clock, follow::Followed},
+    engine::record::Record,
+    telemetry::Telemetry,
+    wire::security::Security,
 };
 
 /// How to run a router.
@@ -129,17 +133,22 @@ impl Router {
     /// Starts to follow the map, and returns once it exists. It needs the API server no further.
     pub async fn connect(config: Config, client: kube::Client) -> Result<Self, Error> {
         let mut followed = Followed::start(&client, &config.map);
-        let atlas = Atlas::first(&mut followed, &config).await?;
-        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         let metrics = Metrics::register(&config.telemetry);
+        let clock = Clock::new(metrics.clock_skewed.clone());
+        let atlas = Atlas::first(&mut followed, &config, clock).await?;
+        atlas.clock.set(&client).await;
+        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+        let stop_on_drop = stop.clone().drop_guard();
         let sieve = Arc::new(Sieve::new(metrics.clone()));
 
         tasks.spawn(stop.clone().run_until_cancelled_owned(atlas.clone().follow(followed)));
+        tasks.spawn(stop.clone().run_until_cancelled_owned(timekeeper::run(atlas.clone(), client)));
         if config.use_filters {
             let supply = sieve.clone().supply(atlas.clone(), tasks.clone());
             tasks.spawn(stop.clone().run_until_cancelled_owned(supply));
         }
         tasks.close();
+        timekeeper::settle(&atlas).await;
         let searcher = Searcher {
             atlas: atlas.clone(),
             sieve: sieve.clone(),
@@ -154,7 +163,7 @@ impl Router {
             metrics,
             last_time: AtomicU64::new(0),
             tasks,
-            stop: stop.drop_guard(),
+            stop: stop_on_drop,
         })))
     }
 
