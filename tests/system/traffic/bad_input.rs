@@ -116,7 +116,13 @@ async fn a_node_refuses_a_request_beyond_its_limits_and_stores_none_of_it() {
         (vec![], vec![write(1, 1), write(MAX_KEY_BYTES + 1, 1)], "a key is longer"),
         (vec![], vec![write(1, MAX_VALUE_BYTES + 1)], "a value is longer"),
     ] {
-        let request = proto::Request { id: 1, fence: Some(fence.clone()), keys, writes };
+        let request = proto::Request {
+            id: 1,
+            fence: Some(fence.clone()),
+            keys,
+            writes,
+            ..Default::default()
+        };
         let mut replies = node.exchange(tokio_stream::iter([request])).await.unwrap().into_inner();
         let refusal = replies.message().await.unwrap_err();
         assert!(refusal.message().contains(cause), "{refusal}");

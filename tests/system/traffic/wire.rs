@@ -52,12 +52,21 @@ fn every_message_of_the_first_release_is_still_understood() {
 
     let fence = Some(fence);
     let keys = vec!["a".into(), "b".into()];
-    check("request", Request { id: 7, fence: fence.clone(), keys, writes: records.clone() });
+    check(
+        "request",
+        Request {
+            id: 7,
+            fence: fence.clone(),
+            keys,
+            writes: records.clone(),
+            ..Default::default()
+        },
+    );
     let addresses = [("node".into(), "host:7070".into())].into();
     let catch_up = Some(CatchUp { shard_map_uid: "uid".into(), status: "{}".into(), addresses });
     let failure = Some(Box::new(Failure { message: "why".into(), stale: true, catch_up }));
     let found = vec![Found { key: 1, record: Some(record) }];
-    check("reply", Reply { id: 7, found, held: vec![version], failure });
+    check("reply", Reply { id: 7, found, held: vec![version], failure, clock: None });
 
     check("inspect", InspectRequest { fence: fence.clone(), key: "key".into() });
     check("inspected", InspectReply { positions: vec![-1, 2], filter_matches: true });
