@@ -36,6 +36,8 @@ pub(super) struct Try<'a> {
     /// Later tries go alone, so that no other lookup shares their deadline or their failure.
     pub(super) is_first: bool,
     pub(super) for_write: bool,
+    /// The positions whose holders must all be asked.
+    pub(super) survey: &'a [i64],
 }
 
 struct Batch {
@@ -58,6 +60,7 @@ impl Batcher {
         let lookup = Lookup {
             keys: keys.to_vec(),
             for_write: how.for_write,
+            survey: how.survey.to_vec(),
             deadline: how.deadline,
             answer,
         };

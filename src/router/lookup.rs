@@ -4,16 +4,13 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Error, Inner, batch::Try, search::Found};
-use crate::{
-    engine::{protocol::newest, record::Record},
-    wire::now_ms,
-};
+use crate::engine::{protocol::newest, record::Record};
 
 impl Inner {
     pub(super) async fn get_many(&self, keys: &[Bytes]) -> Vec<Result<Option<Record>, Error>> {
         let deadline = Instant::now() + self.deadline;
         let mut view = self.atlas.view();
-        let first = Try { view: &view, deadline, is_first: true, for_write: false };
+        let first = Try { view: &view, deadline, is_first: true, for_write: false, survey: &[] };
         let mut found = self.batcher.find(keys, first).await;
         for tries in 0.. {
             let may_pass = |index: &usize| found[*index].as_ref().is_err_and(|e| e.may_pass(&view));
@@ -24,12 +21,13 @@ impl Inner {
             self.metrics.retries.inc_by(open.len() as u64);
             view = self.atlas.view();
             let again: Vec<_> = open.iter().map(|&index| keys[index].clone()).collect();
-            let later = Try { view: &view, deadline, is_first: false, for_write: false };
+            let later =
+                Try { view: &view, deadline, is_first: false, for_write: false, survey: &[] };
             for (index, outcome) in open.into_iter().zip(self.batcher.find(&again, later).await) {
                 found[index] = outcome;
             }
         }
-        let now = now_ms();
+        let now = self.atlas.now().earliest;
         let read =
             |found: Result<Found, Error>| self.counted(found).map(|found| newest(found, now));
         found.into_iter().map(read).collect()

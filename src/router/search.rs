@@ -16,10 +16,7 @@ use super::{
     spacing::{Flight, Load, Spacing},
 };
 use crate::{
-    engine::{
-        protocol::{Nodes, View},
-        record::Record,
-    },
+    engine::{protocol::View, record::Record},
     wire::{
         MAX_BATCH,
         proto::{Reply, Request},
@@ -36,6 +33,7 @@ pub(super) type Found = SmallVec<[Record; 1]>;
 pub(super) struct Lookup {
     pub(super) keys: Vec<Bytes>,
     pub(super) for_write: bool,
+    pub(super) survey: Vec<i64>,
     pub(super) deadline: Instant,
     pub(super) answer: oneshot::Sender<Vec<Result<Found, Error>>>,
 }
@@ -52,6 +50,7 @@ struct Caller {
     /// Where its keys are among those of the batch.
     keys: Range<usize>,
     for_write: bool,
+    survey: Vec<i64>,
     found: Vec<Result<Found, Error>>,
     /// How many of its questions are open.
     awaited: usize,
@@ -65,21 +64,29 @@ struct Question {
     key: usize,
 }
 
+/// The questions that can share a message.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Envelope<'a> {
+    node: &'a str,
+    without_values: bool,
+}
+
 impl Searcher {
     /// Answers each lookup once its own nodes have replied, whatever the others still wait for.
     pub(super) async fn search(&self, view: &Arc<View>, lookups: Vec<Lookup>, deadline: Instant) {
         let (keys, mut callers) = unite(lookups);
         let sifted = view.placement().uses_filters().then(|| self.sieve.sift(view, &keys));
         let sifted = sifted.as_ref();
-        let questions = questions(&Guide::new(&self.atlas, view, sifted), &keys, &mut callers);
+        let questions =
+            questions(view, &Guide::new(&self.atlas, view, sifted), &keys, &mut callers);
 
         let deadline = deadline.min(Instant::now() + PATIENCE);
         let mut replies = FuturesUnordered::new();
-        for (&node, all) in &questions {
+        for (&Envelope { node, without_values }, all) in &questions {
             for questions in all.chunks(MAX_BATCH) {
                 let keys = questions.iter().map(|question| keys[question.key].clone()).collect();
-                let reply =
-                    self.atlas.call(view, node, Request { keys, ..Request::default() }, deadline);
+                let request = Request { keys, without_values, ..Request::default() };
+                let reply = self.atlas.call(view, node, request, deadline);
                 replies.push(async move { (node, questions, reply.await) });
             }
         }
@@ -149,11 +156,11 @@ impl Caller {
 
 fn unite(lookups: Vec<Lookup>) -> (Vec<Bytes>, Vec<Caller>) {
     let mut all = Vec::with_capacity(lookups.iter().map(|lookup| lookup.keys.len()).sum());
-    let callers = lookups.into_iter().map(|Lookup { keys, for_write, answer, .. }| {
+    let callers = lookups.into_iter().map(|Lookup { keys, for_write, survey, answer, .. }| {
         let found = keys.iter().map(|_| Ok(Found::new())).collect();
         let place = all.len()..all.len() + keys.len();
         all.extend(keys);
-        Caller { keys: place, for_write, found, awaited: 0, answer: Some(answer) }
+        Caller { keys: place, for_write, survey, found, awaited: 0, answer: Some(answer) }
     });
     let callers = callers.collect();
     (all, callers)
@@ -173,20 +180,28 @@ fn records(
 
 /// What to ask each node. A key that has nowhere to go gets its error instead.
 fn questions<'a>(
+    view: &'a View,
     guide: &Guide<'a>,
     keys: &[Bytes],
     callers: &mut [Caller],
-) -> HashMap<&'a str, Vec<Question>> {
+) -> HashMap<Envelope<'a>, Vec<Question>> {
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for (number, caller) in callers.iter_mut().enumerate() {
+        let without_values = caller.for_write && view.placement().uses_filters();
         for key in caller.keys.clone() {
-            let nodes = guide.askees(&keys[key], key, caller.for_write).unwrap_or_else(|error| {
-                *caller.outcome(key) = Err(error);
-                Nodes::new()
-            });
+            let nodes = match guide.askees(&keys[key], key, caller.for_write) {
+                Ok(mut nodes) => {
+                    caller.survey.iter().for_each(|&at| nodes.extend(view.all_holders(at)));
+                    nodes
+                }
+                Err(error) => {
+                    *caller.outcome(key) = Err(error);
+                    continue;
+                }
+            };
             let question = Question { caller: number, key };
             for node in nodes {
-                let questions = by_node.entry(node).or_default();
+                let questions = by_node.entry(Envelope { node, without_values }).or_default();
                 if questions.last() != Some(&question) {
                     questions.push(question);
                     caller.awaited += 1;

@@ -5,17 +5,20 @@ use std::{slice, sync::atomic::Ordering::Relaxed, time::Duration};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
-use super::{Error, Inner, PutOptions, batch::Try, guide::position_of, search::Found};
+use super::{Error, Inner, PutOptions, batch::Try, guide::position_of};
 use crate::{
     engine::{
-        protocol::{Change, View, newest, outbid},
+        clock::Now,
+        protocol::{Change, Round, View, Write},
         record::{MAX_VALUE_BYTES, Record, Version},
-        spec::Placement,
     },
-    wire::{MAX_BATCH, now_ms, proto::Request},
+    wire::{MAX_BATCH, proto::Request},
 };
+
+/// How far the versions may run ahead of the clock, in microseconds. Beyond that, it has gone back.
+const MAX_LEAD: u64 = 1_000_000;
 
 impl Inner {
     /// Returns whether the key was live, if it looked.
@@ -25,54 +28,60 @@ impl Inner {
         value: Option<Bytes>,
         options: PutOptions,
     ) -> Result<bool, Error> {
+        self.write_watched(key, value, options, &Notify::new()).await
+    }
+
+    /// The same, and tells `held_up` when it has to wait for a node that has failed.
+    pub(super) async fn write_watched(
+        &self,
+        key: Bytes,
+        value: Option<Bytes>,
+        options: PutOptions,
+        held_up: &Notify,
+    ) -> Result<bool, Error> {
         self.metrics.writes.inc();
-        let (deadline, now) = (Instant::now() + self.deadline, now_ms());
-        let mut was_live = false;
-        // Every try goes on from the last one's version, which a late message may still carry.
-        let mut version = self.next_version();
-        let mut change = change(&self.atlas.view(), key, value, options, now)?;
+        let (deadline, now) = (Instant::now() + self.deadline, self.atlas.now());
+        let mut view = self.atlas.view();
+        let change = change(&view, key.clone(), value, options, now)?;
+        let mut write = Write::new(change, self.next_version(now), view.placement(), now);
         let mut tries = 0;
         loop {
-            let view = self.atlas.view();
-            let how = Try { view: &view, deadline, is_first: tries == 0, for_write: true };
-            match self.try_write(how, &mut change, &mut version, &mut was_live).await {
-                Err(error)
-                    if error.may_pass(&view) && self.atlas.pause(&view, tries, deadline).await =>
-                {
-                    self.metrics.retries.inc();
-                    tries += 1;
-                }
-                outcome => return self.counted(outcome).map(|()| was_live),
+            let is_first = tries == 0;
+            let how = Try { view: &view, deadline, is_first, for_write: true, survey: &[] };
+            let Err(error) = self.try_write(how, &key, &mut write).await else {
+                return Ok(write.was_live());
+            };
+            if matches!(&error, Error::Node { node, .. } if self.atlas.cost(node).is_some()) {
+                held_up.notify_one();
             }
+            if !error.may_pass(&view) || !self.atlas.pause(&view, tries, deadline).await {
+                return self.counted(Err(error));
+            }
+            self.metrics.retries.inc();
+            (view, tries) = (self.atlas.view(), tries + 1);
         }
     }
 
-    async fn try_write(
-        &self,
-        how: Try<'_>,
-        change: &mut Change,
-        version: &mut Version,
-        was_live: &mut bool,
-    ) -> Result<(), Error> {
+    /// Every round waits for a node, so the deadline ends even a write that never settles.
+    async fn try_write(&self, how: Try<'_>, key: &Bytes, write: &mut Write) -> Result<(), Error> {
         let Try { view, deadline, .. } = how;
-        let found = if view.placement().uses_filters() || change.value.is_none() {
-            self.batcher.find(slice::from_ref(&change.key), how).await.swap_remove(0)?
-        } else {
-            Found::new()
-        };
-        let now = now_ms();
-        *was_live |= newest(found.iter().cloned(), now).is_some();
-
-        *version = outbid(*version, found.iter().map(|record| record.version)).unwrap_or(*version);
-        let records = change.records(view, &found, *version, now)?;
-        if change.value.is_some() && !records.iter().any(|record| record.version == *version) {
-            return Err(Error::NeedsPosition);
+        let mut round = write.start(view, self.atlas.now())?;
+        loop {
+            round = match round {
+                Round::LookUp(survey) => {
+                    let how = Try { survey: &survey, ..how };
+                    let found =
+                        self.batcher.find(slice::from_ref(key), how).await.swap_remove(0)?;
+                    write.handle_found(view, &found, self.atlas.now())?
+                }
+                Round::Send(records) => {
+                    let held = self.send(view, records, deadline).await?;
+                    write.handle_held(view, held, self.atlas.now())?
+                }
+                Round::Done => return Ok(()),
+                Round::NeedsPosition => return Err(Error::NeedsPosition),
+            };
         }
-        if let Some(higher) = outbid(*version, self.send(view, records, deadline).await?) {
-            *version = higher;
-            self.send(view, change.records(view, &found, higher, now)?, deadline).await?;
-        }
-        Ok(())
     }
 
     /// Returns, once every holder has its records, the versions that they hold.
@@ -98,13 +107,17 @@ impl Inner {
         Ok(replies.into_iter().flat_map(|reply| reply.held).map(Version::from).collect())
     }
 
-    /// The clock in microseconds, made to rise. It only spares writes their second round.
+    /// The clock in microseconds, made to rise. It spares writes their second round, and puts them
+    /// above every tombstone that has been purged.
     ///
     /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store
     /// would take the second for a repeat of the first.
-    fn next_version(&self) -> Version {
-        let clock = jiff::Timestamp::now().as_microsecond().max(0).unsigned_abs();
-        let next = |last: u64| clock.max(last.saturating_add(1));
+    fn next_version(&self, now: Now) -> Version {
+        let clock = now.latest.saturating_mul(1000);
+        let next = |last: u64| match last.checked_sub(clock) {
+            Some(..MAX_LEAD) => last.saturating_add(1),
+            _ => clock,
+        };
         let time = next(self.last_time.update(Relaxed, Relaxed, next));
         Version { time, writer: rand::random() }
     }
@@ -115,19 +128,17 @@ fn change(
     key: Bytes,
     value: Option<Bytes>,
     options: PutOptions,
-    now: u64,
+    now: Now,
 ) -> Result<Change, Error> {
     if let Some(value) = value.as_ref().filter(|value| value.len() > MAX_VALUE_BYTES) {
         return Err(Error::ValueTooLong(value.len()));
     }
     let position = match (position_of(view, &key)?, options.position) {
         (Some(own), Some(given)) if own != given => return Err(Error::WrongPosition(own)),
-        (None, None) if view.placement() == Placement::TimeRange && value.is_some() => {
-            Some((now / 1000).cast_signed())
-        }
         (own, given) => own.or(given),
     };
-    let after = |ttl: Duration| now.saturating_add(ttl.as_millis().try_into().unwrap_or(u64::MAX));
-    let expires_at = if value.is_some() { options.ttl.map(after) } else { Some(now) };
+    let millis = |ttl: Duration| ttl.as_millis().try_into().unwrap_or(u64::MAX);
+    let after = |ttl| now.latest.saturating_add(millis(ttl));
+    let expires_at = if value.is_some() { options.ttl.map(after) } else { Some(now.latest) };
     Ok(Change { key, value, expires_at, position, tried: Vec::new() })
 }

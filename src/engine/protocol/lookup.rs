@@ -36,12 +36,22 @@ impl View {
         }
     }
 
-    /// Whether a record that `node` returns counts. Anything else is a leftover or half a copy.
+    /// Every node that may have a record at `position` which a read could find, now or later.
+    pub fn all_holders(&self, position: i64) -> Nodes<'_> {
+        match self.writers(position) {
+            Err(Unroutable::InTransit(_)) => {
+                let holders = self.old.layout.at(position).into_iter().flat_map(|at| &at.holders);
+                holders.map(|holder| &**holder).collect()
+            }
+            writers => writers.unwrap_or_default(),
+        }
+    }
+
+    /// Whether a record that `node` returns counts. Anything else is a leftover or, to a read, half
+    /// a copy.
     pub fn counts(&self, node: &str, record: &Record, for_write: bool) -> bool {
-        let holds = |layout: &Layout| layout.at(record.position).map(|at| at.is_held_by(node));
-        let retiring = || for_write && self.retiring().contains(record.position);
-        holds(&self.read().layout)
-            .unwrap_or_else(|| retiring() && holds(&self.old.layout).unwrap_or(false))
+        self.read().layout.at(record.position).is_some_and(|at| at.is_held_by(node))
+            || for_write && self.all_holders(record.position).contains(&node)
     }
 }
 

@@ -4,6 +4,7 @@ mod duty;
 mod fence;
 mod lease;
 mod lookup;
+mod rounds;
 mod standing;
 mod view;
 mod write;
@@ -13,6 +14,7 @@ pub use self::{
     fence::{Fence, Refusal},
     lease::{Debt, Trust},
     lookup::newest,
+    rounds::{Round, Write},
     standing::{STATE_FORMAT_VERSION, Standing, State},
     view::{Nodes, Part, Unroutable, View},
     write::{Change, outbid},

@@ -4,7 +4,10 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::{Unroutable, View};
-use crate::engine::record::{Record, Version};
+use crate::engine::{
+    expiry::tombstone_of,
+    record::{Record, Version},
+};
 
 /// A put or a delete, before it has a version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,11 +26,11 @@ pub struct Change {
 
 impl Change {
     /// The records to send, given those that a lookup has `found`. `version` must exceed theirs.
+    /// This is one round of a [`Write`](super::Write), which has the others that filtered maps need.
     ///
     /// Two routers can create one key at two positions, so the change goes wherever the key is
     /// live. It also goes wherever an earlier try did, or a later delete could miss what that left.
-    /// A dead record is sent again as it is: a delete that failed halfway may have left the key live
-    /// on a holder that the lookup did not ask.
+    /// An expired value elsewhere is buried, or a clock that goes back could bring it to life.
     pub fn records(
         &mut self,
         view: &View,
@@ -35,35 +38,47 @@ impl Change {
         version: Version,
         now_ms: u64,
     ) -> Result<Vec<Record>, Unroutable> {
-        let latest_first = found.iter().sorted_by_key(|record| std::cmp::Reverse(record.version));
-        let (live, dead): (Vec<_>, Vec<_>) =
-            latest_first.unique_by(|record| record.position).partition(|r| r.is_live(now_ms));
-        let mut positions: Vec<i64> = live.iter().map(|record| record.position).collect();
-        positions.extend(self.position.filter(|_| live.is_empty()));
+        self.tried = self.positions(view, found, now_ms)?;
+        let expired = found.iter().filter(|record| {
+            record.value.is_some()
+                && !self.tried.contains(&record.position)
+                && view.writers(record.position).is_ok()
+        });
+        let latest_first = expired.sorted_by_key(|record| std::cmp::Reverse(record.version));
+        let buried = latest_first.unique_by(|record| record.position).map(tombstone_of);
+        let changed = self.tried.iter().map(|&position| self.record(position, version));
+        Ok(changed.chain(buried).collect())
+    }
+
+    /// Where it must go. The holders of a position may differ, and one live record is enough.
+    pub(super) fn positions(
+        &self,
+        view: &View,
+        found: &[Record],
+        now_ms: u64,
+    ) -> Result<Vec<i64>, Unroutable> {
+        let live = found.iter().filter(|record| record.is_live(now_ms));
+        let mut positions = live.map(|record| record.position).collect_vec();
+        positions.extend(self.position.filter(|_| positions.is_empty()));
         let is_gone = |position| matches!(view.writers(position), Err(Unroutable::Uncovered(_)));
-        for &position in &self.tried {
-            if !positions.contains(&position) && !is_gone(position) {
-                positions.push(position);
-            }
-        }
+        positions.extend(self.tried.iter().filter(|&&position| !is_gone(position)));
+        positions.sort_unstable();
+        positions.dedup();
         for &position in &positions {
             view.writers(position)?;
         }
+        Ok(positions)
+    }
 
-        let repeated = (dead.into_iter()).filter(|dead| {
-            !positions.contains(&dead.position) && view.writers(dead.position).is_ok()
-        });
+    pub(super) fn record(&self, position: i64, version: Version) -> Record {
         let Self { key, value, expires_at, .. } = self;
-        let changed = positions.iter().map(|&position| Record {
+        Record {
             position,
             key: key.clone(),
             version,
             value: value.clone(),
             expires_at: *expires_at,
-        });
-        let records = changed.chain(repeated.cloned()).collect();
-        self.tried = positions;
-        Ok(records)
+        }
     }
 }
 
