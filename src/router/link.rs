@@ -10,7 +10,7 @@ use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::Status;
 
 use super::atlas::Atlas;
@@ -132,10 +132,14 @@ impl Drop for Call<'_> {
 async fn deliver(
     mut client: wire::Client,
     queue: mpsc::Receiver<Request>,
-    calls: &Mutex<Calls>,
+    calls: &Arc<Mutex<Calls>>,
     atlas: Weak<Atlas>,
 ) -> Result<(), Status> {
-    let mut replies = client.exchange(ReceiverStream::new(queue)).await?.into_inner();
+    // A write whose caller has given up must not start now: others may have followed it.
+    let wanted = calls.clone();
+    let is_wanted = move |request: &Request| wanted.lock().waiting.contains_key(&request.id);
+    let requests = ReceiverStream::new(queue).filter(is_wanted);
+    let mut replies = client.exchange(requests).await?.into_inner();
     while let Some(mut reply) = replies.message().await? {
         // Here, because it is sent only once, and its caller may have given up.
         let news = reply.failure.as_mut().and_then(|failure| failure.catch_up.take());

@@ -3,15 +3,18 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
+use futures::FutureExt;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::Notify,
     time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
     execute::Run,
-    reply::Reply,
+    hangup::{Socket, abandoned},
+    reply::{Protocol, Reply},
     request::Reader,
     session::{Action, Session},
 };
@@ -25,25 +28,28 @@ const READ_BYTES: usize = 16 << 10;
 /// A buffer that has held more than this is given back once it is empty.
 const KEPT_BYTES: usize = 256 << 10;
 const LINGER: Duration = Duration::from_secs(1);
+/// After a run that took this long, replies do not wait for those of the next.
+const SLOW: Duration = Duration::from_millis(100);
+const ABANDONED: &str = "the client hung up while this command waited, so it may not have run, and \
+                         no later one will";
 
 pub async fn serve(
-    stream: impl AsyncRead + AsyncWrite,
+    mut stream: impl Socket,
     router: &Router,
     security: &Security,
     stop: &CancellationToken,
 ) -> io::Result<()> {
-    let (mut reading, mut writing) = tokio::io::split(stream);
     let mut client = Client::new(router, security);
     let mut stopped = std::pin::pin!(stop.cancelled());
-    let mut unflushed = false;
-    while client.answer().await {
-        unflushed |= !client.output.is_empty();
+    while client.answer(&mut stream).await? {
+        client.unflushed |= !client.output.is_empty();
+        let (mut reading, mut writing) = tokio::io::split(&mut stream);
         let (deadline, has_room) = (client.deadline(), client.has_room());
         client.input.reserve(READ_BYTES);
         tokio::select! {
             biased;
-            flushed = send_some(&mut writing, &mut client.output), if unflushed => {
-                unflushed = !flushed?;
+            flushed = send_some(&mut writing, &mut client.output), if client.unflushed => {
+                client.unflushed = !flushed?;
             }
             () = &mut stopped => break,
             () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await },
@@ -59,11 +65,11 @@ pub async fn serve(
             }
         }
     }
-    timeout(PATIENCE, writing.write_all_buf(&mut client.output)).await??;
+    timeout(PATIENCE, stream.write_all_buf(&mut client.output)).await??;
     timeout(LINGER, async {
-        writing.shutdown().await?;
+        stream.shutdown().await?;
         // Closing with unread input resets the connection, and the last reply would be lost.
-        tokio::io::copy(&mut reading, &mut tokio::io::sink()).await.map(drop)
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
     })
     .await?
 }
@@ -88,6 +94,7 @@ struct Client<'a> {
     reader: Reader,
     input: BytesMut,
     output: BytesMut,
+    unflushed: bool,
     /// Since when it has owed a token, the rest of a request, or room for replies.
     owing_since: Option<Instant>,
     has_grown: bool,
@@ -101,15 +108,16 @@ impl<'a> Client<'a> {
             reader: Reader::default(),
             input: BytesMut::new(),
             output: BytesMut::new(),
+            unflushed: false,
             owing_since: None,
             has_grown: false,
         }
     }
 
     /// Answers the requests that have arrived, while there is room. False ends the connection.
-    async fn answer(&mut self) -> bool {
+    async fn answer(&mut self, stream: &mut impl Socket) -> io::Result<bool> {
         self.release_memory();
-        let mut run = Run::default();
+        let (mut run, held_up) = (Run::default(), Notify::new());
         let mut open = true;
         while open && self.has_room() {
             let protocol = self.session.protocol;
@@ -121,8 +129,10 @@ impl<'a> Client<'a> {
             if self.session.authenticated {
                 self.owing_since = None;
             }
-            if !matches!(&action, Action::Run(data) if run.admits(data)) {
-                run.finish(self.router, protocol, &mut self.output).await;
+            if !matches!(&action, Action::Run(data) if run.admits(data))
+                && !self.finish(&mut run, &held_up, protocol, stream).await?
+            {
+                return Ok(false);
             }
             open = !matches!(action, Action::Close(_));
             match action {
@@ -130,8 +140,35 @@ impl<'a> Client<'a> {
                 Action::Reply(reply) | Action::Close(reply) => self.reply(&reply),
             }
         }
-        run.finish(self.router, self.session.protocol, &mut self.output).await;
-        open
+        Ok(self.finish(&mut run, &held_up, self.session.protocol, stream).await? && open)
+    }
+
+    /// Carries a run out. False if it was dropped halfway, because the client has gone.
+    async fn finish(
+        &mut self,
+        run: &mut Run,
+        held_up: &Notify,
+        protocol: Protocol,
+        stream: &mut impl Socket,
+    ) -> io::Result<bool> {
+        if matches!(run, Run::Empty) {
+            return Ok(true);
+        }
+        let began = Instant::now();
+        tokio::select! {
+            biased;
+            () = abandoned(stream.tcp(), held_up, began) => {
+                Reply::error(ABANDONED).encode(protocol, &mut self.output);
+                return Ok(false);
+            }
+            () = run.finish(self.router, held_up, protocol, &mut self.output) => {}
+        }
+        // A hang-up may be stuck behind input that fills the socket. A reply then draws a reset.
+        if began.elapsed() > SLOW {
+            let flushed = send_some(stream, &mut self.output).now_or_never().transpose()?;
+            self.unflushed = flushed != Some(true);
+        }
+        Ok(true)
     }
 
     fn reply(&mut self, reply: &Reply) {

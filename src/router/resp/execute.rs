@@ -4,6 +4,7 @@ use std::{collections::HashSet, mem};
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, stream};
+use tokio::sync::Notify;
 
 use super::{
     command::{Data, Write},
@@ -12,7 +13,6 @@ use super::{
 use crate::{
     engine::record::Record,
     router::{Error, Explanation, PutOptions, Router},
-    wire::now_ms,
 };
 
 /// Few, because each may bring back the largest value.
@@ -60,8 +60,15 @@ impl Run {
         }
     }
 
-    /// Runs the commands, appends their replies and is empty again.
-    pub async fn finish(&mut self, router: &Router, protocol: Protocol, output: &mut BytesMut) {
+    /// Runs the commands, appends their replies and is empty again. It tells `held_up` when a write
+    /// has to wait for a node that has failed.
+    pub async fn finish(
+        &mut self,
+        router: &Router,
+        held_up: &Notify,
+        protocol: Protocol,
+        output: &mut BytesMut,
+    ) {
         let mut send = |outcome: Result<Reply, Error>| {
             outcome.unwrap_or_else(Reply::error).encode(protocol, output);
         };
@@ -71,21 +78,24 @@ impl Run {
                 router.get_many(&keys).await.into_iter().for_each(|found| send(found.map(value)));
             }
             Self::Sets(writes, _) => {
-                let sets = writes.into_iter().map(|write| set(router, write));
+                let sets = writes.into_iter().map(|write| set(router, held_up, write));
                 let outcomes = stream::iter(sets).buffered(sets_at_once(router));
                 outcomes.collect::<Vec<_>>().await.into_iter().for_each(send);
             }
             // Boxed, so that rare commands do not enlarge the future of every GET.
-            Self::Alone(data) => send(Box::pin(alone(router, data)).await),
+            Self::Alone(data) => send(Box::pin(alone(router, held_up, data)).await),
         }
     }
 }
 
-async fn alone(router: &Router, data: Data) -> Result<Reply, Error> {
+async fn alone(router: &Router, held_up: &Notify, data: Data) -> Result<Reply, Error> {
     Ok(match data {
         Data::Get(key) => value(router.get(key).await?),
-        Data::Set(write) => set(router, write).await?,
-        Data::Ttl(key) => Reply::Integer(router.get(key).await?.map_or(-2, seconds_left)),
+        Data::Set(write) => set(router, held_up, write).await?,
+        Data::Ttl(key) => {
+            let left = |record| seconds_left(record, router.0.atlas.now().earliest);
+            Reply::Integer(router.get(key).await?.map_or(-2, left))
+        }
         Data::Exists(keys) => {
             let mut count = 0;
             for keys in keys.chunks(READS_AT_ONCE) {
@@ -98,22 +108,23 @@ async fn alone(router: &Router, data: Data) -> Result<Reply, Error> {
         Data::MGet(keys) => get_all(router, &keys).await?,
         Data::Del(keys) => {
             let distinct: HashSet<Bytes> = keys.into_iter().collect();
+            let delete = |key| router.0.write_watched(key, None, PutOptions::default(), held_up);
             // A delete reads the value first.
-            let deleted = all(distinct, READS_AT_ONCE, |key| router.delete(key)).await?;
+            let deleted = all(distinct, READS_AT_ONCE, delete).await?;
             Reply::Integer(deleted.into_iter().map(i64::from).sum())
         }
         Data::MSet(mut writes) => {
             let mut later = HashSet::new();
             writes.reverse();
             writes.retain(|write| later.insert(write.key.clone()));
-            all(writes, sets_at_once(router), |write| set(router, write)).await?;
+            all(writes, sets_at_once(router), |write| set(router, held_up, write)).await?;
             Reply::OK
         }
         Data::Explain(key) => explained(router.explain(key).await?),
     })
 }
 
-/// Where a key does not tell its position, a write reads the old value first.
+/// Where a key does not tell its position, a write looks first, and a node may send the old value.
 fn sets_at_once(router: &Router) -> usize {
     if router.0.atlas.view().placement().uses_filters() { READS_AT_ONCE } else { WRITES_AT_ONCE }
 }
@@ -128,8 +139,10 @@ async fn all<Item, T, Done: Future<Output = Result<T, Error>>>(
     outcomes.collect::<Vec<_>>().await.into_iter().collect()
 }
 
-async fn set(router: &Router, Write { key, value, position, ttl }: Write) -> Result<Reply, Error> {
-    router.put(key, value, PutOptions { position, ttl }).await.map(|()| Reply::OK)
+async fn set(router: &Router, held_up: &Notify, write: Write) -> Result<Reply, Error> {
+    let Write { key, value, position, ttl } = write;
+    router.0.write_watched(key, Some(value), PutOptions { position, ttl }, held_up).await?;
+    Ok(Reply::OK)
 }
 
 async fn get_all(router: &Router, keys: &[Bytes]) -> Result<Reply, Error> {
@@ -153,8 +166,8 @@ fn value(found: Option<Record>) -> Reply {
 }
 
 /// Rounded to the nearest, as in Redis.
-fn seconds_left(record: Record) -> i64 {
-    let left_ms = record.expires_at.map(|expiry| expiry.saturating_sub(now_ms()));
+fn seconds_left(record: Record, now_ms: u64) -> i64 {
+    let left_ms = record.expires_at.map(|expiry| expiry.saturating_sub(now_ms));
     left_ms.map_or(-1, |ms| (ms.saturating_add(500) / 1000).cast_signed())
 }
 

@@ -3,6 +3,7 @@
 mod command;
 mod connection;
 mod execute;
+mod hangup;
 mod reply;
 mod request;
 mod session;
