@@ -19,7 +19,8 @@ pub fn tombstone_of(expired: &Record) -> Record {
 /// Whether a holder may purge a tombstone, given the records of its key on the other holders.
 ///
 /// In a filtered map it is what leads a lookup to its position. Without it, a later write could miss
-/// a value that a failed write has left on another holder.
+/// a value that a failed write has left on another holder, or a tombstone that it has to outbid.
 pub fn may_purge(tombstone: &Record, elsewhere: &[Record]) -> bool {
-    !elsewhere.iter().any(|other| other.position == tombstone.position && other.value.is_some())
+    let mut beside = elsewhere.iter().filter(|other| other.position == tombstone.position);
+    beside.all(|other| other.value.is_none() && other.version <= tombstone.version)
 }
