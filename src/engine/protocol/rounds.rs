@@ -104,7 +104,7 @@ impl Write {
     ) -> Result<Round, Unroutable> {
         if self.stage != Stage::Check {
             self.was_live |= newest(found.iter().cloned(), now.earliest).is_some();
-        } else if self.has_settled(found, now) {
+        } else if self.has_settled(view, found, now) {
             return Ok(Round::Done);
         }
         let versions = found.iter().map(|record| record.version);
@@ -204,13 +204,18 @@ impl Write {
     /// Whether no value is left that this write should have replaced, and its own is not hidden.
     ///
     /// Being overwritten is no reason to go on, so writers of one key do not chase each other.
-    fn has_settled(&self, found: &[Record], now: Now) -> bool {
+    fn has_settled(&self, view: &View, found: &[Record], now: Now) -> bool {
         let is_hidden = |own: &Record| {
             found.iter().any(|other| other.position != own.position && other.version > own.version)
         };
-        found.iter().filter(|record| record.is_live(now.earliest)).all(|live| {
-            self.change.tried.contains(&live.position)
-                && !(live.version == self.version && is_hidden(live))
+        // An expired value counts too, unless it lies where it cannot be buried.
+        let matters = |record: &&Record| {
+            record.is_live(now.earliest)
+                || record.value.is_some() && view.writers(record.position).is_ok()
+        };
+        found.iter().filter(matters).all(|record| {
+            self.change.tried.contains(&record.position)
+                && !(record.version == self.version && is_hidden(record))
         })
     }
 }
