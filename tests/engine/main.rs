@@ -5,6 +5,7 @@ mod layouts;
 mod migration;
 mod ranges;
 mod ring;
+mod writes;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -5,11 +5,13 @@ mod batches;
 mod clients;
 mod failures;
 mod filters;
+mod hangups;
 mod library;
 mod moves;
 mod security;
 mod wire;
 mod workload;
+mod writes;
 
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, RedisResult};
@@ -33,7 +35,11 @@ fn explicit_map(shards: usize) -> Value {
 
 /// A client of the node `store-0`, and the fence that it admits.
 async fn first_node(deployment: &Deployment) -> (NodeClient<Channel>, proto::Fence) {
-    let member = deployment.namespace.members().get(&format!("{MAP}.store-0")).await.unwrap();
+    node_client(deployment, 0).await
+}
+
+async fn node_client(deployment: &Deployment, node: usize) -> (NodeClient<Channel>, proto::Fence) {
+    let member = deployment.namespace.members().get(&format!("{MAP}.store-{node}")).await.unwrap();
     let report = member.status.unwrap();
     let fence = proto::Fence {
         shard_map_uid: report.shard_map_uid.into(),
