@@ -63,7 +63,8 @@ pub struct Roll {
     /// Add partitions until this much of the future is covered, such as 14d
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     ahead: i64,
-    /// Retire and discard the partitions that ended longer ago than this [default: keep all]
+    /// Retire and discard the partitions that ended longer ago than this. A key's age counts from
+    /// its first write, however lately it was overwritten [default: keep all]
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     keep: Option<i64>,
     /// Length of a new partition [default: that of the latest]

@@ -13,7 +13,8 @@ const DAY: i64 = 24 * 60 * 60;
 pub struct Roll {
     /// Partitions are added until one covers this second.
     pub until: i64,
-    /// Partitions that hold nothing from this second on are retired. Without it, none is.
+    /// Partitions that end before this second are retired. Without it, none is. A key stays at the
+    /// position of its first write, so one that was overwritten since goes with them.
     pub since: Option<i64>,
     /// The length of a new partition. Without it, that of the latest one.
     pub seconds: Option<i64>,
