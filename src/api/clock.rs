@@ -4,6 +4,7 @@
 //! and a jump of the wall clock shows at once.
 
 use std::{
+    convert::Infallible,
     ops::RangeInclusive,
     sync::{
         Arc,
@@ -82,7 +83,7 @@ impl Clock {
     }
 
     /// Keeps the reading fresh, and tells operators when the wall clock disagrees with it.
-    pub(crate) async fn keep(&self, client: &Client) {
+    pub(crate) async fn keep(&self, client: &Client) -> Infallible {
         loop {
             match self.api_server.load_full() {
                 None => self.set(client).await,

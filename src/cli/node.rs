@@ -25,7 +25,7 @@ pub struct Args {
     /// The address that others should use [default: the one listened on]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// How long to keep tombstones and expired records; keep it far above any router's deadline
+    /// How long to keep the tombstones of deleted and expired keys; keep it far above any router's deadline
     #[arg(long, value_name = "SECONDS", default_value_t = 900)]
     tombstone_grace_seconds: u32,
     #[command(flatten)]

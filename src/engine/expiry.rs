@@ -1,6 +1,46 @@
 //! How a dead record leaves a store: an expired value becomes a tombstone, which is purged later.
 
-use super::record::Record;
+use std::time::Duration;
+
+use super::{clock::Now, protocol::View, record::Record};
+
+/// Two clocks that each agree with the API server's may still differ by nearly this much.
+const MARGIN_MS: u64 = 2000;
+/// The longest grace in a store that is full. Tombstones may be all that fills it.
+const GRACE_WHEN_FULL: Duration = Duration::from_secs(10);
+
+/// What a node may collect at one moment. Both times are in Unix milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Horizon {
+    /// A value whose expiry is earlier is dead to every router.
+    pub expired_before: u64,
+    /// A grace that began earlier is over.
+    pub spent_before: u64,
+}
+
+impl Horizon {
+    /// For a node that keeps tombstones for `grace`, unless its store `is_full`.
+    pub fn new(view: &View, now: Now, grace: Duration, is_full: bool) -> Self {
+        let grace = if is_full { grace.min(GRACE_WHEN_FULL) } else { grace };
+        let grace_ms = u64::try_from(grace.as_millis()).unwrap_or(u64::MAX);
+        let expired_before = now.earliest.saturating_sub(MARGIN_MS);
+        let spent_before =
+            if view.may_purge() { expired_before.saturating_sub(grace_ms) } else { 0 };
+        Self { expired_before, spent_before }
+    }
+
+    /// Whether `record` is a value that [its tombstone](tombstone_of) may replace.
+    pub fn has_expired(self, record: &Record) -> bool {
+        record.value.is_some() && record.expires_at.is_some_and(|at| at < self.expired_before)
+    }
+
+    /// Whether `record` is dead and its grace is over, so that only [`may_purge`] can keep it.
+    pub fn is_spent(self, record: &Record) -> bool {
+        (record.value.is_none() || self.has_expired(record))
+            && grace_begins(record) < self.spent_before
+    }
+}
 
 /// When the grace of a tombstone begins, in Unix milliseconds.
 ///

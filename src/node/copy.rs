@@ -83,6 +83,7 @@ impl Copier<'_> {
             // A router may still follow this range from when the node last held it. Nobody need
             // wait for it here: it confirms these before the sequence of the next step.
             drop(self.node.filters.insert(&records.iter().map(Written::of).collect::<Vec<_>>()));
+            self.node.collector.note(&records);
             self.done.fetch_add(page.bytes, Relaxed);
             self.node.metrics.copied_bytes.inc_by(page.bytes);
             self.node.metrics.copied_records.inc_by(records.len() as u64);

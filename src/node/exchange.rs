@@ -175,8 +175,11 @@ impl Exchange {
         let written: Vec<_> = records.iter().map(Written::of).collect();
         self.node.metrics.records_written.inc_by(records.len() as u64);
 
-        let held = self.node.store.put(records).await;
+        let held = self.node.store.put(records.clone()).await;
+        self.node.collector.pressure.note(&held);
         // A put that failed may still have taken effect.
+        self.node.collector.note(&records);
+        drop(records);
         let debts = self.node.filters.insert(&written);
         let placement = pass.serving().map(|serving| serving.view.placement()).unwrap_or_default();
         drop(pass);

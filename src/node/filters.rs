@@ -33,9 +33,15 @@ pub(super) struct Filters {
 
 pub(super) struct Inner {
     filters: HashMap<SpanSet, Built>,
-    /// The positions of the filter being built, and what was written there since the scan began.
-    draft: Option<(SpanSet, Vec<Written>)>,
+    draft: Option<Drafted>,
     pub(super) subscribers: Subscribers,
+}
+
+/// The positions of the filter being built, and what has happened there since the scan began.
+struct Drafted {
+    positions: SpanSet,
+    written: Vec<Written>,
+    purged: u64,
 }
 
 /// What filters need to know of a record.
@@ -43,13 +49,11 @@ pub(super) struct Inner {
 pub(super) struct Written {
     pub(super) position: i64,
     pub(super) hash: KeyHash,
-    is_mortal: bool,
 }
 
 impl Written {
     pub(super) fn of(record: &Record) -> Self {
-        let is_mortal = record.expires_at.is_some();
-        Self { position: record.position, hash: KeyHash::of(&record.key), is_mortal }
+        Self { position: record.position, hash: KeyHash::of(&record.key) }
     }
 }
 
@@ -57,33 +61,28 @@ impl Written {
 pub(super) struct Built {
     filter: Filter,
     settings: FilterSpec,
-    /// How many of its records are tombstones or will expire.
-    mortal: u64,
+    /// How many of its keys have left the store.
+    purged: u64,
     at: Instant,
 }
 
 impl Built {
     /// Capacities come from one doubling series, because a router indexes equal sizes together.
-    pub(super) fn new(hashes: &[KeyHash], mortal: u64, settings: FilterSpec) -> Self {
+    pub(super) fn new(hashes: &[KeyHash], settings: FilterSpec) -> Self {
         let first = settings.expected_keys.unwrap_or(FIRST_CAPACITY).max(1);
         let capacity = first * (hashes.len() as u64).div_ceil(first).next_power_of_two();
         let mut filter = Filter::new(capacity, settings.false_positive_rate);
         for &hash in hashes {
             filter.insert(hash);
         }
-        Self { filter, settings, mortal, at: Instant::now() }
+        Self { filter, settings, purged: 0, at: Instant::now() }
     }
 
-    fn insert(&mut self, written: Written) {
-        self.filter.insert(written.hash);
-        self.mortal += u64::from(written.is_mortal);
-    }
-
-    fn is_worn(&self, settings: &FilterSpec, grace: Option<Duration>) -> bool {
-        let many_may_be_dead = self.mortal > 0 && self.mortal * 4 >= self.filter.keys();
+    fn is_worn(&self, settings: &FilterSpec, grace: Duration) -> bool {
+        let many_are_gone = self.purged > 0 && self.purged * 4 >= self.filter.keys();
         self.filter.is_full()
             || self.settings != *settings
-            || many_may_be_dead && grace.is_some_and(|grace| self.at.elapsed() > grace)
+            || many_are_gone && self.at.elapsed() > grace
     }
 }
 
@@ -105,12 +104,23 @@ impl Filters {
         let Inner { filters, draft, subscribers } = &mut *self.lock();
         for (positions, built) in filters {
             let covered = records.iter().filter(|record| positions.contains(record.position));
-            covered.for_each(|&record| built.insert(record));
+            covered.for_each(|record| _ = built.filter.insert(record.hash));
         }
-        if let Some((positions, written)) = draft {
+        if let Some(Drafted { positions, written, .. }) = draft {
             written.extend(records.iter().filter(|record| positions.contains(record.position)));
         }
         subscribers.insert(records)
+    }
+
+    /// Counts records that have left the store. A filter cannot forget them until it is rebuilt.
+    pub(super) fn note_purged(&self, records: &[Record]) {
+        let Inner { filters, draft, .. } = &mut *self.lock();
+        let counts = filters.iter_mut().map(|(positions, built)| (positions, &mut built.purged));
+        let drafted = draft.as_mut().map(|draft| (&draft.positions, &mut draft.purged));
+        for (positions, purged) in counts.chain(drafted) {
+            *purged +=
+                records.iter().filter(|gone| positions.contains(gone.position)).count() as u64;
+        }
     }
 
     pub(super) fn matches(&self, hash: KeyHash) -> bool {
@@ -151,8 +161,8 @@ impl Filters {
         self.metrics.filter_bytes.set(bytes as i64);
     }
 
-    /// The filters to build again. Dead records count only where they may be removed after `grace`.
-    pub(super) fn worn(&self, settings: &FilterSpec, grace: Option<Duration>) -> Vec<SpanSet> {
+    /// The filters to build again. Purges have one rebuilt no more often than the `grace`.
+    pub(super) fn worn(&self, settings: &FilterSpec, grace: Duration) -> Vec<SpanSet> {
         let inner = self.lock();
         let worn = inner.filters.iter().filter(|(_, built)| built.is_worn(settings, grace));
         worn.map(|(positions, _)| positions.clone()).collect()
@@ -160,7 +170,8 @@ impl Filters {
 
     /// Starts to note the writes at `positions`. Filters are built one at a time.
     pub(super) fn draft(&self, positions: &SpanSet) -> Draft<'_> {
-        self.lock().draft = Some((positions.clone(), Vec::new()));
+        self.lock().draft =
+            Some(Drafted { positions: positions.clone(), written: Vec::new(), purged: 0 });
         Draft(self)
     }
 }
@@ -183,8 +194,9 @@ pub(super) struct Draft<'a>(&'a Filters);
 impl Draft<'_> {
     pub(super) fn publish(self, mut built: Built) {
         let (mut inner, metrics) = (self.0.lock(), &self.0.metrics);
-        let Some((positions, written)) = inner.draft.take() else { return };
-        written.into_iter().for_each(|record| built.insert(record));
+        let Some(Drafted { positions, written, purged }) = inner.draft.take() else { return };
+        written.iter().for_each(|record| _ = built.filter.insert(record.hash));
+        built.purged = purged;
         inner.subscribers.send_again(&positions);
         metrics.filter_builds.inc();
         metrics.filter_bytes.inc_by(built.filter.memory() as i64);

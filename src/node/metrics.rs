@@ -15,6 +15,9 @@ pub(super) struct Metrics {
     pub(super) filter_bytes: Gauge,
     pub(super) filter_builds: Counter,
     pub(super) purged_records: Counter,
+    pub(super) reclaimed_bytes: Counter,
+    pub(super) collector_scans: Counter,
+    pub(super) clock_skewed: Gauge,
     pub(super) lapsed_leases: Counter,
 }
 
@@ -35,6 +38,9 @@ impl Metrics {
                 "node_purged_records",
                 "Tombstones and expired records removed",
             ),
+            reclaimed_bytes: counter("node_reclaimed_bytes", "Bytes of dead keys and values freed"),
+            collector_scans: counter("node_collector_scans", "Scans to find dead records"),
+            clock_skewed: gauge("node_clock_skewed", "1 if its clock and the API server's differ"),
             lapsed_leases: counter("node_lapsed_leases", "Subscriptions that ended unreleased"),
         }
     }

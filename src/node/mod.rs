@@ -3,6 +3,7 @@
 //! What to do is decided in [`engine::protocol`](crate::engine::protocol). Here, `session` follows
 //! the map's status and `service` answers routers; they meet at the `gate`.
 
+mod collector;
 mod copy;
 mod exchange;
 mod filters;
@@ -22,9 +23,9 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::{filters::Filters, gate::Gate, metrics::Metrics, store::Store};
+use self::{collector::Collector, filters::Filters, gate::Gate, metrics::Metrics, store::Store};
 use crate::{
-    api::follow::Followed,
+    api::{clock::Clock, follow::Followed},
     engine::status::Report,
     telemetry::Telemetry,
     wire::{
@@ -50,8 +51,9 @@ pub struct Config {
     pub security: Security,
     /// Where its metrics and readiness go.
     pub telemetry: Telemetry,
-    /// How long a tombstone or an expired record is kept. A write that is delayed for longer, or a
-    /// delete that failed and is not repeated within it, may bring a key back.
+    /// How long the tombstone of a deleted or expired key is kept, or 10 seconds at most while the
+    /// store is full. A write that is delayed for longer, or a delete that failed and is not repeated
+    /// within it, may bring a key back.
     pub tombstone_grace: Duration,
 }
 
@@ -119,6 +121,8 @@ pub async fn run(
         report: watch::Sender::new(Report { address: Some(address), ..Report::default() }),
         filters: Filters::new(metrics.clone()),
         gate: Gate::default(),
+        clock: Clock::new(metrics.clock_skewed.clone()),
+        collector: Collector::new(),
         stopped: stop.child_token(),
         metrics,
         store,
@@ -133,7 +137,8 @@ pub async fn run(
     let server = security.server()?.add_service(security.require_token(service));
     tokio::select! {
         served = server.serve_with_incoming(Security::incoming(listener)) => Ok(served?),
-        stopped = session::run(&node, client) => stopped,
+        stopped = session::run(&node, client.clone()) => stopped,
+        never = node.clock.keep(&client) => match never {},
     }
 }
 
@@ -144,6 +149,8 @@ struct Node {
     followed: Followed,
     gate: Gate,
     filters: Filters,
+    clock: Clock,
+    collector: Collector,
     /// What the node's ShardMember should say.
     report: watch::Sender<Report>,
     metrics: Metrics,

@@ -1,4 +1,5 @@
-//! Goes through a node's own records a page at a time, to build a filter or to delete them.
+//! Goes through a node's own records a page at a time, to build a filter, or to find or
+//! delete some.
 //!
 //! Lookups wait behind each page. So when a migration has a rate limit, its steps take small pages
 //! and rest between them. The limit itself is not charged: it is on what is copied, and a node
@@ -18,6 +19,8 @@ use crate::engine::{Span, record::Record};
 
 /// Under a rate limit, a page has what the limit allows in this part of a second.
 const PAGES_PER_SECOND: u64 = 125;
+/// The limit that sizes the pages of a sweep in the background.
+const BACKGROUND_RATE: u64 = 8 << 20;
 /// However low the limit, a sweep ends in reasonable time.
 pub(super) const SMALLEST_PAGE_BYTES: usize = 8 << 10;
 const FEWEST_RECORDS: usize = 64;
@@ -29,10 +32,14 @@ pub(super) fn page_bytes(rate_limit: Option<u64>) -> usize {
     rate_limit.map_or(u64::MAX, |rate| rate / PAGES_PER_SECOND).min(PAGE_BYTES as u64) as usize
 }
 
-/// Whether a sweep goes gently while the map has a rate limit.
+/// When a sweep goes gently.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Pace {
+    /// Always, since nothing waits for it.
+    Background,
+    /// While the map has a rate limit.
     Gentle,
+    /// Never.
     Full,
 }
 
@@ -53,7 +60,11 @@ impl<'a> Sweep<'a> {
     /// The next page. A gentle sweep first rests for as long as the last page and its use took.
     pub(super) async fn next(&mut self) -> Result<Option<Vec<Record>>, Error> {
         let Self { node, span, pace, after, last_page } = self;
-        let limit = node.rate_limit().filter(|_| *pace == Pace::Gentle);
+        let limit = match pace {
+            Pace::Background => Some(BACKGROUND_RATE),
+            Pace::Gentle => node.rate_limit(),
+            Pace::Full => None,
+        };
         let mut max_bytes = page_bytes(limit).max(SMALLEST_PAGE_BYTES);
         if let Some((asked_at, record_bytes)) = last_page.filter(|_| limit.is_some()) {
             sleep(asked_at.elapsed().min(LONGEST_REST)).await;

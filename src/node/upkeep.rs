@@ -5,16 +5,12 @@ use std::{convert::Infallible, time::Duration};
 use tokio::time::sleep;
 
 use super::{
-    Node,
+    Node, collector,
     filters::Built,
-    session::persist,
     store::Error,
     sweep::{Pace, Sweep},
 };
-use crate::engine::{
-    SpanSet, filter::KeyHash, protocol::View, record::Record, spec::FilterSpec, status::Step,
-};
-use crate::wire::now_ms;
+use crate::engine::{SpanSet, filter::KeyHash, protocol::View, spec::FilterSpec, status::Step};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -31,19 +27,25 @@ pub(super) async fn match_filters(
     };
     let wanted = view.filters(&node.config.name);
     for positions in node.filters.missing(&wanted) {
-        build(node, positions, None, pace).await?;
+        build(node, positions, pace).await?;
     }
     node.filters.keep_only(&wanted);
     Ok(())
 }
 
-/// Keeps each filter at its rate for as long as `view` lasts.
+/// Collects dead records, and keeps each filter at its rate, for as long as `view` lasts.
 pub(super) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
-    let grace = view.may_purge().then_some(node.config.tombstone_grace);
+    tokio::select! {
+        error = collector::run(node, view) => error,
+        error = rebuild_worn(node) => error,
+    }
+}
+
+async fn rebuild_worn(node: &Node) -> Result<Infallible, Error> {
     loop {
         sleep(INTERVAL).await;
-        for positions in node.filters.worn(&settings(node), grace) {
-            build(node, &positions, grace, Pace::Full).await?;
+        for positions in node.filters.worn(&settings(node), node.config.tombstone_grace) {
+            build(node, &positions, Pace::Full).await?;
         }
     }
 }
@@ -59,33 +61,21 @@ pub(super) async fn probe(node: &Node) -> Error {
     }
 }
 
-/// Scans `positions` once. With a `grace`, removes the records that have been dead for that long.
-async fn build(
-    node: &Node,
-    positions: &SpanSet,
-    grace: Option<Duration>,
-    pace: Pace,
-) -> Result<(), Error> {
-    let horizon = grace.map_or(0, |grace| now_ms().saturating_sub(grace.as_millis() as u64));
-    let is_spent = |record: &Record| record.expires_at.is_some_and(|expiry| expiry < horizon);
-
+/// Scans `positions` once. Every position that the node holds gets a filter, when its store is
+/// opened or when it is gained, so this also shows the collector all that was there before.
+async fn build(node: &Node, positions: &SpanSet, pace: Pace) -> Result<(), Error> {
     // From here on writes are noted too, so one that the scan misses is not missed.
     let draft = node.filters.draft(positions);
-    let (mut hashes, mut mortal) = (Vec::new(), 0);
+    let mut hashes = Vec::new();
     for &span in positions.spans() {
         let mut sweep = Sweep::new(node, span, pace);
         while let Some(page) = sweep.next().await? {
-            let (spent, kept): (Vec<_>, Vec<_>) = page.into_iter().partition(is_spent);
-            hashes.extend(kept.iter().map(|record| KeyHash::of(&record.key)));
-            mortal += kept.iter().filter(|record| record.expires_at.is_some()).count() as u64;
-            if !spent.is_empty() {
-                persist(node, || node.store.purge(spent.clone())).await?;
-                node.metrics.purged_records.inc_by(spent.len() as u64);
-            }
+            hashes.extend(page.iter().map(|record| KeyHash::of(&record.key)));
+            node.collector.note(&page);
         }
     }
     let settings = settings(node);
-    let built = tokio::task::spawn_blocking(move || Built::new(&hashes, mortal, settings));
+    let built = tokio::task::spawn_blocking(move || Built::new(&hashes, settings));
     draft.publish(built.await.map_err(Error::failed)?);
     Ok(())
 }

@@ -27,7 +27,10 @@ pub(super) async fn settle(atlas: &Arc<Atlas>) {
 
 /// Keeps the readings of the API server's clock and of the nodes' fresh.
 pub(super) async fn run(atlas: Arc<Atlas>, client: kube::Client) {
-    tokio::join!(atlas.clock.keep(&client), keep_asking(&atlas));
+    tokio::select! {
+        never = atlas.clock.keep(&client) => match never {},
+        () = keep_asking(&atlas) => {}
+    }
 }
 
 /// Asks now and then even while all is well, so that a jump of the router's clock costs nothing.

@@ -1,0 +1,148 @@
+//! Works through the schedules under one view, and scans the store for what they had no room for.
+
+use std::{convert::Infallible, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{Kind, holders::Holders, schedule::Schedule};
+use crate::{
+    engine::{
+        Span,
+        expiry::{Horizon, tombstone_of},
+        protocol::View,
+        record::Record,
+    },
+    node::{
+        Node,
+        store::Error,
+        sweep::{Pace, Sweep},
+    },
+};
+
+const TICK: Duration = Duration::from_millis(250);
+/// A dead record that has to stay is treated as if it died this much later than now.
+const POSTPONEMENT_MS: u64 = 5000;
+/// After a scan it rests this many times as long as the scan took.
+const REST: u32 = 10;
+
+struct Job<'a> {
+    node: &'a Node,
+    view: &'a View,
+    holders: Holders<'a>,
+    /// The scan under way, and when it began.
+    scan: Option<(Sweep<'a>, Instant)>,
+    rests_until: Instant,
+}
+
+/// Collects for as long as `view` lasts.
+pub(in crate::node) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
+    let holders = Holders::new(node, view);
+    let mut job = Job { node, view, holders, scan: None, rests_until: Instant::now() };
+    loop {
+        match job.step().await {
+            Ok(true) => tokio::task::yield_now().await,
+            Ok(false) => sleep(TICK).await,
+            Err(error @ Error::Failed(_)) => {
+                tracing::debug!(%error, "cannot collect; trying again");
+                sleep(TICK).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Job<'_> {
+    /// Does a bounded piece of work, and returns whether more is waiting.
+    async fn step(&mut self) -> Result<bool, Error> {
+        let (node, collector) = (self.node, &self.node.collector);
+        let is_full = collector.pressure.is_full(node).await;
+        let horizon =
+            Horizon::new(self.view, node.clock.now(), node.config.tombstone_grace, is_full);
+        // Purges come first: they may make the room that a tombstone needs.
+        for kind in [Kind::Tombstone, Kind::Value] {
+            let batch = collector.take(kind, horizon);
+            if !batch.keys.is_empty() {
+                let records = node.store.get(&batch.keys).await?.into_iter().flatten().collect();
+                self.collect(records, horizon).await?;
+                batch.finish();
+            }
+        }
+        // A scan waits for this, or it would overflow the schedules with what is due already.
+        if collector.any(horizon, Schedule::has_due) {
+            return Ok(true);
+        }
+        let is_rested = is_full || Instant::now() >= self.rests_until;
+        if self.scan.is_none() && is_rested && collector.any(horizon, Schedule::needs_scan) {
+            collector.each(Schedule::begin_scan);
+            node.metrics.collector_scans.inc();
+            self.scan = Some((Sweep::new(node, Span::ALL, Pace::Background), Instant::now()));
+        }
+        self.scan_on().await
+    }
+
+    /// Takes the dead among `records` a stage further, and puts all that stay on the schedules.
+    async fn collect(&mut self, records: Vec<Record>, horizon: Horizon) -> Result<(), Error> {
+        let Node { store, collector, filters, metrics, .. } = self.node;
+        let (own, mut staying): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|record| self.holds(record));
+        staying.retain(|record| self.may_hold(record));
+
+        let (spent, mut rest): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|record| horizon.is_spent(record));
+        let (purged, needed) = self.holders.part(spent).await;
+        if !purged.is_empty() {
+            store.purge(purged.clone()).await?;
+            filters.note_purged(&purged);
+            metrics.purged_records.inc_by(purged.len() as u64);
+            metrics.reclaimed_bytes.inc_by(bytes(&purged));
+        }
+
+        rest.extend(needed);
+        let (expired, rest): (Vec<_>, Vec<_>) =
+            rest.into_iter().partition(|record| horizon.has_expired(record));
+        let tombstones: Vec<_> = expired.iter().map(tombstone_of).collect();
+        if !tombstones.is_empty() {
+            let outcome = store.put(tombstones.clone()).await;
+            collector.pressure.note(&outcome);
+            outcome?;
+            metrics.reclaimed_bytes.inc_by(bytes(&expired) - bytes(&tombstones));
+        }
+
+        staying.extend(rest.into_iter().chain(tombstones));
+        let later = horizon.expired_before + POSTPONEMENT_MS;
+        collector.note_at(
+            &staying,
+            |kind, due| if due < kind.due_before(horizon) { later } else { due },
+        );
+        Ok(())
+    }
+
+    /// Returns whether a scan is under way.
+    async fn scan_on(&mut self) -> Result<bool, Error> {
+        let Some((sweep, began)) = &mut self.scan else { return Ok(false) };
+        if let Some(mut page) = sweep.next().await? {
+            page.retain(|record| self.may_hold(record));
+            self.node.collector.note(&page);
+            return Ok(true);
+        }
+        self.rests_until = Instant::now() + began.elapsed() * REST;
+        self.scan = None;
+        self.node.collector.each(Schedule::end_scan);
+        Ok(false)
+    }
+
+    /// Any other record is a leftover, which is for a migration or a person to deal with.
+    fn holds(&self, record: &Record) -> bool {
+        let name = self.node.config.name.as_str();
+        self.view.writers(record.position).is_ok_and(|writers| writers.contains(&name))
+    }
+
+    /// A rollback may give a position back.
+    fn may_hold(&self, record: &Record) -> bool {
+        self.view.is_migrating() || self.holds(record)
+    }
+}
+
+fn bytes(records: &[Record]) -> u64 {
+    records.iter().map(Record::size).sum::<usize>() as u64
+}
