@@ -27,19 +27,26 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: store
+  labels: &labels
+    app.kubernetes.io/name: store
+    app.kubernetes.io/component: node
   annotations:
     # Lets the controller set `replicas`, which is therefore absent below.
     shardmap.dev/map: store
 spec:
   serviceName: store-nodes
   podManagementPolicy: Parallel
-  # A restarted Valkey counts as a new, empty store. A rolling update would restart the next
-  # pod before this one has been refilled, so restart them by hand: see docs/operations.md.
-  updateStrategy: {type: OnDelete}
+  # Never Delete: `kubectl replace` scales the set to 1 until the controller scales it back.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Retain, whenScaled: Retain}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        # The log grows to twice the data, and is rewritten beside itself.
+        resources:
+          requests: {storage: 2Gi}
   selector:
-    matchLabels: &labels
-      app.kubernetes.io/name: store
-      app.kubernetes.io/component: node
+    matchLabels: *labels
   template:
     metadata:
       labels: *labels
@@ -48,6 +55,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
+        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -60,21 +68,31 @@ spec:
         - name: valkey
           restartPolicy: Always
           image: valkey/valkey:9
-          command: [valkey-server]
-          # Valkey refuses writes when it is full, instead of evicting keys or being killed.
-          args: [--bind, 127.0.0.1, --save, "", --maxmemory, 384mb, --maxmemory-policy, noeviction]
+          # A pod that was deleted by force may still be writing when its successor starts.
+          command: [flock, --no-fork, /data/lock, valkey-server]
+          args: [
+            --bind, 127.0.0.1, --dir, /data, --save, "",
+            # Each write is on disk before it is acknowledged, so even a crash keeps the store.
+            --appendonly, "yes", --appendfsync, always,
+            # Valkey refuses writes when it is full, instead of evicting keys or being killed.
+            --maxmemory, 384mb, --maxmemory-policy, noeviction,
+          ]
           startupProbe:
-            exec: {command: [valkey-cli, ping]}
+            # Fails until the log has been loaded.
+            exec: {command: [valkey-cli, -e, ping]}
             periodSeconds: 2
             timeoutSeconds: 5
-            failureThreshold: 30
+            failureThreshold: 150
+          # Over twice maxmemory: a rewrite or a backup forks, and writes then copy the pages.
           resources:
-            requests: {cpu: 10m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: 10m, memory: 1Gi}
+            limits: {memory: 1Gi}
           securityContext: &restricted
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
       containers:
         - name: node
           image: shardmap:0.1.0
@@ -96,6 +114,8 @@ spec:
             - {name: metrics, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
+            # Holds back the next update or eviction while DNS may still give the old address.
+            initialDelaySeconds: 30
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
@@ -113,12 +133,12 @@ spec:
             secretName: store-tokens
             items: [{key: node, path: node}]
 ---
-# Evictions are refused for the same reason that updates are manual.
+# With one pod away, every key can still be read. Writes to its ranges wait for it.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: store
 spec:
-  maxUnavailable: 0
+  maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: store, app.kubernetes.io/component: node}

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pytest
 from cluster import Namespace, Object, until
-from traffic import KEYS, Traffic
+from traffic import KEYS, Traffic, client_token
 
 REPLICAS = 2
+NODES = "--selector=app.kubernetes.io/component=node"
 
 
 def node_pods(store: Namespace) -> list[str]:
-    return store.names("pods", "--selector=app.kubernetes.io/component=node")
+    return store.names("pods", NODES)
 
 
 def valkey(store: Namespace, pod: str, *command: str) -> str:
@@ -54,9 +56,34 @@ def in_mid_copy(store: Namespace, size: int) -> Iterator[None]:
     settle_at(store, size)
 
 
-def test_the_service_reaches_a_router_that_wants_the_token(store: Namespace, password: str) -> None:
+@contextmanager
+def keeping_stores(store: Namespace, *restarted: str) -> Iterator[None]:
+    """The block has these pods replaced. They must rejoin as they were, with nothing copied."""
+
+    def processes() -> dict[str, str]:
+        pods = store.get("pods", NODES)["items"]
+        return {
+            pod["metadata"]["name"]: node["containerID"]
+            for pod in pods
+            for node in pod["status"].get("containerStatuses", [])
+            if node["started"]
+        }
+
+    def layout() -> tuple[int, list[str]]:
+        status = store.settled("store")["status"]
+        return status["sequence"], [store_id(store, node["name"]) for node in status["nodes"]]
+
+    before, old = layout(), processes()
+    yield
+    for pod in restarted:
+        until(f"{pod} is replaced", lambda pod=pod: processes().get(pod, old[pod]) != old[pod])
+    store.kubectl("wait", "pods", NODES, "--for=condition=Ready", "--timeout=3m")
+    assert layout() == before
+
+
+def test_the_service_reaches_a_router_that_wants_the_token(store: Namespace) -> None:
     store.kubectl("label", "pod", "store-0", "store-client=true")
-    through_service = ("-h", "store", "--no-auth-warning", "-a", password)
+    through_service = ("-h", "store", "--no-auth-warning", "-a", client_token(store))
     assert valkey(store, "store-0", *through_service, "SET", "greeting", "hello") == "OK"
     assert valkey(store, "store-0", *through_service, "GET", "greeting") == "hello"
     assert "NOAUTH" in valkey(store, "store-0", "-h", "store", "GET", "greeting")
@@ -93,9 +120,32 @@ def test_a_migration_outlives_a_store_that_it_copies_from(
     lost = store_id(store, "store-1")
     # Writes to the node's ranges fail until its empty successor reports and it is struck.
     with traffic.flowing(errors_allowed=True), in_mid_copy(store, 3):
-        store.kubectl("delete", "pod", "store-1")
+        store.kubectl("delete", "pvc/data-store-1", "pod/store-1")
     assert store_id(store, "store-1") != lost
     assert stored_records(store, "store-1") > len(KEYS) * REPLICAS / 6
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(("replace", "--filename", "examples/store/nodes.yaml"), id="replace"),
+        pytest.param(("delete", "pods", NODES), id="delete"),
+        pytest.param(("delete", "pods", NODES, "--force", "--grace-period=0"), id="force"),
+    ],
+)
+def test_pods_that_go_together_come_back_with_their_stores(
+    store: Namespace, traffic: Traffic, command: tuple[str, ...]
+) -> None:
+    with traffic.flowing(errors_allowed=True), keeping_stores(store, "store-1", "store-2"):
+        store.kubectl(*command)
+
+
+def test_a_rolling_update_keeps_every_store_and_fails_no_read(
+    store: Namespace, traffic: Traffic
+) -> None:
+    with traffic.flowing(errors_allowed=True) as errors, keeping_stores(store, *node_pods(store)):
+        store.kubectl("rollout", "restart", "statefulset/store")
+    assert not [error for error in errors if not error.startswith("writes")]
 
 
 def test_deleting_the_map_collects_its_members_and_keeps_its_data(
