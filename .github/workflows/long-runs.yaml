@@ -1,0 +1,27 @@
+name: Long runs
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+permissions:
+  contents: read
+jobs:
+  run:
+    name: ${{ matrix.command }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - cargo test --locked --release --test model -- --ignored --nocapture --test-threads 1
+          - scripts/test --test system the_long_run -- --ignored --nocapture
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/tools
+        with:
+          cache-key: ${{ strategy.job-index }}
+      - run: ${{ matrix.command }}
+        env:
+          # Other faults each night. The log shows it, to repeat a failure with.
+          SEED: ${{ github.run_number }}000
