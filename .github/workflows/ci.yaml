@@ -13,14 +13,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [scripts/lint, scripts/test, tests/install/run, tests/e2e/run]
+        command: [scripts/lint, scripts/test, scripts/test-upgrade, tests/install/run, tests/e2e/run]
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-      - run: |
-          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-          rustup default 1.95
-      - uses: Swatinem/rust-cache@v2
         with:
-          key: ${{ strategy.job-index }}
+          # The upgrade test builds the last release from history.
+          fetch-depth: 0
+      - uses: ./.github/actions/tools
+        with:
+          cache-key: ${{ strategy.job-index }}
       - run: ${{ matrix.command }}

@@ -1,9 +1,11 @@
-//! What ships beside the binary: manifests, alert rules, GitOps examples and the tool installer.
+//! What ships beside the binary: manifests, alert rules, GitOps examples, the tool installer, and
+//! the procedures for upgrades and backups.
 
 mod alerts;
 mod gitops;
 mod manifests;
 mod tools;
+mod upgrade;
 
 use std::process::Command;
 

@@ -1,14 +1,18 @@
-//! The etcd and kube-apiserver that all tests share, with the CRDs installed.
+//! An etcd and a kube-apiserver, with the CRDs installed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::{Process, ROOT, reaper::REAPER, run};
 
-pub static CONTROL_PLANE: LazyLock<ControlPlane> = LazyLock::new(ControlPlane::start);
+/// The one that tests share.
+pub static CONTROL_PLANE: LazyLock<&ControlPlane> =
+    LazyLock::new(|| ControlPlane::start(Path::new("crds")));
 
 pub struct ControlPlane {
     pub kubeconfig: PathBuf,
@@ -17,10 +21,11 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    fn start() -> Self {
+    /// With the CRDs of this folder. It runs until the test binary ends.
+    pub fn start(crds: &Path) -> &'static Self {
         let script = |name| Command::new(format!("{ROOT}/scripts/{name}"));
         let tools = PathBuf::from(run(&mut script("tools"), "").success().trim());
-        let state = REAPER.scratch.join("control-plane");
+        let state = TempDir::new_in(&REAPER.scratch).unwrap().keep();
         let mut servers = Process::spawn(script("control-plane").arg(&tools).arg(&state));
         let kubeconfig = state.join("kubeconfig");
         while !kubeconfig.exists() {
@@ -29,12 +34,15 @@ impl ControlPlane {
         }
 
         let plane = Self { kubeconfig, tools, _servers: servers };
-        let crds = ["-f", "crds/shardmaps.yaml", "-f", "crds/shardmembers.yaml"];
-        run(plane.kubectl().args(["apply", "--warnings-as-errors"]).args(crds), "").success();
+        plane.install(crds);
         // Discovery and the watch caches lag behind a new CRD.
         let list = || run(plane.kubectl().args(["get", "shardmaps,shardmembers"]), "");
         assert!((0..200).any(|_| list().status.success()), "{}", list().stderr);
-        plane
+        Box::leak(Box::new(plane))
+    }
+
+    pub fn install(&self, crds: &Path) {
+        run(self.kubectl().args(["apply", "--warnings-as-errors", "-f"]).arg(crds), "").success();
     }
 
     pub fn kubectl(&self) -> Command {

@@ -83,7 +83,10 @@ impl Daemon {
 impl Deployment {
     /// Only the controller.
     pub async fn empty() -> Self {
-        let namespace = Namespace::new().await;
+        Self::within(Namespace::new().await)
+    }
+
+    pub fn within(namespace: Namespace) -> Self {
         let controller = Some(namespace.controller());
         let scratch = TempDir::new_in(&REAPER.scratch).unwrap();
         Self { routers: Vec::new(), nodes: Vec::new(), controller, namespace, scratch }

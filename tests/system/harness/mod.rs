@@ -13,12 +13,16 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use self::{
+    control_plane::ControlPlane,
     namespace::Namespace,
     process::{Process, Ran, run, shardmap},
 };
 
 /// The top of the checkout.
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The binary under test.
+pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmap");
 
 /// Long enough for a busy machine. Only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,6 +1,6 @@
-//! A test's own corner of the shared API server.
+//! A test's own corner of an API server.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -9,20 +9,28 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 
-use super::{Process, Ran, control_plane::CONTROL_PLANE, run, shardmap};
+use super::control_plane::{CONTROL_PLANE, ControlPlane};
+use super::{BINARY, Process, Ran, process::shardmap_from, run};
 
 pub struct Namespace {
     pub name: String,
     /// A cluster admin whose default namespace is this one.
     pub client: Client,
     pub kubeconfig: &'static Path,
+    /// What `shardmap` is for the processes that start from now on.
+    pub binary: PathBuf,
+    plane: &'static ControlPlane,
 }
 
 impl Namespace {
     pub async fn new() -> Self {
+        Self::on(*CONTROL_PLANE).await
+    }
+
+    pub async fn on(plane: &'static ControlPlane) -> Self {
         static CREATED: AtomicU32 = AtomicU32::new(0);
         let name = format!("test-{}", CREATED.fetch_add(1, Ordering::Relaxed));
-        let kubeconfig = CONTROL_PLANE.kubeconfig.as_path();
+        let kubeconfig = plane.kubeconfig.as_path();
         let file = Kubeconfig::read_from(kubeconfig).unwrap();
         let mut config =
             Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
@@ -32,7 +40,7 @@ impl Namespace {
         let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
         let namespace = v1::Namespace { metadata, ..Default::default() };
         Api::all(client.clone()).create(&PostParams::default(), &namespace).await.unwrap();
-        Self { name, client, kubeconfig }
+        Self { name, client, kubeconfig, binary: BINARY.into(), plane }
     }
 
     pub fn kubectl(&self, args: &[&str]) -> Ran {
@@ -40,11 +48,11 @@ impl Namespace {
     }
 
     pub fn kubectl_with(&self, args: &[&str], input: &str) -> Ran {
-        run(CONTROL_PLANE.kubectl().args(["-n", &self.name]).args(args), input)
+        run(self.plane.kubectl().args(["-n", &self.name]).args(args), input)
     }
 
     pub fn kubectl_daemon(&self, args: &[&str]) -> Process {
-        Process::spawn(CONTROL_PLANE.kubectl().args(["-n", &self.name]).args(args))
+        Process::spawn(self.plane.kubectl().args(["-n", &self.name]).args(args))
     }
 
     #[track_caller]
@@ -52,9 +60,9 @@ impl Namespace {
         self.kubectl_with(&["apply", "--server-side", "-f", "-"], manifest).success();
     }
 
-    /// The binary under test, pointed at this namespace.
+    /// The binary, pointed at this namespace.
     pub fn shardmap(&self, args: &[&str]) -> Command {
-        let mut command = shardmap(&["-n", &self.name]);
+        let mut command = shardmap_from(&self.binary, &["-n", &self.name]);
         command.args(args).env("KUBECONFIG", self.kubeconfig);
         command
     }

@@ -1,6 +1,7 @@
 //! Child processes: commands that run to their end, and daemons.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{fs, thread};
 
@@ -10,11 +11,15 @@ use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{ROOT, eventually, reaper::REAPER};
+use super::{BINARY, ROOT, eventually, reaper::REAPER};
 
 /// The binary under test, at the top of the checkout, with no cluster to reach.
 pub fn shardmap(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_shardmap"));
+    shardmap_from(Path::new(BINARY), args)
+}
+
+pub(super) fn shardmap_from(binary: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(binary);
     command.args(args).current_dir(ROOT).env("KUBECONFIG", REAPER.scratch.join("absent"));
     command.env_remove("KUBERNETES_SERVICE_HOST").env_remove("RUST_LOG");
     command
