@@ -3,10 +3,14 @@
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::ser::SerializeStruct;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde_json::Value;
 
 use super::crd;
-use crate::engine::{spec::Spec, status::Status};
+use crate::engine::{
+    spec::Spec,
+    status::{FORMAT_VERSION, Status},
+};
 
 /// Which keys live where.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
@@ -17,7 +21,21 @@ pub struct ShardMap {
     /// What the user asks for.
     pub spec: Spec,
     /// What is in force. Until the controller has seen the map, `observedGeneration` is -1.
+    #[serde(default, deserialize_with = "status_of_any_format")]
     pub status: Option<Status>,
+}
+
+/// A later format may have steps or fields that this release cannot parse. Its version must still
+/// get through, so that it is told apart from an outage.
+fn status_of_any_format<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Status>, D::Error> {
+    let Some(stored) = Option::<Value>::deserialize(from)? else { return Ok(None) };
+    let version = stored["formatVersion"].as_u64().map(|n| n.try_into().unwrap_or(u32::MAX));
+    match (serde_json::from_value(stored), version) {
+        (Err(_), Some(format_version)) if format_version > FORMAT_VERSION => {
+            Ok(Some(Status { format_version, ..Status::default() }))
+        }
+        (status, _) => status.map(Some).map_err(D::Error::custom),
+    }
 }
 
 impl ShardMap {

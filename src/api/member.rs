@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::engine::{spec::limits::MAX_NAME_BYTES, status::Report};
+use crate::engine::{migration::Member, spec::limits::MAX_NAME_BYTES, status::Report};
 
 const MAX_OBJECT_NAME_BYTES: usize = 253;
 
@@ -74,6 +74,12 @@ impl ShardMember {
         let hash: String = digest[..10].iter().map(|byte| format!("{byte:02x}")).collect();
         let prefix = &map[..map.floor_char_boundary(MAX_OBJECT_NAME_BYTES - 1 - hash.len())];
         format!("{}.{hash}", prefix.trim_end_matches(['.', '-']))
+    }
+}
+
+impl From<&ShardMember> for Member {
+    fn from(member: &ShardMember) -> Self {
+        Self::new(member.status.clone().unwrap_or_default(), member.spec.lost_store_id.clone())
     }
 }
 

@@ -1,14 +1,13 @@
 //! `shardmap declare-lost`: lets a map go on without a store that will not come back.
 
 use anyhow::{Context, Result, ensure};
-use kube::api::{Api, ListParams, Patch};
-use serde_json::json;
+use kube::ResourceExt;
 use shardmap::api::ShardMember;
 use shardmap::engine::spec::Mode;
 use shardmap::engine::status::Status;
 
 use super::cluster::Cluster;
-use super::live::{self, Maps};
+use super::live::Maps;
 use super::manifest::check_name;
 use super::output::Output;
 
@@ -42,23 +41,18 @@ impl DeclareLost {
             format!("{node} has never held data of {name}; take it out of the spec instead")
         })?;
 
-        let members: Api<ShardMember> = Api::default_namespaced(maps.client);
-        let of_map = ListParams::default().fields(&format!("spec.shardMap={name}"));
-        let listed =
-            live::answer(members.list(&of_map)).await.context("cannot list the members")?;
+        let listed = maps.members(name).await?;
         let gone = listed.iter().filter(|member| is_gone(member, &status));
         let gone: Vec<_> = gone.map(|member| member.spec.node.as_str()).collect();
         let last_copies = status.last_copies_on(node, &gone);
         ensure!(
             last_copies.is_empty() || self.accept_data_loss,
-            "{node} holds the last copy of positions {last_copies}; bring its store back, or give \
-             them up with --accept-data-loss"
+            "{node} holds the last copy of positions {last_copies}; bring its store back, go on from \
+             a backup with shardmap recover, or give them up with --accept-data-loss"
         );
 
-        let member = ShardMember::name_for(name, node);
-        let patch = Patch::Merge(json!({"spec": {"lostStoreID": store}}));
-        let patched = live::answer(members.patch(&member, &live::patching(), &patch)).await;
-        let patched = patched.with_context(|| format!("cannot change the ShardMember {member}"))?;
+        let patched = maps.declare_lost(name, node, Some(store)).await?;
+        let member = patched.name_any();
         self.output.format.print(&patched, |_| {
             format!("shardmember/{member} store {} declared lost\n", super::output::inert(store))
         })

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use shardmap::api::ShardMap;
+use shardmap::api::{ShardMap, ShardMember};
 
 use super::cluster::Cluster;
 
@@ -35,16 +35,44 @@ impl Maps {
         })
     }
 
+    fn member_api(&self) -> Api<ShardMember> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    pub async fn members(&self, name: &str) -> Result<Vec<ShardMember>> {
+        let of_map = ListParams::default().fields(&format!("spec.shardMap={name}"));
+        let listed = answer(self.member_api().list(&of_map)).await;
+        Ok(listed.context("cannot list the members")?.items)
+    }
+
+    /// Sets the store that a node's member declares lost.
+    pub async fn declare_lost(
+        &self,
+        name: &str,
+        node: &str,
+        store: Option<&str>,
+    ) -> Result<ShardMember> {
+        let member = ShardMember::name_for(name, node);
+        let patch = Patch::Merge(json!({"spec": {"lostStoreID": store}}));
+        let patched = answer(self.member_api().patch(&member, &patching(), &patch)).await;
+        patched.with_context(|| format!("cannot change the ShardMember {member}"))
+    }
+
     /// Merges `fields` into `spec.migration`, unless the map was made again since it was read.
     pub async fn steer(&self, map: &ShardMap, fields: Value) -> Result<ShardMap> {
+        self.merge(map, json!({"spec": {"migration": fields}})).await
+    }
+
+    /// Applies a merge patch, unless the map was made again since it was read.
+    pub async fn merge(&self, map: &ShardMap, mut patch: Value) -> Result<ShardMap> {
         let name = map.name_any();
-        let patch = json!({"metadata": {"uid": map.uid()}, "spec": {"migration": fields}});
+        patch["metadata"]["uid"] = json!(map.uid());
         let patched = answer(self.api.patch(&name, &patching(), &Patch::Merge(patch))).await;
         patched.with_context(|| format!("cannot change the ShardMap {name}"))
     }
 }
 
-pub fn patching() -> PatchParams {
+fn patching() -> PatchParams {
     PatchParams { field_manager: Some("shardmap-cli".to_owned()), ..PatchParams::default() }
 }
 

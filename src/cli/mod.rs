@@ -14,6 +14,7 @@ mod node;
 mod output;
 mod plan;
 mod rebalance;
+mod recover;
 mod router;
 mod security;
 mod size;
@@ -62,6 +63,8 @@ enum Command {
     Approve(steer::Approve),
     /// Go on without a node whose store will not come back
     DeclareLost(declare_lost::DeclareLost),
+    /// Go on from stores as they are: a backup, an older copy or another map's data
+    Recover(recover::Recover),
     /// Run the controller, which carries out every change of a ShardMap
     Controller(controller::Args),
     /// Run a node, which keeps its share of a map's records in a store
@@ -91,6 +94,7 @@ impl Command {
             Self::Resume(args) => args.set_paused(false, cluster).await,
             Self::Approve(args) => args.run(cluster).await,
             Self::DeclareLost(args) => args.run(cluster).await,
+            Self::Recover(args) => args.run(cluster).await,
             Self::Controller(args) => args.run(cluster).await,
             Self::Node(args) => args.run(cluster).await,
             Self::Router(args) => args.run(cluster).await,

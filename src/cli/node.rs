@@ -19,6 +19,10 @@ pub struct Args {
     /// Where its records go: a folder, or redis://HOST:PORT
     #[arg(long, value_name = "DIR|URL", env = "SHARDMAP_STORE", hide_env_values = true)]
     store: String,
+    /// Refuse another node's folder, and ignore other stores in Valkey, instead of offering them to
+    /// `shardmap recover`
+    #[arg(long)]
+    own_store_only: bool,
     /// Where to serve routers and other nodes
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7070")]
     listen: SocketAddr,
@@ -47,7 +51,11 @@ impl Args {
         let client = cluster.client().await?;
         let namespace = client.default_namespace();
         let identity = store::Identity { namespace, map: &self.map, node: &self.name };
-        let store = store::connect(&self.store, identity).await?;
+        let store = if self.own_store_only {
+            store::connect(&self.store, identity).await?
+        } else {
+            store::connect_to_any(&self.store, identity).await?
+        };
         Ok(node::run(config, client, store, stop).await?)
     }
 }

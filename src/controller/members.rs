@@ -112,8 +112,7 @@ impl<'a> Members<'a> {
 }
 
 fn entry(member: &ShardMember) -> (String, Member) {
-    let report = member.status.clone().unwrap_or_default();
-    (member.spec.node.clone(), Member::new(report, member.spec.lost_store_id.clone()))
+    (member.spec.node.clone(), member.into())
 }
 
 /// The change that the cache has yet to see will start another pass.

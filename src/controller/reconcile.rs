@@ -15,7 +15,7 @@ use tracing::{Instrument, debug, warn};
 use super::members::{self, Members};
 use super::{events::Events, maps, metrics::Metrics, stateful_set::Pods, watch::MapHead};
 use crate::api::ShardMap;
-use crate::engine::migration::{self, Member, Next, Observation, Stall};
+use crate::engine::migration::{self, Member, Next, Observation, RecoveryRequest, Stall};
 use crate::engine::status::FORMAT_VERSION;
 
 /// A dead connection must not hold a map for ever. The next pass goes on where this one was cut.
@@ -169,6 +169,8 @@ impl Question {
         seen.watching_since = self.watching_since;
         seen.overhead_bytes = maps::size_without_status(map);
         seen.obstacle = self.obstacle;
+        let request = map.annotations().get(RecoveryRequest::ANNOTATION);
+        seen.recovery_request = request.and_then(|json| serde_json::from_str(json).ok());
         migration::advance(&seen)
     }
 }

@@ -96,6 +96,11 @@ impl Layout {
         self.select(|segment| segment.is_held_by(node))
     }
 
+    /// The positions that have a holder which is `wanted`.
+    pub(crate) fn held_by_any(&self, wanted: impl Fn(&str) -> bool) -> SpanSet {
+        self.select(|segment| segment.holders.iter().any(|holder| wanted(holder)))
+    }
+
     /// The positions whose last copy was lost.
     pub fn lost(&self) -> SpanSet {
         self.select(|segment| segment.holders.is_empty())

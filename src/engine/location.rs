@@ -66,17 +66,21 @@ impl Status {
 
     /// The positions of `node` that no other is sure to hold whole, but for those that are `gone`.
     pub fn last_copies_on(&self, node: &str, gone: &[&str]) -> SpanSet {
-        let (old, new) = self.arrangements();
-        let whole = match self.step() {
-            Some(step) if step.both_sides_are_whole() => vec![old, new],
-            _ => vec![self.arrangement()],
-        };
-        let layouts = whole.iter().map(Layout::of).collect_vec();
-        let segments = || layouts.iter().flat_map(Layout::segments);
-        let here = segments().filter(|segment| segment.is_held_by(node));
-        let is_other = |holder: &str| holder != node && !gone.contains(&holder);
-        let elsewhere = segments().filter(|segment| segment.holders.iter().any(|h| is_other(h)));
-        let here: SpanSet = here.map(|segment| segment.span).collect();
-        here.difference(&elsewhere.map(|segment| segment.span).collect())
+        self.last_copies(|holder| holder == node, |holder| gone.contains(&holder))
+    }
+
+    /// The positions that `these` nodes hold, and no other that is not `gone` or still recovering.
+    pub(crate) fn last_copies(
+        &self,
+        these: impl Fn(&str) -> bool,
+        gone: impl Fn(&str) -> bool,
+    ) -> SpanSet {
+        let is_other = |holder: &str| !these(holder) && !gone(holder) && !self.is_merging(holder);
+        let (mut here, mut elsewhere) = (SpanSet::default(), SpanSet::default());
+        for layout in self.whole().iter().map(Layout::of) {
+            here = here.union(&layout.held_by_any(&these));
+            elsewhere = elsewhere.union(&layout.held_by_any(is_other));
+        }
+        here.difference(&elsewhere)
     }
 }

@@ -4,6 +4,8 @@
 
 pub mod arrangement;
 pub mod clock;
+#[doc(hidden)]
+pub mod custody;
 pub mod edit;
 pub mod expiry;
 pub mod filter;

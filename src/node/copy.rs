@@ -49,14 +49,7 @@ struct Copier<'a> {
 }
 
 pub(super) async fn run(node: &Node, view: &View, ranges: &[(Span, Holders)]) -> Result<(), Error> {
-    let copier = &Copier {
-        node,
-        view,
-        clients: Mutex::default(),
-        paid_until: Mutex::new(Instant::now()),
-        done: AtomicU64::new(0),
-        total: AtomicU64::new(0),
-    };
+    let copier = &Copier::new(node, view);
     let copies: Vec<_> = ranges.iter().map(|(span, from)| copier.copy(*span, from)).collect();
     tokio::select! {
         copied = stream::iter(copies).buffer_unordered(RANGES_AT_ONCE).try_collect::<()>() => copied?,
@@ -68,7 +61,17 @@ pub(super) async fn run(node: &Node, view: &View, ranges: &[(Span, Holders)]) ->
     Ok(())
 }
 
-impl Copier<'_> {
+/// Returns once one of `holders` has answered for `span` from its recorded store.
+pub(super) async fn await_holder(node: &Node, view: &View, span: Span, holders: &Holders) {
+    Copier::new(node, view).fetch(Span::new(span.start, span.start), holders, None, true).await;
+}
+
+impl<'a> Copier<'a> {
+    fn new(node: &'a Node, view: &'a View) -> Self {
+        let (clients, done, total) = Default::default();
+        Self { node, view, clients, paid_until: Mutex::new(Instant::now()), done, total }
+    }
+
     /// Fetches each page while the one before it is being stored.
     async fn copy(&self, span: Span, sources: &Holders) -> Result<(), Error> {
         let mut page = self.fetch(span, sources, None, false).await;

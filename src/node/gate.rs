@@ -13,6 +13,8 @@ pub(super) struct Serving {
     pub(super) store_id: String,
     /// The status as JSON, for routers that are behind.
     pub(super) status: Bytes,
+    /// Whether the store has only part of its records, and so answers only other nodes.
+    pub(super) is_merging: bool,
 }
 
 /// Closed until the node has a status that describes its store.
@@ -24,6 +26,8 @@ pub(super) struct Gate(RwLock<Option<Serving>>);
 pub(super) enum Barred {
     #[error("it is not serving; see its ShardMember")]
     Closed,
+    #[error("it is recovering its store")]
+    Merging,
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -48,6 +52,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn admit(&self, fence: Fence) -> Result<(), Barred> {
+        self.admit_scan(fence)?;
+        if self.serving().is_some_and(|it| it.is_merging) { Err(Barred::Merging) } else { Ok(()) }
+    }
+
+    pub(super) fn admit_scan(&self, fence: Fence) -> Result<(), Barred> {
         let serving = self.serving().ok_or(Barred::Closed)?;
         Ok(serving.view.admit(&serving.store_id, fence)?)
     }

@@ -53,7 +53,7 @@ impl node_server::Node for Service {
         let span = span.ok_or_else(|| Status::invalid_argument("span is missing or empty"))?;
         let after = after.map(|cursor| (cursor.position, cursor.key));
         let pass = self.0.gate.enter().await;
-        pass.admit(fence.as_ref().into())?;
+        pass.admit_scan(fence.as_ref().into())?;
 
         let max_bytes = (max_bytes as usize).clamp(1, PAGE_BYTES);
         let page = self.0.store.scan(span.into(), after, max_bytes).await?;

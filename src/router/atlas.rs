@@ -20,7 +20,7 @@ use crate::{
         clock::Now,
         protocol::View,
         spec::{Mode, Placement},
-        status::{FORMAT_VERSION, Status},
+        status::Status,
     },
     wire::{
         proto::{CatchUp, Reply, Request},
@@ -174,8 +174,8 @@ impl Atlas {
         let is_news = |view: &View| {
             if view.uid() == uid { view.sequence() < status.sequence } else { may_change_map }
         };
-        if status.format_version > FORMAT_VERSION {
-            tracing::warn!("the ShardMap's status is in a later format: upgrade this router");
+        if let Err(error) = status.check() {
+            tracing::warn!(%error, "ignoring a status");
         } else if is_news(&self.view()) {
             let unfolded = Arc::new(View::new(uid, placement, status));
             self.view.send_if_modified(|view| is_news(view).then(|| *view = unfolded).is_some());

@@ -2,6 +2,7 @@
 
 mod cli;
 mod controller;
+mod custody;
 mod deploy;
 #[cfg(target_os = "linux")]
 mod faults;

@@ -401,6 +401,9 @@ spec:
               adopting:
                 description: True while nodes hold data that this status does not describe. Every node must then stop serving and report what it holds.
                 type: boolean
+              checksum:
+                description: Names the layouts as the controller wrote them. Nobody acts on layouts that differ from it.
+                type: string
               conditions:
                 description: The seven steps of a migration in order, then Ready, Reconciling and Stalled.
                 items:
@@ -494,7 +497,7 @@ spec:
                 type: array
               formatVersion:
                 default: 0
-                description: The version of this status's format. A controller leaves a later one alone.
+                description: The lowest version of the format that can say what this status does. A controller leaves a later one than its own alone.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -573,6 +576,11 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              lastRecoverySequence:
+                description: The sequence at which the last recovery started.
+                format: int64
+                minimum: 0.0
+                type: integer
               migration:
                 description: The migration under way, if there is one.
                 nullable: true
@@ -896,7 +904,7 @@ spec:
                       nullable: true
                       type: string
                     lostStoreID:
-                      description: A store of this node that was lost. The node can rejoin only with another.
+                      description: A store of this node that was lost. The node rejoins with another, or empties this one.
                       nullable: true
                       type: string
                     name:
@@ -928,11 +936,35 @@ spec:
                 description: The id of the plan that waits for migration.approvedPlan to name it.
                 nullable: true
                 type: string
+              recovery:
+                description: The recovery under way, if a person has started one with shardmap recover.
+                nullable: true
+                properties:
+                  displaced:
+                    description: Those of them that may have records which belong on other nodes.
+                    items:
+                      type: string
+                    type: array
+                  merged:
+                    description: True once every record is where it belongs, while the displaced ones are deleted.
+                    type: boolean
+                  nodes:
+                    default: []
+                    description: Their nodes. Until merged is true, these serve only each other.
+                    items:
+                      type: string
+                    type: array
+                type: object
               replicas:
                 description: How many pods of ring.statefulSet the last settled layout was made for.
                 format: int64
                 minimum: 0.0
                 nullable: true
+                type: integer
+              reportedSequence:
+                description: The last sequence that every holder has reported. A store that is behind it is an older copy.
+                format: int64
+                minimum: 0.0
                 type: integer
               ring:
                 description: In a Ring map, the ring that reads use now.

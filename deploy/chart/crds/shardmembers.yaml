@@ -70,6 +70,11 @@ spec:
                 description: Where routers and other nodes reach it, as host:port.
                 nullable: true
                 type: string
+              formatVersion:
+                description: The highest formatVersion of the map's status that the node reads. Absent means 1.
+                format: int64
+                minimum: 0.0
+                type: integer
               held:
                 description: What it holds, while that is not what the map's status describes, or the map is adopting.
                 nullable: true
@@ -172,6 +177,30 @@ spec:
                     - ExplicitRange
                     nullable: true
                     type: string
+                  recovery:
+                    description: The recovery that was under way.
+                    nullable: true
+                    properties:
+                      displaced:
+                        description: Those of them that may have records which belong on other nodes.
+                        items:
+                          type: string
+                        type: array
+                      merged:
+                        description: True once every record is where it belongs, while the displaced ones are deleted.
+                        type: boolean
+                      nodes:
+                        default: []
+                        description: Their nodes. Until merged is true, these serve only each other.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  reportedSequence:
+                    description: Its reportedSequence.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
                   sequence:
                     default: 0
                     description: Its sequence.
@@ -215,6 +244,138 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              quarantine:
+                description: What is in its store, while it neither serves nor deletes that.
+                nullable: true
+                properties:
+                  blocks:
+                    description: True if the node cannot join the layout unless a person decides about these records.
+                    type: boolean
+                  cause:
+                    default: Unrecorded
+                    description: Why the store is not trusted.
+                    enum:
+                    - Unrecorded
+                    - Unverified
+                    - Outdated
+                    - Foreign
+                    - Renamed
+                    type: string
+                  empty:
+                    description: True if it has no records.
+                    type: boolean
+                  origin:
+                    description: The status that the store was last used under, if it says.
+                    nullable: true
+                    properties:
+                      layout:
+                        default: {}
+                        description: The layout, which tells what that node held.
+                        properties:
+                          exceptions:
+                            description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                            items:
+                              description: A range whose holders are not those that its shards or the ring give.
+                              properties:
+                                end:
+                                  default: 0
+                                  description: Its last position, included.
+                                  format: int64
+                                  type: integer
+                                holders:
+                                  description: The nodes that hold it instead.
+                                  items:
+                                    type: string
+                                  type: array
+                                lost:
+                                  description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                                  type: boolean
+                                start:
+                                  default: 0
+                                  description: Its first position.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            type: array
+                          ring:
+                            description: In a Ring map, the ring.
+                            nullable: true
+                            properties:
+                              nodes:
+                                default: []
+                                description: The nodes with points on the ring, by name.
+                                items:
+                                  description: A node on a Ring map's ring.
+                                  properties:
+                                    name:
+                                      default: ''
+                                      description: The node's name.
+                                      type: string
+                                    struck:
+                                      description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
+                                      type: boolean
+                                    weight:
+                                      default: 0
+                                      description: Scales its points.
+                                      format: int64
+                                      minimum: 0.0
+                                      type: integer
+                                    zone:
+                                      description: Its failure domain.
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                type: array
+                              replicas:
+                                default: 0
+                                description: How many nodes hold each key.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              vnodes:
+                                default: 0
+                                description: How many points a node of weight 100 has.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            type: object
+                          shards:
+                            description: 'One line for each shard: its id, range, owners and filter version.'
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      node:
+                        default: ''
+                        description: The name of the store's node in that map.
+                        type: string
+                      placement:
+                        default: KeyRange
+                        description: The placement by which the records got their positions.
+                        enum:
+                        - KeyRange
+                        - HashRange
+                        - Ring
+                        - TimeRange
+                        - ExplicitRange
+                        type: string
+                      sequence:
+                        default: 0
+                        description: Its sequence.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      shardMapUID:
+                        default: ''
+                        description: The UID of the ShardMap.
+                        type: string
+                    type: object
+                  owners:
+                    description: Whose records these are, as namespace/map/node, if not this node's. Up to 10.
+                    items:
+                      type: string
+                    type: array
+                type: object
               sequence:
                 default: 0
                 description: The last sequence whose duty the node has durably finished.
@@ -227,8 +388,34 @@ spec:
                 type: string
               storeID:
                 default: ''
-                description: A random id that the node keeps with its data. Another id means that the data is gone.
+                description: A random id that the node keeps with its data. Under another id, it lacks that data.
                 type: string
+              watermark:
+                description: How far the store that last served had come. The node checks its store against this when it starts.
+                nullable: true
+                properties:
+                  changes:
+                    description: The store's count of its changes. Set only while the store takes none.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  epoch:
+                    default: 0
+                    description: Rises, here and in the store, each time that the node starts or stops.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    description: The last sequence that the node reported with it, once it reports another store.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  storeID:
+                    default: ''
+                    description: The store's id.
+                    type: string
+                type: object
             type: object
         required:
         - spec

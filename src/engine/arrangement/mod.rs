@@ -168,6 +168,13 @@ impl Arrangement {
         self.exceptions.iter().filter(|exception| exception.lost).map(Exception::span).collect()
     }
 
+    /// Notes that these positions have no copy left.
+    pub(crate) fn mark_lost(&mut self, positions: &SpanSet) {
+        let lost = positions.spans().iter().map(|&span| Exception::new(span, Vec::new()));
+        self.exceptions.extend(lost);
+        self.exceptions.sort_by_key(Exception::span);
+    }
+
     /// Takes a node out without giving its positions to any other.
     pub(crate) fn remove(&mut self, name: &str) {
         for shard in &mut self.shards {

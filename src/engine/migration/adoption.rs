@@ -70,7 +70,9 @@ impl<'a> Turn<'a> {
             let held = report.held.as_ref().filter(|held| !held.agrees)?;
             let answered = (self.status.adopted.as_ref())
                 .is_some_and(|adopted| adopted.covers(&report.store_id, held.sequence));
-            let counts = !answered && !self.is_declared_lost(node, &report.store_id);
+            let is_accepted = report.quarantine.is_some() && self.status.is_merging(node);
+            let counts =
+                !answered && !is_accepted && !self.is_declared_lost(node, &report.store_id);
             counts.then_some((node.as_str(), report, held))
         })
     }
@@ -125,7 +127,8 @@ impl<'a> Turn<'a> {
         let all: BTreeSet<_> = stores.values().chain(bystanders).cloned().collect();
 
         self.status.nodes.clear();
-        for name in &holders {
+        let recovering = held.recovery.iter().flat_map(|it| it.nodes.iter().chain(&it.displaced));
+        for name in holders.iter().chain(recovering).collect::<BTreeSet<_>>() {
             let node = self.node_entry(name);
             node.store_id = stores.remove(name);
             node.filter_version = layout.ring.is_some().then_some(sequence);
@@ -133,7 +136,8 @@ impl<'a> Turn<'a> {
         for shard in &mut layout.shards {
             shard.filter_version = sequence;
         }
-        self.status.migration = None;
+        (self.status.migration, self.status.recovery) = (None, held.recovery.clone());
+        self.status.reported_sequence = held.reported_sequence;
         self.set_arrangements(layout, Arrangement::default());
         self.status.sequence = sequence;
         self.status.digest = digest.to_owned();

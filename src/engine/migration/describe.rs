@@ -3,7 +3,7 @@
 use super::{Stall, Turn, Wait, Wanted};
 use crate::engine::{
     prose::{counted, listed, percent, quoted},
-    status::{Condition, FORMAT_VERSION, Migration, Outcome, Step, Truth},
+    status::{Condition, Migration, Outcome, Step, Truth},
 };
 
 const SUMMARY_MOVES: usize = 3;
@@ -11,7 +11,7 @@ const SUMMARY_NODES: usize = 5;
 
 impl Turn<'_> {
     pub(super) fn describe(&mut self, wanted: &Wanted) {
-        self.status.format_version = FORMAT_VERSION;
+        self.status.format_version = self.status.lowest_format();
         self.status.observed_generation = self.seen.generation;
         self.status.plan_awaiting_approval = match &self.wait {
             Some(Wait::Approval { plan }) => Some(plan.clone()),
@@ -28,6 +28,7 @@ impl Turn<'_> {
         let is_ready = self.stall.is_none()
             && self.wait.is_none()
             && self.status.migration.is_none()
+            && self.status.recovery.is_none()
             && digest == Some(&self.status.arrangement().digest());
         let (reason, message) = self.headline(is_ready);
         let is_stalled = self.stall.is_some();
@@ -129,7 +130,14 @@ impl Turn<'_> {
     fn summary(&self, headline: String) -> Vec<String> {
         let status = &self.status;
         let mut lines = vec![headline];
-        if let Some(migration) = &status.migration {
+        let names = status.nodes.iter().map(|node| &node.name);
+        let troubled =
+            names.filter(|node| self.reports_other_store(node) || status.is_merging(node));
+        let said: Vec<_> =
+            troubled.filter_map(|node| self.why_late(node)).take(SUMMARY_NODES).collect();
+        if !said.is_empty() {
+            lines.extend(said);
+        } else if let Some(migration) = &status.migration {
             lines.extend(self.migration_summary(migration));
         } else if let Some(last) = &status.last_migration {
             let (seconds, share) = (last.duration_seconds, last.share_moved.as_deref());
@@ -187,7 +195,7 @@ impl Turn<'_> {
         let Some(report) = self.report(node) else {
             return Some(format!("{node} has never reported: is a node of that name running?"));
         };
-        if self.reports_lost_store(node) {
+        if self.reports_lost_store(node) && report.quarantine.is_none() {
             return Some(format!("{node} last reported a lost store: start it on an empty one."));
         }
         report.message.as_ref().map(|message| format!("{node} says {}.", quoted(message)))
@@ -232,6 +240,10 @@ fn waiting(wait: &Wait) -> (&'static str, String) {
         Wait::Lease { node } => (
             "StoreLost",
             format!("The store of {node} is lost. Its filter leases must lapse first."),
+        ),
+        Wait::Recovery { nodes } => (
+            "Recovering",
+            format!("Making the accepted stores equal. Waiting for {}.", listed(nodes)),
         ),
         Wait::Adoption { nodes } => (
             "Adopting",

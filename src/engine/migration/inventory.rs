@@ -28,6 +28,9 @@ impl Turn<'_> {
         if let Some(migration) = &mut self.status.migration {
             migration.waiting_for = waiting_for;
         }
+        if self.is_acknowledged() {
+            self.status.checksum = self.status.layouts_checksum();
+        }
     }
 
     /// The entry of the node of this name, made if need be.
@@ -76,7 +79,9 @@ impl Turn<'_> {
     }
 
     fn list_nodes(&mut self, wanted: Option<&Resolved>) {
-        let holders: BTreeSet<String> = self.status.holders().into_iter().collect();
+        let mut holders: BTreeSet<String> = self.status.holders().into_iter().collect();
+        let recovery = self.status.recovery.iter();
+        holders.extend(recovery.flat_map(|it| it.nodes.iter().chain(&it.displaced)).cloned());
         let named = wanted.map_or(&[][..], |wanted| &wanted.nodes);
         for name in holders.iter().chain(named) {
             self.node_entry(name);

@@ -7,6 +7,8 @@ mod adoption;
 mod coverage;
 mod describe;
 mod inventory;
+mod proposal;
+mod recovery;
 mod reports;
 mod stall;
 mod start;
@@ -17,11 +19,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-pub use self::stall::Stall;
+pub use self::{
+    proposal::{Offered, Proposal, RecoveryRequest, Unrecoverable},
+    stall::Stall,
+};
 use super::{
     arrangement::Resolved,
     spec::{Approval, Mode, Spec},
-    status::{FORMAT_VERSION, Report, Status},
+    status::{Report, Status, Unusable},
 };
 
 /// How long a router trusts a node's filters after asking to renew them.
@@ -51,6 +56,8 @@ pub struct Observation<'a> {
     pub overhead_bytes: usize,
     /// A reason of the caller's own why no migration may start.
     pub obstacle: Option<Stall>,
+    /// The stores that a person has accepted.
+    pub recovery_request: Option<RecoveryRequest>,
 }
 
 impl<'a> Observation<'a> {
@@ -68,6 +75,7 @@ impl<'a> Observation<'a> {
             watching_since: Timestamp::UNIX_EPOCH,
             overhead_bytes: 0,
             obstacle: None,
+            recovery_request: None,
         }
     }
 }
@@ -118,11 +126,19 @@ pub struct Event {
 /// The next status.
 pub fn advance(seen: &Observation) -> Next {
     let mut turn = Turn::new(seen);
+    let soundness = seen.status.check();
     // A later release wrote it, and what it added would be lost by rewriting.
-    if seen.status.format_version <= FORMAT_VERSION {
+    if soundness != Err(Unusable::LaterFormat) {
         let wanted = Resolved::of(seen.spec).map_err(Stall::from);
-        turn.decide(&wanted);
-        turn.take_inventory(wanted.as_ref().ok());
+        if soundness.is_ok() {
+            turn.decide(&wanted);
+        } else if !turn.adopt(&wanted) {
+            turn.stall(Stall::layout_edited());
+        }
+        // Only an adoption mends an edited layout, which until then must keep its old checksum.
+        if soundness.is_ok() || turn.status.adopted != seen.status.adopted {
+            turn.take_inventory(wanted.as_ref().ok());
+        }
         turn.describe(&wanted);
     }
     let Turn { status, events, recheck_at, needs_fresh_members, .. } = turn;
@@ -193,6 +209,7 @@ enum Wait {
     Hold { until: Timestamp },
     Lease { node: String },
     Adoption { nodes: Vec<String> },
+    Recovery { nodes: Vec<String> },
 }
 
 impl<'a> Turn<'a> {
@@ -211,7 +228,12 @@ impl<'a> Turn<'a> {
 
     /// The order is that of urgency: whose data is it, is it still there, and only then the spec.
     fn decide(&mut self, wanted: &Wanted) {
-        if self.is_acknowledged() && (self.adopt(wanted) || self.strike()) {
+        if self.is_acknowledged()
+            && (self.adopt(wanted)
+                || self.start_recovery()
+                || self.strike()
+                || self.carry_on_recovery())
+        {
             return;
         }
         if let Some(stall) = wanted.as_ref().err().or(self.seen.obstacle.as_ref()) {
@@ -225,6 +247,7 @@ impl<'a> Turn<'a> {
             (None, Ok(wanted)) if self.seen.obstacle.is_none() => self.start(wanted),
             (None, _) => {}
         }
+        self.refuse_unclaimed_data();
     }
 
     fn is_acknowledged(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Stall, Turn};
-use crate::engine::status::{CopyProgress, Report, Step};
+use crate::engine::status::{Cause, CopyProgress, Report, Step};
 
 impl<'a> Turn<'a> {
     /// The node's report, if it answers this map.
@@ -24,6 +24,32 @@ impl<'a> Turn<'a> {
             let struck = self.status.node(node).and_then(|node| node.lost_store_id.as_ref());
             struck == Some(store_id) || self.is_declared_lost(node, store_id)
         })
+    }
+
+    /// Whether the node reports another store than the recorded one, and nobody has given that up.
+    pub(super) fn reports_other_store(&self, node: &str) -> bool {
+        self.status.store_id(node).is_some_and(|recorded| {
+            !self.is_declared_lost(node, recorded)
+                && self.report(node).is_some_and(|report| report.store_id != recorded)
+        })
+    }
+
+    /// Stalls if a node that is to join has records that it must not clear.
+    pub(super) fn refuse_unclaimed_data(&mut self) {
+        let joining =
+            if self.status.step() == Some(Step::Planned) { self.waiting_for() } else { vec![] };
+        let blocked = joining.iter().find_map(|node| {
+            Some((node, self.report(node)?.quarantine.as_ref().filter(|found| found.blocks)?))
+        });
+        if let Some((node, found)) = blocked {
+            let origin = found.origin.as_ref().map(|origin| &origin.shard_map_uid);
+            self.stall(match found.owners.first().or(origin) {
+                Some(owner) if found.cause == Cause::Foreign && !self.status.is_new() => {
+                    Stall::foreign_data(node, owner)
+                }
+                _ => Stall::unclaimed_data(node, found.cause),
+            });
+        }
     }
 
     /// The nodes that have yet to report the step under way.
@@ -80,7 +106,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn has_reported(&self, node: &str) -> bool {
+    pub(super) fn has_reported(&self, node: &str) -> bool {
         self.report(node).is_some_and(|report| {
             report.sequence == self.status.sequence
                 && report.held.is_none()

@@ -1,11 +1,13 @@
 //! Every reason why a map needs a person, each with the way out.
 
+use std::collections::BTreeSet;
+
 use crate::engine::{
     SpanSet,
     arrangement::Unresolvable,
     prose::{listed, quoted},
     spec::Placement,
-    status::Step,
+    status::{Cause, Step},
 };
 
 /// The reason and message of a `Stalled` condition.
@@ -39,8 +41,48 @@ impl Stall {
             "DataLost",
             format!(
                 "The last copy of positions {positions} was on a lost store, and requests for \
-                 them fail. Add them to spec.migration.discardRanges to start them again empty."
+                 them fail. Start a node on that store or a backup of it, and run shardmap \
+                 recover. Or add them to spec.migration.discardRanges to start them again empty."
             ),
+        )
+    }
+
+    pub(super) fn store_missing(nodes: &BTreeSet<String>, positions: &SpanSet) -> Self {
+        let at_stake = if positions.is_empty() {
+            "a recovery needs it".to_owned()
+        } else {
+            format!("no other node has positions {positions}, so requests for them fail")
+        };
+        Self::new(
+            "StoreMissing",
+            format!(
+                "The recorded store of {} is not there, and {at_stake}. Nothing is deleted. Bring \
+                 it back and the map goes on, or run shardmap recover to go on from what is there.",
+                listed(nodes)
+            ),
+        )
+    }
+
+    pub(super) fn unclaimed_data(node: &str, cause: Cause) -> Self {
+        let otherwise = match cause {
+            Cause::Renamed => "start the node with --own-store-only to leave them alone",
+            _ => "give the node an empty store",
+        };
+        Self::new(
+            "UnclaimedData",
+            format!(
+                "The store of {node} {}, and no other node has those records. Run shardmap \
+                 recover to take them over, or {otherwise}.",
+                cause.phrase()
+            ),
+        )
+    }
+
+    pub(super) fn layout_edited() -> Self {
+        Self::new(
+            "LayoutEdited",
+            "The layout in this status does not match its checksum, so nobody acts on it. Undo \
+             the edit. Or delete this ShardMap and apply it again: it adopts what the nodes hold.",
         )
     }
 
@@ -66,13 +108,14 @@ impl Stall {
         )
     }
 
-    pub(super) fn foreign_data(node: &str, uid: &str) -> Self {
+    /// `owner` is the other map's name or UID.
+    pub(super) fn foreign_data(node: &str, owner: &str) -> Self {
         Self::new(
             "ForeignData",
             format!(
-                "The store of {node} holds the data of another ShardMap, with UID {}. Give the \
-                 node an empty store, or take it out of the spec.",
-                quoted(uid)
+                "The store of {node} holds the data of another ShardMap or node, {}. Give the node \
+                 its own store or an empty one, or name it to shardmap recover.",
+                quoted(owner)
             ),
         )
     }

@@ -39,16 +39,19 @@ impl Turn<'_> {
         self.announce("RollingBack", note.to_owned());
         self.abandon_steps();
         // Once the data is copied, some router may already read from the new holders.
-        let copied = self.is_copied();
+        let copied = self.status.is_copied();
         self.begin(if copied { Step::RoutingRestored } else { Step::TargetsReleased });
     }
 
-    /// Whether the old and the new holders both have every acknowledged write.
-    pub(super) fn is_copied(&self) -> bool {
-        self.status.migration.as_ref().is_some_and(|migration| {
-            migration.step.both_sides_are_whole()
-                || migration.step == Step::DataCopied && migration.step_done_at.is_some()
-        })
+    /// Takes a new sequence after the holders have changed, and starts the step under way again.
+    ///
+    /// A step that is done stays done: its condition is True, and the next step takes a sequence
+    /// that every node must report anyway.
+    pub(super) fn repeat_step(&mut self) {
+        match self.status.migration {
+            Some(Migration { step, step_done_at: None, .. }) => self.begin(step),
+            _ => self.status.sequence += 1,
+        }
     }
 
     /// Starts `step`, or starts it again, under a new sequence.
@@ -90,6 +93,9 @@ impl Turn<'_> {
         }
         if let Some(migration) = &mut self.status.migration {
             migration.step_done_at = Some(self.now);
+        }
+        if self.is_acknowledged() {
+            self.status.reported_sequence = self.status.sequence;
         }
         self.mark_done(step);
     }

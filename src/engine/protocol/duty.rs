@@ -1,7 +1,14 @@
 //! What a node must do before it reports a sequence.
 
+use itertools::Itertools;
+
 use super::{View, view::Unfolded};
-use crate::engine::{Span, SpanSet, layout::Holders, spec::Placement, status::Step};
+use crate::engine::{
+    Span, SpanSet,
+    layout::{Holders, Layout, Name},
+    spec::Placement,
+    status::{Recovery, Step},
+};
 
 /// The change that a step asks of a node's store.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +20,13 @@ pub enum Duty {
     Clear(SpanSet),
     /// Copy each range from any one of the nodes beside it.
     Copy(Vec<(Span, Holders)>),
+    /// Bring a store that a person has accepted up to date.
+    Recover {
+        /// Once one of the nodes beside a range has answered for it, delete it and copy it anew.
+        replace: Vec<(Span, Holders)>,
+        /// Copy these over what is there. A range is listed once for each of its sources.
+        merge: Vec<(Span, Holders)>,
+    },
 }
 
 impl View {
@@ -22,6 +36,15 @@ impl View {
         let gained = || new.held_by(node).difference(&old.held_by(node));
         let clear =
             |spans: SpanSet| if spans.is_empty() { Duty::Nothing } else { Duty::Clear(spans) };
+        match &self.recovery {
+            Some(recovery) if self.is_merging(node) => return self.recover(node, recovery),
+            Some(recovery) if recovery.merged && recovery.displaced.iter().any(|it| it == node) => {
+                let [one, other] = self.whole();
+                let own = one.held_by(node).union(&other.held_by(node));
+                return clear(one.held().union(&other.held()).difference(&own));
+            }
+            _ => {}
+        }
         match self.step.filter(|_| !self.step_is_done) {
             Some(Step::Planned) => clear(gained()),
             Some(Step::DataCopied) => {
@@ -38,6 +61,40 @@ impl View {
             Some(Step::TargetsReleased) => clear(gained().difference(&old.lost())),
             _ => Duty::Nothing,
         }
+    }
+
+    /// Whether `node` has yet to bring an accepted store up to date, and so must not serve routers.
+    pub fn is_merging(&self, node: &str) -> bool {
+        let merging = self.recovery.as_ref().filter(|recovery| !recovery.merged);
+        merging.is_some_and(|recovery| recovery.nodes.iter().any(|name| name == node))
+    }
+
+    /// A trusted holder has every acknowledged write, and merging an old copy into that would bring
+    /// deleted keys back. So copies are merged only where there is nothing better.
+    fn recover(&self, node: &str, recovery: &Recovery) -> Duty {
+        let (mut replace, mut merge) = (Vec::new(), Vec::new());
+        let [one, other] = self.whole();
+        for (span, ours, theirs) in one.zip(other) {
+            let holders = || ours.into_iter().chain(theirs).flatten().unique().cloned();
+            if !holders().any(|holder| *holder == *node) {
+                continue;
+            }
+            let trusted: Holders = holders().filter(|holder| !self.is_merging(holder)).collect();
+            if trusted.is_empty() {
+                let displaced = recovery.displaced.iter().map(|name| Name::from(&**name));
+                let sources = holders().chain(displaced).unique().filter(|it| **it != *node);
+                merge.extend(sources.map(|source| (span, Holders::from_iter([source]))));
+            } else {
+                replace.push((span, trusted));
+            }
+        }
+        Duty::Recover { replace, merge }
+    }
+
+    /// The layouts whose holders have every acknowledged write; the same one twice if only one has.
+    fn whole(&self) -> [&Layout; 2] {
+        let sides = if self.is_copied { [&self.old, self.new_side()] } else { [self.read(); 2] };
+        sides.map(|side| &side.layout)
     }
 
     /// The positions that each of `node`'s filters must cover, in order.
@@ -62,7 +119,7 @@ impl View {
 
     /// Whether tombstones may be removed: no copy can then bring back what they deleted.
     pub fn may_purge(&self) -> bool {
-        !self.is_migrating()
+        !self.is_migrating() && self.recovery.is_none()
     }
 
     fn filters_of(&self, side: &Unfolded, node: &str) -> Vec<SpanSet> {

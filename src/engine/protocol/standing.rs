@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{
     arrangement::Arrangement,
     spec::Placement,
-    status::{Held, Side, Status, Step},
+    status::{Held, Side, Status, Step, is_false, is_zero},
 };
 
-/// The version of the [`State`] that this release writes, and the highest that it reads.
-pub const STATE_FORMAT_VERSION: u32 = 1;
+/// The highest version of the [`State`] that this release reads. It writes version 1 where an
+/// earlier release can go on from that.
+pub const STATE_FORMAT_VERSION: u32 = 2;
 
 /// The latest status that a node has acted on. It is stored as JSON, before the node acts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +32,15 @@ pub struct State {
     pub status: Status,
     /// Whether its duty is done.
     pub finished: bool,
+    /// The id that the node reports, where that is not the one that its store gives.
+    #[serde(rename = "storeID", default, skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+    /// Rises each time that the node starts to serve, or stops.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub epoch: u64,
+    /// Whether the node saved this as it stopped, after its last write.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub stopped: bool,
 }
 
 /// How a node stands to a status.
@@ -82,12 +92,15 @@ impl State {
     /// The state of `node` as it starts to act on a status.
     pub fn new(node: &str, uid: &str, placement: Placement, status: &Status) -> Self {
         Self {
-            format_version: STATE_FORMAT_VERSION,
+            format_version: status.lowest_format(),
             node: node.to_owned(),
             uid: uid.to_owned(),
             placement,
             status: Status { conditions: Vec::new(), summary: Vec::new(), ..status.clone() },
             finished: false,
+            store_id: None,
+            epoch: 0,
+            stopped: false,
         }
     }
 
@@ -102,7 +115,9 @@ impl State {
         let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
         Held {
             placement: Some(self.placement),
+            reported_sequence: status.reported_sequence,
             stores: readers.into_iter().filter_map(store).collect(),
+            recovery: status.recovery.clone(),
             patch: Some(read.patch()),
             layout: (read.digest() != *digest).then_some(read),
             ..Held::new(&self.uid, status.sequence, digest)
@@ -129,12 +144,17 @@ impl State {
         }
     }
 
-    /// The nodes that may be serving reads while any node is at this status.
+    /// The nodes that may be serving reads, or a recovery, while any node is at this status.
     fn possible_readers(&self) -> BTreeSet<String> {
-        if self.status.step().is_some_and(Step::both_sides_are_whole) {
-            return self.status.holders().into_iter().collect();
-        }
-        self.status.arrangement().nodes().into_iter().map(str::to_owned).collect()
+        let status = &self.status;
+        let mut readers: BTreeSet<String> = if status.step().is_some_and(Step::both_sides_are_whole)
+        {
+            status.holders().into_iter().collect()
+        } else {
+            status.arrangement().nodes().into_iter().map(str::to_owned).collect()
+        };
+        readers.extend(status.recovery.iter().flat_map(|it| &it.displaced).cloned());
+        readers
     }
 }
 

@@ -10,7 +10,7 @@ use crate::engine::{
     layout::{Holders, Layout, Name},
     ring::Ring,
     spec::Placement,
-    status::{Side, Status, Step},
+    status::{Recovery, Side, Status, Step},
 };
 
 /// The nodes that a request goes to.
@@ -24,6 +24,8 @@ pub struct View {
     pub(super) sequence: u64,
     pub(super) step: Option<Step>,
     pub(super) step_is_done: bool,
+    pub(super) is_copied: bool,
+    pub(super) recovery: Option<Recovery>,
     pub(super) old: Unfolded,
     /// Absent while no migration runs.
     pub(super) new: Option<Unfolded>,
@@ -81,6 +83,8 @@ impl View {
             sequence: status.sequence,
             step: status.step(),
             step_is_done: migration.is_some_and(|migration| migration.step_done_at.is_some()),
+            is_copied: status.is_copied(),
+            recovery: status.recovery.clone(),
             old: Unfolded::of(&old),
             new: migration.map(|_| Unfolded::of(&new)),
             stores: stores.collect(),

@@ -1,10 +1,10 @@
-//! The migration under way, and the last one.
+//! The migration under way, the last one, and a recovery.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Side, Step};
+use super::{Side, Step, is_false};
 use crate::engine::{Span, arrangement::Arrangement, plan::Move};
 
 /// A change of layout that is under way.
@@ -123,4 +123,21 @@ pub enum Outcome {
     Completed,
     /// The old layout is in use again.
     RolledBack,
+}
+
+/// Stores that a person has accepted as they are, while their nodes make the replicas equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Their nodes. Until merged is true, these serve only each other.
+    pub nodes: Vec<String>,
+
+    /// Those of them that may have records which belong on other nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<String>,
+
+    /// True once every record is where it belongs, while the displaced ones are deleted.
+    #[serde(skip_serializing_if = "is_false")]
+    pub merged: bool,
 }

@@ -4,31 +4,34 @@
 //! are also what `kubectl explain` prints, so they use the YAML's names.
 
 mod condition;
+mod format;
 mod migration;
 mod report;
 mod step;
+mod store;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::format::RECOVERY_FORMAT;
 pub use self::{
     condition::{Condition, Truth},
-    migration::{CopyProgress, LastMigration, Migration, Outcome},
+    format::{FORMAT_VERSION, Unusable},
+    migration::{CopyProgress, LastMigration, Migration, Outcome, Recovery},
     report::{Held, Progress, Report},
     step::{Side, Step},
+    store::{Cause, Origin, Quarantine, Watermark},
 };
 use super::arrangement::{Arrangement, Exception, PlacedRing, PlacedShard};
-
-/// The version of the status that this release writes, and the highest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
 
 /// Where keys live now, and how far a change has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Status {
-    /// The version of this status's format. A controller leaves a later one alone.
+    /// The lowest version of the format that can say what this status does. A controller leaves a
+    /// later one than its own alone.
     pub format_version: u32,
 
     /// The generation of the spec that this status answers, or -1 before the first answer.
@@ -36,6 +39,10 @@ pub struct Status {
 
     /// Rises whenever nodes and routers must act, and is never reused.
     pub sequence: u64,
+
+    /// The last sequence that every holder has reported. A store that is behind it is an older copy.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reported_sequence: u64,
 
     /// The shards that reads use now, by start and id.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -74,6 +81,10 @@ pub struct Status {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub digest: String,
 
+    /// Names the layouts as the controller wrote them. Nobody acts on layouts that differ from it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub checksum: String,
+
     /// The id of the plan that waits for migration.approvedPlan to name it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_awaiting_approval: Option<String>,
@@ -94,6 +105,14 @@ pub struct Status {
     /// The migration under way, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration: Option<Migration>,
+
+    /// The recovery under way, if a person has started one with shardmap recover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+
+    /// The sequence at which the last recovery started.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub last_recovery_sequence: u64,
 
     /// What the last migration moved, how long it took and how it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,6 +157,34 @@ impl Status {
     /// Whether any node has been given data to hold.
     pub(crate) fn has_stores(&self) -> bool {
         self.nodes.iter().any(|node| node.store_id.is_some())
+    }
+
+    /// Whether it has yet to give out its first layout.
+    pub(crate) fn is_new(&self) -> bool {
+        self.digest.is_empty() && !self.has_stores()
+    }
+
+    /// Whether a person has accepted this node's store, and it has yet to be brought up to date.
+    pub fn is_merging(&self, node: &str) -> bool {
+        let merging = self.recovery.as_ref().filter(|recovery| !recovery.merged);
+        merging.is_some_and(|recovery| recovery.nodes.iter().any(|name| name == node))
+    }
+
+    /// Whether the old and the new holders both have every acknowledged write.
+    pub(crate) fn is_copied(&self) -> bool {
+        self.migration.as_ref().is_some_and(|migration| {
+            migration.step.both_sides_are_whole()
+                || migration.step == Step::DataCopied && migration.step_done_at.is_some()
+        })
+    }
+
+    /// The arrangements whose holders have every acknowledged write.
+    pub(crate) fn whole(&self) -> Vec<Arrangement> {
+        if self.is_copied() {
+            <[_; 2]>::from(self.arrangements()).into()
+        } else {
+            vec![self.arrangement()]
+        }
     }
 
     /// What the layout that reads use is made from.
@@ -188,7 +235,7 @@ pub struct NodeStatus {
     #[serde(rename = "storeID", skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
 
-    /// A store of this node that was lost. The node can rejoin only with another.
+    /// A store of this node that was lost. The node rejoins with another, or empties this one.
     #[serde(rename = "lostStoreID", skip_serializing_if = "Option::is_none")]
     pub lost_store_id: Option<String>,
 
@@ -227,4 +274,8 @@ impl Adoption {
 
 pub(crate) fn is_false(flag: &bool) -> bool {
     !flag
+}
+
+pub(crate) fn is_zero(number: &u64) -> bool {
+    *number == 0
 }

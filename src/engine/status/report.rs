@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_false;
+use super::{Quarantine, Recovery, Watermark, is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// What a node has done, in its own words.
@@ -17,12 +17,16 @@ pub struct Report {
     #[serde(rename = "shardMapUID")]
     pub shard_map_uid: String,
 
-    /// A random id that the node keeps with its data. Another id means that the data is gone.
+    /// A random id that the node keeps with its data. Under another id, it lacks that data.
     #[serde(rename = "storeID")]
     pub store_id: String,
 
     /// The last sequence whose duty the node has durably finished.
     pub sequence: u64,
+
+    /// The highest formatVersion of the map's status that the node reads. Absent means 1.
+    #[serde(skip_serializing_if = "is_unstated")]
+    pub format_version: u32,
 
     /// Where routers and other nodes reach it, as host:port.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +43,19 @@ pub struct Report {
     /// What it holds, while that is not what the map's status describes, or the map is adopting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
+
+    /// What is in its store, while it neither serves nor deletes that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
+
+    /// How far the store that last served had come. The node checks its store against this when
+    /// it starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Watermark>,
+}
+
+fn is_unstated(version: &u32) -> bool {
+    *version == 0
 }
 
 impl Report {
@@ -81,6 +98,10 @@ pub struct Held {
     /// Its sequence.
     pub sequence: u64,
 
+    /// Its reportedSequence.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reported_sequence: u64,
+
     /// Names the layout that its reads used, as that was planned.
     pub digest: String,
 
@@ -95,6 +116,10 @@ pub struct Held {
     /// The layout itself, if a lost store made it differ from its plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Arrangement>,
+
+    /// The recovery that was under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
 
     /// A merge patch, as JSON, that gives a ShardMap a spec with that layout.
     #[serde(skip_serializing_if = "Option::is_none")]

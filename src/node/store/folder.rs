@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::{
-    Error, Identity, Opened, PAGE_RECORDS, Records, Store, async_trait,
+    Error, Foreign, Identity, Opened, PAGE_RECORDS, Provenance, Records, Store, async_trait,
     encoding::{FORMAT, check_format, decode_entry, decode_slot, entry_bounds},
     group::{Answers, Change, Commit, Edits, Group, Queue},
     random_id,
@@ -39,10 +39,20 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub async fn new(folder: PathBuf, identity: Identity<'_>) -> Result<Self, Error> {
+    pub async fn new(
+        folder: PathBuf,
+        identity: Identity<'_>,
+        foreign: Foreign,
+    ) -> Result<Self, Error> {
         let identity = identity.to_string();
         let disk = Arc::new(Disk { folder, identity, state: RwLock::default() });
         disk.blocking(|disk| disk.open()).await?;
+        if let Some(owner) = disk.other_owner().filter(|_| foreign == Foreign::Refuse) {
+            return Err(Error::Unsuitable(format!(
+                "the folder holds the data of {owner:?}, not {:?}; give each node its own",
+                disk.identity
+            )));
+        }
         Ok(Self { queue: Queue::new(&disk), disk })
     }
 }
@@ -81,6 +91,15 @@ impl Store for Folder {
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
         self.queue.submit(Change::Purge(records)).await.map(drop)
     }
+
+    async fn provenance(&self) -> Result<Provenance, Error> {
+        Ok(Provenance { former: None, owner: self.disk.other_owner() })
+    }
+
+    async fn take_over(&self) -> Result<(), Error> {
+        let database = self.disk.database().await?;
+        self.disk.blocking(move |disk| disk.take_over(&database.file)).await
+    }
 }
 
 struct Disk {
@@ -94,6 +113,7 @@ struct State {
     /// Closed after a failed write: only opening the file again shows what became of it.
     database: Option<Arc<Open>>,
     store_id: String,
+    owner: String,
     failure: Option<(Instant, Error)>,
 }
 
@@ -160,10 +180,24 @@ impl Disk {
     fn open(&self) -> Result<Opened, Error> {
         let mut state = self.state.write();
         let database = state.database.take().map_or_else(|| self.open_file(), Ok)?;
-        let opened = identify(&database.file, &self.identity)?;
-        *state =
-            State { database: Some(database), store_id: opened.store_id.clone(), failure: None };
+        let (opened, owner) = identify(&database.file, &self.identity)?;
+        let store_id = opened.store_id.clone();
+        *state = State { database: Some(database), store_id, owner, failure: None };
         Ok(opened)
+    }
+
+    fn other_owner(&self) -> Option<String> {
+        Some(self.state.read().owner.clone()).filter(|owner| *owner != self.identity)
+    }
+
+    fn take_over(&self, database: &Database) -> Result<(), Error> {
+        let transaction = database.begin_write().map_err(Error::failed)?;
+        let mut meta = transaction.open_table(META).map_err(Error::failed)?;
+        meta.insert("identity", self.identity.as_bytes())?;
+        drop(meta);
+        transaction.commit().map_err(Error::failed)?;
+        self.state.write().owner.clone_from(&self.identity);
+        Ok(())
     }
 
     /// Opens the file again if it is closed, provided that it is still the same store.
@@ -173,7 +207,7 @@ impl Disk {
             return Ok(database.clone());
         }
         let database = self.open_file()?;
-        if identify(&database.file, &self.identity)?.store_id != state.store_id {
+        if identify(&database.file, &self.identity)?.0.store_id != state.store_id {
             return Err(Error::Lost);
         }
         state.failure = state.failure.take().map(|(_, error)| (Instant::now(), error));
@@ -230,8 +264,8 @@ fn sync_name(folder: &Path) -> std::io::Result<()> {
     folder.canonicalize()?.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all())
 }
 
-/// Reads the store's id and state, after giving it an id if it is new.
-fn identify(database: &Database, identity: &str) -> Result<Opened, Error> {
+/// Reads the store's id, state and owner, after giving it an id and to `identity` if it is new.
+fn identify(database: &Database, identity: &str) -> Result<(Opened, String), Error> {
     let transaction = database.begin_write().map_err(Error::failed)?;
     let mut meta = transaction.open_table(META).map_err(Error::failed)?;
     let read = |name| meta.get(name).map(|found| found.map(|bytes| bytes.value().to_vec()));
@@ -240,13 +274,8 @@ fn identify(database: &Database, identity: &str) -> Result<Opened, Error> {
     };
     if let Some(format) = read("format")? {
         check_format(&format)?;
-        let owner = text("identity")?;
-        if owner != identity {
-            return Err(Error::Unsuitable(format!(
-                "the folder holds the data of {owner:?}, not {identity:?}; give each node its own"
-            )));
-        }
-        return Ok(Opened { store_id: text("id")?, state: read("state")?.map(Bytes::from) });
+        let opened = Opened { store_id: text("id")?, state: read("state")?.map(Bytes::from) };
+        return Ok((opened, text("identity")?));
     }
     let store_id = random_id();
     meta.insert("format", [FORMAT].as_slice())?;
@@ -255,7 +284,7 @@ fn identify(database: &Database, identity: &str) -> Result<Opened, Error> {
     drop(meta);
     transaction.open_table(SLOTS).and(transaction.open_table(INDEX)).map_err(Error::failed)?;
     transaction.commit().map_err(Error::failed)?;
-    Ok(Opened { store_id, state: None })
+    Ok((Opened { store_id, state: None }, identity.to_owned()))
 }
 
 fn records_of(slots: &Slots, key: &Bytes) -> Result<Records, Error> {

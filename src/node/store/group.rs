@@ -37,12 +37,12 @@ impl Change {
     }
 }
 
-/// For each change of a group, the versions that its caller is told.
-pub type Answers = Vec<Vec<Version>>;
+/// For each change of a group, what its caller is told.
+pub type Answers = Vec<Result<Vec<Version>, Error>>;
 
 /// Makes groups durable.
 pub trait Commit: Send + Sync + 'static {
-    /// Applies all of the group or none of it.
+    /// Applies all of the changes that it answers for with success, or none of them.
     fn commit(self: Arc<Self>, group: Group)
     -> impl Future<Output = Result<Answers, Error>> + Send;
 }
@@ -72,8 +72,10 @@ async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
         let Some(store) = store.upgrade() else { return };
         let mut outcome = store.commit(Group::new(changes)).await.map(Vec::into_iter);
         for reply in replies {
-            let answer = outcome.as_mut().map(|answers| answers.next().unwrap_or_default());
-            _ = reply.send(answer.map_err(|error| error.clone()));
+            _ = reply.send(match &mut outcome {
+                Ok(answers) => answers.next().unwrap_or(Ok(Vec::new())),
+                Err(error) => Err(error.clone()),
+            });
         }
     }
 }
@@ -126,14 +128,49 @@ impl Group {
         &self.keys
     }
 
+    /// Whether it asks for nothing but that the changes before it are over.
+    pub fn is_empty(&self) -> bool {
+        self.changes.iter().all(|change| matches!(change, Change::Put(none) if none.is_empty()))
+    }
+
     /// Its outcome on a store where [`keys`](Self::keys) have the records `before`.
     pub fn apply(&self, before: &[Records]) -> (Edits, Answers) {
+        self.apply_admitted(before, |_, _| Ok(()))
+    }
+
+    /// The same on a store that is `full`, which takes no value but must still be able to shrink.
+    /// It takes a tombstone where there is no record to replace only if it `may_grow`.
+    pub fn apply_when_full(
+        &self,
+        before: &[Records],
+        may_grow: bool,
+        full: &Error,
+    ) -> (Edits, Answers) {
+        self.apply_admitted(before, |new, held| {
+            let fits = new.value.is_none() && (may_grow || find(held, new.position).is_ok());
+            if fits { Ok(()) } else { Err(full.clone()) }
+        })
+    }
+
+    fn apply_admitted(
+        &self,
+        before: &[Records],
+        admit: impl Fn(&Record, &Records) -> Result<(), Error>,
+    ) -> (Edits, Answers) {
         let mut after = before.to_vec();
         let mut edits = Edits::default();
-        let mut places = self.places.iter();
+        let mut places = &self.places[..];
         let mut answers = Answers::with_capacity(self.changes.len());
         for change in &self.changes {
-            let touched = change.records().iter().zip(&mut places);
+            let own = places.split_off(..change.records().len()).unwrap_or_default();
+            let touched = change.records().iter().zip(own);
+            if let Change::Put(_) = change
+                && let Err(refusal) =
+                    touched.clone().try_for_each(|(new, &at)| admit(new, &after[at]))
+            {
+                answers.push(Err(refusal));
+                continue;
+            }
             let mut versions = Vec::new();
             match change {
                 Change::Put(_) => {
@@ -144,7 +181,7 @@ impl Group {
                 }),
                 Change::SaveState(state) => edits.state = Some(state.clone()),
             }
-            answers.push(versions);
+            answers.push(Ok(versions));
         }
         for (key, before, after) in itertools::izip!(&self.keys, before, &after) {
             edits.replace(key, before, after);

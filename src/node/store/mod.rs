@@ -36,8 +36,8 @@ pub type Records = SmallVec<[Record; 1]>;
 pub trait Store: Send + Sync + 'static {
     /// Says which store this is. The node calls it first, and again after [`Error::Lost`].
     ///
-    /// A store that was lost gets a new id and has no state. Its records may stay, because the
-    /// node clears a range before it gains it.
+    /// A store that was lost gets a new id and has no state. Its records should stay: the node
+    /// deletes them only where other nodes hold their positions.
     async fn open(&self) -> Result<Opened, Error>;
 
     /// Durably replaces the node's state: opaque bytes, up to 2 MB.
@@ -77,6 +77,50 @@ pub trait Store: Send + Sync + 'static {
         }
         Ok(())
     }
+
+    /// What the store knows of its past, as of the last [`open`](Store::open).
+    async fn provenance(&self) -> Result<Provenance, Error> {
+        Ok(Provenance::default())
+    }
+
+    /// How many changes the records have had, if the store counts them along with the records.
+    ///
+    /// The node notes it when it stops. A store that has as many later is whole, even if it cannot
+    /// tell so itself. It must answer after [`Error::Lost`] too, with the count last acknowledged.
+    fn changes(&self) -> Option<u64> {
+        None
+    }
+
+    /// The stores of other names that lie beside this one, have records and are not in use.
+    async fn unused_stores(&self) -> Result<Vec<UnusedStore>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Durably makes the records this node's: those of another [`Provenance::owner`], or of the
+    /// only unused store if this one is empty. A person has asked for it.
+    async fn take_over(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// Where a store's records come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Provenance {
+    /// The id and state that they had before the store was lost, until a state is saved again.
+    pub former: Option<Opened>,
+    /// Whose they are, as an [`Identity`] is written, if not this node's.
+    pub owner: Option<String>,
+}
+
+/// A store that a node could take over.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnusedStore {
+    /// Whose it was, as an [`Identity`] is written.
+    pub owner: String,
+    /// Its state, if it is the only such store.
+    pub state: Option<Bytes>,
 }
 
 /// What a store says of itself.
@@ -137,12 +181,37 @@ impl fmt::Display for Identity<'_> {
 /// The store at `location`: a `redis://`, `rediss://` or `redis+unix://` URL, or else a folder,
 /// which is made if need be. A server is first contacted by [`Store::open`].
 ///
-/// No error repeats a URL, which may hold a password.
+/// It refuses another node's folder, and looks at no other store on a server. No error repeats a
+/// URL, which may hold a password.
 pub async fn connect(location: &str, identity: Identity<'_>) -> Result<Arc<dyn Store>, Error> {
+    reach(location, identity, Foreign::Refuse).await
+}
+
+/// Like [`connect`], but data under another name is left as it is and reported, so that a person
+/// can have the node take it over.
+pub async fn connect_to_any(
+    location: &str,
+    identity: Identity<'_>,
+) -> Result<Arc<dyn Store>, Error> {
+    reach(location, identity, Foreign::Report).await
+}
+
+/// What becomes of data that lies under another name.
+#[derive(Clone, Copy, PartialEq)]
+enum Foreign {
+    Refuse,
+    Report,
+}
+
+async fn reach(
+    location: &str,
+    identity: Identity<'_>,
+    foreign: Foreign,
+) -> Result<Arc<dyn Store>, Error> {
     if location.contains("://") {
-        Ok(Arc::new(valkey::Valkey::new(location, identity)?))
+        Ok(Arc::new(valkey::Valkey::new(location, identity, foreign)?))
     } else {
-        Ok(Arc::new(folder::Folder::new(location.into(), identity).await?))
+        Ok(Arc::new(folder::Folder::new(location.into(), identity, foreign).await?))
     }
 }
 

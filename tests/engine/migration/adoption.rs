@@ -99,10 +99,12 @@ fn a_map_made_again_before_its_first_layout_was_in_use_starts_over() {
 }
 
 #[test]
-fn a_store_wiped_along_with_the_cluster_is_struck_after_the_adoption() {
+fn a_store_that_is_missing_in_the_new_cluster_is_awaited_after_the_adoption() {
     let mut map = Map::settled(&["a", "b"]);
-    map.wipe("a").recreate().run().wait(FILTER_LEASE.as_secs()).run().assert_stalled("DataLost");
-    assert_eq!(map.holders(5), ["lost", "lost"]);
+    let right = map.nodes["a"].clone();
+    map.wipe("a").recreate().run().wait(FILTER_LEASE.as_secs()).run();
+    map.assert_stalled("StoreMissing").nodes.insert("a", right);
+    map.run().assert_ready();
 }
 
 #[test]

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use shardmap::engine::{
     arrangement::Arrangement,
     layout::Layout,
-    migration::{Event, FILTER_LEASE, Member, Next, Observation, advance},
+    migration::{Event, FILTER_LEASE, Member, Next, Observation, RecoveryRequest, advance},
     protocol::{Standing, State, View},
     spec::{Mode, Spec},
-    status::{Condition, Held, Report, Status, Step},
+    status::{Condition, FORMAT_VERSION, Held, Report, Status, Step},
 };
 
 pub const NODES: [&str; 4] = ["a", "b", "c", "d"];
@@ -24,6 +24,7 @@ pub struct Map {
     pub members: BTreeMap<String, Member>,
     pub nodes: BTreeMap<&'static str, Node>,
     pub now: Timestamp,
+    pub recovery_request: Option<RecoveryRequest>,
     /// Every status stored since the last edit.
     pub writes: Vec<Status>,
     /// Every event announced since the last edit.
@@ -66,6 +67,7 @@ impl Map {
             members: BTreeMap::new(),
             nodes: NODES.map(|name| (name, node(name))).into(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
+            recovery_request: None,
             writes: Vec::new(),
             events: Vec::new(),
         };
@@ -113,6 +115,7 @@ impl Map {
         let mut seen = Observation::new(&self.spec, &self.status, self.now);
         (seen.uid, seen.generation) = (&self.uid, self.generation);
         (seen.members, seen.members_are_fresh) = (&self.members, true);
+        seen.recovery_request = self.recovery_request.clone();
         seen
     }
 
@@ -150,6 +153,7 @@ impl Map {
             node.state = Some(State::new(name, &self.uid, self.spec.placement, &self.status));
         }
         let mut report = Report::new(&self.uid, &node.store_id, 0);
+        report.format_version = FORMAT_VERSION;
         match standing {
             Standing::Behind | Standing::Current => report.sequence = self.status.sequence,
             Standing::Estranged | Standing::Witness => {

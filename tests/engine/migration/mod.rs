@@ -2,9 +2,11 @@
 
 mod adoption;
 mod convergence;
+mod custody;
 mod fixtures;
 mod guards;
 mod map;
+mod recovery;
 mod rollback;
 mod steering;
 mod steps;

@@ -40,8 +40,17 @@ impl Valkey {
         self.folder.path()
     }
 
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
+    }
+
+    /// SIGTERM, on which a server saves what its settings say.
+    pub async fn stop(&mut self) {
+        assert!(self.process.take().unwrap().terminate().await.success());
     }
 
     /// `kill -9`, then a new server on the same port and folder.

@@ -130,3 +130,34 @@ async fn a_later_format_is_refused() {
     let store = store::connect(&server.url(), IDENTITY).await.unwrap();
     assert!(matches!(store.open().await, Err(Error::Unreadable(_))));
 }
+
+#[tokio::test]
+async fn a_full_server_still_takes_deletes_purges_states_and_a_new_process() {
+    let (server, store, before) = with_a_record(&[]).await;
+    let many: Vec<Record> = (0..5000).map(|n| record(2, &n.to_string(), 1)).collect();
+    store.put(many.clone()).await.unwrap();
+    server.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+
+    let tombstone = |key: &str| Record { value: None, ..record(1, key, 2) };
+    let (set, delete) =
+        tokio::join!(store.put(vec![record(1, "b", 1)]), store.put(vec![tombstone("a")]));
+    assert!(set.is_err() && delete.is_ok(), "{set:?} {delete:?}");
+    store.purge(many).await.unwrap();
+    store.save_state("state".into()).await.unwrap();
+    let (store, after) = open(&server.url()).await;
+    assert_eq!((after, everything(&*store).await), (before, vec![tombstone("a")]));
+
+    // Deletes of absent keys take room, so only so many get in.
+    let absent = |n: usize| store.put(vec![tombstone(&format!("{n:04096}"))]);
+    let taken = futures::future::join_all((0..100).map(absent)).await;
+    assert!(taken.iter().all(Result::is_ok));
+    futures::future::join_all((100..200).map(absent)).await;
+    absent(200).await.unwrap_err();
+}
+
+#[tokio::test]
+async fn restarts_do_not_add_to_the_count_of_changes() {
+    let (server, store, _) = with_a_record(&[]).await;
+    assert_eq!(open(&server.url()).await.0.changes(), store.changes());
+    assert_eq!(store.changes(), Some(2));
+}

@@ -22,7 +22,7 @@ use shardmap::wire::security::{Channel, Security};
 use crate::harness::deployment::{Deployment, MAP, StoreKind, ring};
 use crate::harness::eventually;
 
-fn ring_map(nodes: usize, replicas: usize) -> Value {
+pub fn ring_map(nodes: usize, replicas: usize) -> Value {
     json!({"placement": "Ring", "ring": ring(0..nodes, replicas)})
 }
 
@@ -50,13 +50,13 @@ async fn node_client(deployment: &Deployment, node: usize) -> (NodeClient<Channe
 }
 
 /// Sends the words of `line` as one command.
-async fn call<T: FromRedisValue>(client: &MultiplexedConnection, line: &str) -> RedisResult<T> {
+pub async fn call<T: FromRedisValue>(client: &MultiplexedConnection, line: &str) -> RedisResult<T> {
     let words: Vec<&str> = line.split(' ').collect();
     redis::cmd(words[0]).arg(&words[1..]).query_async(&mut client.clone()).await
 }
 
 /// Sends the lines in one pipeline.
-async fn call_all<T: FromRedisValue>(
+pub async fn call_all<T: FromRedisValue>(
     client: &MultiplexedConnection,
     lines: impl IntoIterator<Item = String>,
 ) -> Vec<T> {
@@ -69,11 +69,11 @@ async fn call_all<T: FromRedisValue>(
 }
 
 /// Stores `key-N` with the value `N`.
-async fn fill(client: &MultiplexedConnection, keys: usize) {
+pub async fn fill(client: &MultiplexedConnection, keys: usize) {
     call_all::<()>(client, (0..keys).map(|n| format!("SET key-{n} {n}"))).await;
 }
 
-async fn assert_filled(client: &MultiplexedConnection, keys: usize) {
+pub async fn assert_filled(client: &MultiplexedConnection, keys: usize) {
     let found: Vec<Option<usize>> =
         call_all(client, (0..keys).map(|n| format!("GET key-{n}"))).await;
     let wrong = found.iter().enumerate().find(|&(n, &value)| value != Some(n));

@@ -1,7 +1,6 @@
 //! Starts sessions, and decides each time whether the server still holds the same store.
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -9,9 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use redis::{AsyncConnectionConfig, Client, InfoDict, aio::MultiplexedConnection};
+use bytes::Bytes;
+use redis::{AsyncConnectionConfig, Client, aio::MultiplexedConnection};
 
-use super::session::{Failure, INDEX_MARK, Keys, Session, disturbed};
+use super::{
+    reindex,
+    server::Server,
+    session::{Failure, INDEX_MARK, Keys, Session},
+    transaction::Transaction,
+};
 use crate::node::store::{
     Error,
     encoding::{FORMAT, check_format},
@@ -45,8 +50,13 @@ impl Lineage {
 
     /// Takes the store over, under a new id if it may have lost writes.
     pub async fn open(&mut self, client: &Client, keys: &Keys) -> Result<Session, Error> {
-        let found = Found::read(client, keys).await?;
+        let mut found = Found::read(client, keys).await?;
         found.server.check_keeps_keys()?;
+        let lacked_index = found.id.is_some() && !found.has_index;
+        if lacked_index {
+            reindex::run(&found.connection, keys).await?;
+            found = Found::read(client, keys).await?;
+        }
         let same = match &self.failure {
             _ if self.store_id.is_empty() => found.kept_every_write(),
             Some((_, Error::InUse)) => return Err(Error::InUse),
@@ -54,11 +64,12 @@ impl Lineage {
             Some((_, Error::Lost)) => false,
             _ => self.is_continued(&found),
         };
+        let same = same && !lacked_index;
         if !same && (found.id.is_some() || !self.store_id.is_empty()) {
-            tracing::warn!("the server may have lost writes, so it counts as a new store");
+            tracing::warn!("the server cannot show that it has kept every write");
         }
         let store_id = found.id.clone().filter(|_| same).unwrap_or_else(random_id);
-        self.claim(found, keys, store_id).await
+        self.claim(found, keys, store_id, None).await
     }
 
     /// Goes on with the same store after a session broke.
@@ -72,10 +83,31 @@ impl Lineage {
         let outcome = match Found::read(client, keys).await {
             Ok(found) if self.is_replaced(&found) => Err(Error::InUse),
             Ok(found) if !self.is_continued(&found) => Err(Error::Lost),
-            Ok(found) => self.claim(found, keys, self.store_id.clone()).await,
+            Ok(found) => self.claim(found, keys, self.store_id.clone(), None).await,
             Err(failure) => Err(failure.into()),
         };
         outcome.inspect_err(|error| self.failure = Some((Instant::now(), error.clone())))
+    }
+
+    /// Puts the records of `other` in the place of this store's, which has none.
+    pub async fn take_over(
+        &mut self,
+        client: &Client,
+        keys: &Keys,
+        other: &Keys,
+    ) -> Result<Session, Error> {
+        let found = Found::read(client, keys).await?;
+        if !self.is_continued(&found) {
+            return Err(Error::Lost);
+        }
+        // Or half of the renaming could fail, and the other half apply.
+        let mut check = redis::pipe();
+        check.cmd("WATCH").arg(&other.slots).arg(&other.index).ignore();
+        let (present,): (u8,) = (check.exists(&[&other.slots, &other.index]))
+            .query_async(&mut found.connection.clone())
+            .await
+            .map_err(Failure::from)?;
+        self.claim(found, keys, self.store_id.clone(), Some(other).filter(|_| present == 2)).await
     }
 
     /// A server saves and loads its data as of one moment. So if it has the count of the last
@@ -93,39 +125,72 @@ impl Lineage {
             && (self.is_continued(found) || reset)
     }
 
-    async fn claim(&mut self, found: Found, keys: &Keys, id: String) -> Result<Session, Error> {
-        let token = random_id();
-        let mut claim = redis::pipe();
-        claim.atomic();
-        if !found.is_whole() {
-            // Half a store is no use: slots without entries could never be cleared.
-            claim.unlink(&[&keys.slots, &keys.index]).ignore();
-            claim.zadd(&keys.index, INDEX_MARK, 0).ignore();
-        }
-        if found.id.as_ref() != Some(&id) {
-            claim.hdel(&keys.slots, "state").ignore();
-        }
-        let fields: [(&str, &[u8]); _] = [
-            ("format", &[FORMAT]),
-            ("id", id.as_bytes()),
-            ("process", self.process.as_bytes()),
-            ("session", token.as_bytes()),
-            ("run", found.server.run_id.as_bytes()),
-            ("synced", if found.server.syncs_every_write { b"1" } else { b"0" }),
-        ];
-        claim.hset_multiple(&keys.slots, &fields).ignore().hincr(&keys.slots, "changes", 1);
-
-        let mut connection = found.connection;
-        let done: Option<(u64,)> =
-            claim.query_async(&mut connection).await.map_err(Failure::from)?;
-        let (changes,) = done.ok_or_else(disturbed)?;
+    async fn claim(
+        &mut self,
+        found: Found,
+        keys: &Keys,
+        id: String,
+        taken_over: Option<&Keys>,
+    ) -> Result<Session, Error> {
+        let (token, Found { connection, server, .. }) = (random_id(), &found);
+        let is_new = found.id.as_ref() != Some(&id);
+        let state: Option<Bytes> = match is_new {
+            true => {
+                (redis::Cmd::hget(&keys.slots, "state").query_async(&mut connection.clone()).await)
+                    .map_err(Failure::from)?
+            }
+            false => None,
+        };
+        let claims = found.claims + 1;
+        let claim = || {
+            let mut claim = Transaction::default();
+            if let Some(other) = taken_over {
+                claim.add("RENAME", &other.slots).arg(&keys.slots);
+                claim.add("RENAME", &other.index).arg(&keys.index);
+                claim.add("HSET", &keys.slots).arg("changes").arg(found.changes);
+            } else if found.id.is_none() {
+                // An index without its hash leads to no record.
+                claim.add("UNLINK", &keys.index);
+                claim.add("ZADD", &keys.index).arg(0).arg(INDEX_MARK);
+            }
+            // The node may yet show that nothing was lost, or a person may want the records.
+            if let Some((former, state)) = found.id.as_ref().zip(state.as_ref()) {
+                let fields = [("former-id", former.as_bytes()), ("former-state", &state[..])];
+                claim.add("HSET", &keys.slots).arg(&fields);
+                claim.add("HDEL", &keys.slots).arg("state");
+            }
+            let fields: [(&str, &[u8]); _] = [
+                ("format", &[FORMAT]),
+                ("id", id.as_bytes()),
+                ("process", self.process.as_bytes()),
+                ("session", token.as_bytes()),
+                ("run", server.run_id.as_bytes()),
+                ("synced", if server.syncs_every_write { b"1" } else { b"0" }),
+            ];
+            let counts = [
+                ("claims", claims),
+                ("client", server.client_id),
+                ("replicated", server.replicated_bytes),
+            ];
+            claim.add("HSET", &keys.slots).arg(&fields).arg(&counts);
+            claim
+        };
+        let changes = match claim().run(connection, keys).await {
+            Err(Failure::Full(_)) => {
+                let expected = (found.session.as_deref().unwrap_or_default(), found.changes);
+                claim().run_beyond_maxmemory(connection, keys, expected).await
+            }
+            changes => changes,
+        }?;
         if id != self.store_id {
             (self.store_id, self.acknowledged) = (id, Arc::default());
         }
         self.acknowledged.fetch_max(changes, Ordering::SeqCst);
         self.failure = None;
         let acknowledged = self.acknowledged.clone();
-        Ok(Session { connection, keys: keys.clone(), token, acknowledged })
+        let (connection, run_id) = (found.connection, found.server.run_id);
+        let (keys, overdraft) = (keys.clone(), 0.into());
+        Ok(Session { connection, keys, token, acknowledged, claims, run_id, overdraft })
     }
 }
 
@@ -136,10 +201,13 @@ struct Found {
     has_index: bool,
     id: Option<String>,
     changes: u64,
+    claims: u64,
+    session: Option<String>,
     /// The process that made the last claim, and the server's run and durability at the time.
     process: Option<String>,
     run_id: Option<String>,
     was_synced: bool,
+    replicated_bytes: Option<u64>,
 }
 
 impl Found {
@@ -148,23 +216,38 @@ impl Found {
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(RESPONSE_TIMEOUT));
         let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        let server = Server::read(&mut connection).await?;
-        let (mark, fields): (Option<f64>, [Option<String>; 6]) = (keys.watch())
+        let server = Server::read(&connection).await?;
+        let names = [
+            "format",
+            "id",
+            "changes",
+            "claims",
+            "session",
+            "process",
+            "run",
+            "synced",
+            "replicated",
+        ];
+        let (mark, fields): (Option<f64>, [Option<String>; 9]) = (keys.watch())
             .zscore(&keys.index, INDEX_MARK)
-            .hmget(&keys.slots, &["format", "id", "changes", "process", "run", "synced"])
+            .hmget(&keys.slots, &names)
             .query_async(&mut connection)
             .await?;
-        let [format, id, changes, process, run_id, synced] = fields;
+        let [format, id, changes, claims, session, process, run_id, synced, replicated] = fields;
+        let number = |text: Option<String>| text?.parse().ok();
         format.map(|format| check_format(format.as_bytes())).transpose()?;
         Ok(Self {
             connection,
             server,
             has_index: mark.is_some(),
             id,
-            changes: changes.and_then(|count| count.parse().ok()).unwrap_or(0),
+            changes: number(changes).unwrap_or(0),
+            claims: number(claims).unwrap_or(0),
+            session,
             process,
             run_id,
             was_synced: synced.as_deref() == Some("1"),
+            replicated_bytes: number(replicated),
         })
     }
 
@@ -178,49 +261,13 @@ impl Found {
 
     /// What a process that has just started, and so remembers no count, can tell.
     fn kept_every_write(&self) -> bool {
-        let Server { syncs_every_write, was_replica, .. } = self.server;
+        let Server { syncs_every_write, was_replica, replicated_bytes, .. } = self.server;
+        // In the same run, it may have failed over to a replica and back.
+        let has_replicated = self.replicated_bytes.is_some_and(|then| replicated_bytes > then);
         self.is_whole()
-            && (self.is_same_run() || (self.was_synced && syncs_every_write && !was_replica))
-    }
-}
-
-struct Server {
-    run_id: String,
-    syncs_every_write: bool,
-    /// A promoted replica may lack the last writes, whatever it does with its own disk.
-    was_replica: bool,
-    evicts_any_key: bool,
-}
-
-impl Server {
-    async fn read(connection: &mut MultiplexedConnection) -> Result<Self, Failure> {
-        let info: InfoDict = redis::cmd("INFO").query_async(connection).await?;
-        let field = |name| info.get::<String>(name).unwrap_or_default();
-        let wanted =
-            [("appendonly", "yes"), ("appendfsync", "always"), ("no-appendfsync-on-rewrite", "no")];
-        let mut config = redis::cmd("CONFIG");
-        let config = config.arg("GET").arg("*append*").query_async(connection).await;
-        let config: HashMap<String, String> = match config {
-            // Hosted servers often forbid CONFIG, and then nothing is known to be durable.
-            Err(refusal) if refusal.code().is_some() => HashMap::new(),
-            answer => answer?,
-        };
-        Ok(Self {
-            // A server that does not name its run has always just restarted.
-            run_id: info.get("run_id").unwrap_or_else(random_id),
-            syncs_every_write: (wanted.iter())
-                .all(|(name, value)| config.get(*name).is_some_and(|set| set == value)),
-            was_replica: field("second_repl_offset") != "-1",
-            evicts_any_key: field("maxmemory_policy").starts_with("allkeys")
-                && field("maxmemory") != "0",
-        })
-    }
-
-    fn check_keeps_keys(&self) -> Result<(), Error> {
-        if self.evicts_any_key {
-            let advice = "the server may evict any key; set its maxmemory-policy to noeviction";
-            return Err(Error::Unsuitable(advice.into()));
-        }
-        Ok(())
+            && match self.is_same_run() {
+                true => !has_replicated,
+                false => self.was_synced && syncs_every_write && !was_replica,
+            }
     }
 }

@@ -5,9 +5,16 @@
 //! over. A sorted set, ordered by bytes, is the index.
 
 mod lineage;
+mod neighbours;
+mod reindex;
+mod server;
 mod session;
+mod transaction;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
@@ -18,7 +25,7 @@ use self::{
     session::{Failure, Keys, Session},
 };
 use super::{
-    Error, Identity, Opened, Records, Store, async_trait,
+    Error, Foreign, Identity, Opened, Provenance, Records, Store, UnusedStore, async_trait,
     group::{Answers, Change, Commit, Group, Queue},
 };
 use crate::engine::{
@@ -29,10 +36,11 @@ use crate::engine::{
 pub struct Valkey {
     link: Arc<Link>,
     queue: Queue,
+    foreign: Foreign,
 }
 
 impl Valkey {
-    pub fn new(url: &str, identity: Identity<'_>) -> Result<Self, Error> {
+    pub fn new(url: &str, identity: Identity<'_>, foreign: Foreign) -> Result<Self, Error> {
         let client = redis::Client::open(url).map_err(|_| {
             Error::Unsuitable("its URL must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]".into())
         })?;
@@ -41,8 +49,9 @@ impl Valkey {
             keys: Keys::of(identity),
             session: ArcSwapOption::empty(),
             lineage: Mutex::new(Lineage::new()),
+            changes: AtomicU64::new(0),
         });
-        Ok(Self { queue: Queue::new(&link), link })
+        Ok(Self { queue: Queue::new(&link), link, foreign })
     }
 }
 
@@ -54,6 +63,7 @@ impl Store for Valkey {
         let mut lineage = self.link.lineage.lock().await;
         self.link.session.store(None);
         let session = Arc::new(lineage.open(&self.link.client, &self.link.keys).await?);
+        self.link.changes.store(session.changes(), SeqCst);
         let state = session.state().await?;
         self.link.session.store(Some(session));
         Ok(Opened { store_id: lineage.store_id().to_owned(), state })
@@ -86,6 +96,39 @@ impl Store for Valkey {
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
         self.queue.submit(Change::Purge(records)).await.map(drop)
     }
+
+    async fn provenance(&self) -> Result<Provenance, Error> {
+        let former = self.link.call(|session| async move { session.former().await }).await?;
+        Ok(Provenance { former, owner: None })
+    }
+
+    fn changes(&self) -> Option<u64> {
+        Some(self.link.changes.load(SeqCst))
+    }
+
+    async fn unused_stores(&self) -> Result<Vec<UnusedStore>, Error> {
+        if self.foreign == Foreign::Refuse {
+            return Ok(Vec::new());
+        }
+        let find = |session: Arc<Session>| async move {
+            neighbours::unused(&session.connection, &session.keys, &session.run_id).await
+        };
+        self.link.call(find).await
+    }
+
+    async fn take_over(&self) -> Result<(), Error> {
+        let is_used =
+            self.link.call(|session| async move { session.state().await }).await?.is_some()
+                || self.provenance().await?.former.is_some()
+                || !self.scan(Span::ALL, None, 1).await?.is_empty();
+        if !is_used && let [only] = &self.unused_stores().await?[..] {
+            let Link { client, keys, session, lineage, .. } = &*self.link;
+            let mut lineage = lineage.lock().await;
+            let taken = lineage.take_over(client, keys, &Keys::of(&only.owner)).await?;
+            session.store(Some(Arc::new(taken)));
+        }
+        Ok(())
+    }
 }
 
 /// Keeps a session going.
@@ -95,6 +138,8 @@ struct Link {
     session: ArcSwapOption<Session>,
     /// Locked while a session is being started.
     lineage: Mutex<Lineage>,
+    /// The last acknowledged [`Session::changes`], which outlasts the session.
+    changes: AtomicU64,
 }
 
 impl Link {
@@ -136,7 +181,15 @@ impl Link {
 
 impl Commit for Link {
     async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
-        let group = &group;
-        self.call(|session| async move { session.commit(group).await }).await
+        if group.is_empty() {
+            return Ok(Answers::new());
+        }
+        let (group, changes) = (&group, &self.changes);
+        let commit = |session: Arc<Session>| async move {
+            let answers = session.commit(group).await?;
+            changes.fetch_max(session.changes(), SeqCst);
+            Ok(answers)
+        };
+        self.call(commit).await
     }
 }

@@ -4,34 +4,40 @@
 //! is still on its way over a dead connection, or from a replaced process, can no longer apply.
 
 use std::{
+    fmt::Display,
     ops::Bound,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
 use bytes::Bytes;
 use redis::{Cmd, Pipeline, RedisError, RedisWrite, aio::MultiplexedConnection};
 
+use super::transaction::Transaction;
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Error, Identity, PAGE_RECORDS, Records,
+        Error, Opened, PAGE_RECORDS, Records,
         encoding::{decode_entry, decode_slot, entry_bounds},
         group::{Answers, Edits, Group},
     },
 };
 
 /// Starts the field of a slot, and of nothing else.
-const SLOT_PREFIX: &[u8] = b":";
+pub const SLOT_PREFIX: &[u8] = b":";
 /// Sorts before every entry, and shows that the index is the one that was made with the hash.
 pub const INDEX_MARK: &str = "";
 
 /// A scan lists no more entries than a page could hold of records of this size.
 const SMALL_RECORD_BYTES: usize = 128;
+/// The most that deletes of absent keys may add to a server that is full.
+const MAX_OVERDRAFT_BYTES: usize = 1 << 20;
+/// About what the server spends on a tombstone, beside its key twice.
+const TOMBSTONE_BYTES: usize = 192;
 
-/// The only two keys that a store touches.
+/// The only two keys that a store changes.
 #[derive(Clone)]
 pub struct Keys {
     pub slots: String,
@@ -39,9 +45,14 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn of(identity: Identity<'_>) -> Self {
-        let name = |part| format!("shardmap:{identity}:{part}");
+    pub fn of(owner: impl Display) -> Self {
+        let name = |part| format!("shardmap:{owner}:{part}");
         Self { slots: name("slots"), index: name("index") }
+    }
+
+    /// Whose store has its slots under this key.
+    pub fn owner(slots: &str) -> Option<&str> {
+        slots.strip_prefix("shardmap:")?.strip_suffix(":slots")
     }
 
     /// Starts a pipeline after which the next transaction applies only if neither key changed.
@@ -56,6 +67,8 @@ impl Keys {
 pub enum Failure {
     /// Nothing more can be learned or done in this session.
     Broken(String),
+    /// The server is at its `maxmemory`, and changed nothing.
+    Full(String),
     /// The call failed and left no doubt behind.
     Clean(Error),
 }
@@ -64,9 +77,17 @@ impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
         // A server whose memory or disk is full would refuse a new session, but can still be read.
         let replies = error.clone().into_server_errors().unwrap_or_default();
-        match replies.iter().find(|(_, reply)| matches!(reply.code(), "OOM" | "MISCONF")) {
-            Some((_, full)) => Self::Clean(Error::failed(full)),
-            None => Self::Broken(error.to_string()),
+        // One that fills up after a transaction was queued gives the cause in its refusal of EXEC.
+        let says = |code| {
+            replies.iter().map(|(_, reply)| reply).find(|reply| {
+                reply.code() == code
+                    || reply.details().is_some_and(|text| text.contains(&format!(": {code} ")))
+            })
+        };
+        match (says("OOM"), says("MISCONF")) {
+            (Some(full), _) => Self::Full(full.to_string()),
+            (_, Some(unsaved)) => Self::Clean(Error::failed(unsaved)),
+            _ => Self::Broken(error.to_string()),
         }
     }
 }
@@ -80,7 +101,7 @@ impl From<Error> for Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Broken(cause) => Self::Failed(cause),
+            Failure::Broken(cause) | Failure::Full(cause) => Self::Failed(cause),
             Failure::Clean(error) => error,
         }
     }
@@ -92,15 +113,34 @@ pub struct Session {
     pub token: String,
     /// The highest count of changes that the server has acknowledged to this process.
     pub acknowledged: Arc<AtomicU64>,
+    /// How many of those only started a session.
+    pub claims: u64,
+    pub run_id: String,
+    /// What tombstones have added since the server last had room.
+    pub overdraft: AtomicUsize,
 }
 
 type Fields = Vec<Option<Bytes>>;
 
 impl Session {
+    /// How often the records or the state have changed. Starting a session changes neither, so no
+    /// number of restarts brings an older copy up to a later one's count.
+    pub fn changes(&self) -> u64 {
+        self.acknowledged.load(Ordering::SeqCst).saturating_sub(self.claims)
+    }
+
     pub async fn state(&self) -> Result<Option<Bytes>, Failure> {
         let mut read = self.read(0);
         read.arg("state");
         Ok(self.fields(&read).await?.next().flatten())
+    }
+
+    pub async fn former(&self) -> Result<Option<Opened>, Failure> {
+        let mut read = self.read(0);
+        read.arg("former-id").arg("former-state");
+        let mut fields = self.fields(&read).await?;
+        let (id, state) = (fields.next().flatten(), fields.next().flatten());
+        Ok(id.map(|id| Opened { store_id: String::from_utf8_lossy(&id).into_owned(), state }))
     }
 
     pub async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Failure> {
@@ -133,39 +173,75 @@ impl Session {
         let acknowledged = self.acknowledged.load(Ordering::SeqCst);
         let mut read = self.keys.watch();
         read.zscore(&self.keys.index, INDEX_MARK).add_command(self.read_slots(group.keys()));
-        let (mark, fields) = read.query_async(&mut self.connection.clone()).await?;
+        let (mark, fields): (_, Fields) = read.query_async(&mut self.connection.clone()).await?;
         check_mark(mark)?;
+        let count = count_in(&fields).unwrap_or(0);
         let before = decode(group.keys(), self.check(fields, acknowledged)?)?;
 
+        // Even a change that edits nothing is counted: its answer may rest on one that was in doubt.
         let (edits, answers) = group.apply(&before);
-        let done: Option<(u64,)> =
-            self.transaction(edits).query_async(&mut self.connection.clone()).await?;
-        let (changes,) = done.ok_or_else(disturbed)?;
+        let (changes, answers) =
+            match self.transaction(&edits).run(&self.connection, &self.keys).await {
+                Err(Failure::Full(cause)) => {
+                    self.commit_when_full(group, &before, count, cause).await?
+                }
+                changes => {
+                    let changes = changes?;
+                    self.overdraft.store(0, Ordering::Relaxed);
+                    (changes, answers)
+                }
+            };
         self.acknowledged.fetch_max(changes, Ordering::SeqCst);
         Ok(answers)
     }
 
-    /// Counts even a change that edits nothing: its answer may rest on one that was in doubt.
-    fn transaction(&self, edits: Edits) -> Pipeline {
+    /// Applies the deletes, purges and states of a group, without which no room would ever be made.
+    async fn commit_when_full(
+        &self,
+        group: &Group,
+        before: &[Records],
+        count: u64,
+        cause: String,
+    ) -> Result<(u64, Answers), Failure> {
+        let (overdraft, full) = (self.overdraft.load(Ordering::Relaxed), Error::Failed(cause));
+        let (edits, answers) =
+            group.apply_when_full(before, overdraft < MAX_OVERDRAFT_BYTES, &full);
+        if answers.iter().all(Result::is_err) {
+            return Err(full.into());
+        }
+        let transaction = self.transaction(&edits);
+        let changes = transaction
+            .run_beyond_maxmemory(&self.connection, &self.keys, (&self.token, count))
+            .await?;
+        let bytes = |entries: &[Vec<u8>]| -> usize {
+            entries.iter().map(|entry| 2 * entry.len() + TOMBSTONE_BYTES).sum()
+        };
+        let overdraft = overdraft + bytes(&edits.added_entries);
+        self.overdraft
+            .store(overdraft.saturating_sub(bytes(&edits.removed_entries)), Ordering::Relaxed);
+        Ok((changes, answers))
+    }
+
+    fn transaction(&self, edits: &Edits) -> Transaction {
         let Keys { slots, index } = &self.keys;
-        let mut pipeline = redis::pipe();
-        pipeline.atomic().hincr(slots, "changes", 1);
-        add_for_each(&mut pipeline, "HSET", slots, &edits.set_slots, |command, (key, slot)| {
+        let mut transaction = Transaction::default();
+        transaction.add_for_each("HSET", slots, &edits.set_slots, |command, (key, slot)| {
             slot_field(command, key).write_arg(slot);
         });
-        add_for_each(&mut pipeline, "HDEL", slots, &edits.removed_slots, |command, key| {
+        transaction.add_for_each("HDEL", slots, &edits.removed_slots, |command, key| {
             slot_field(command, key);
         });
-        add_for_each(&mut pipeline, "ZADD", index, &edits.added_entries, |command, entry| {
+        transaction.add_for_each("ZADD", index, &edits.added_entries, |command, entry| {
             command.arg("0").write_arg(entry);
         });
-        add_for_each(&mut pipeline, "ZREM", index, &edits.removed_entries, |command, entry| {
+        transaction.add_for_each("ZREM", index, &edits.removed_entries, |command, entry| {
             command.write_arg(entry);
         });
         if let Some(state) = &edits.state {
-            pipeline.hset(slots, "state", &state[..]).ignore();
+            transaction.add("HSET", slots).arg("state").arg(&state[..]);
+            transaction.add("HDEL", slots).arg("former-id").arg("former-state");
         }
-        pipeline
+        transaction
     }
 
     async fn entries(
@@ -236,11 +312,17 @@ impl Session {
         fields: Fields,
         acknowledged: u64,
     ) -> Result<std::vec::IntoIter<Option<Bytes>>, Failure> {
+        let changes = count_in(&fields);
         let mut fields = fields.into_iter();
         let ours = fields.next().flatten().is_some_and(|token| token == self.token);
-        let changes = fields.next().flatten().and_then(|n| str::from_utf8(&n).ok()?.parse().ok());
+        fields.next();
         if ours && changes >= Some(acknowledged) { Ok(fields) } else { Err(disturbed()) }
     }
+}
+
+/// The count of changes among the answers to [`Session::read`].
+fn count_in(fields: &Fields) -> Option<u64> {
+    str::from_utf8(fields.get(1)?.as_ref()?).ok()?.parse().ok()
 }
 
 fn decode(
@@ -262,22 +344,6 @@ fn slot_field<'a>(command: &'a mut Cmd, key: &[u8]) -> &'a mut Cmd {
     field.extend_from_slice(key);
     command.write_arg(&field);
     command
-}
-
-/// Adds one command with arguments for each of `items`, unless there are none.
-fn add_for_each<T>(
-    pipeline: &mut Pipeline,
-    name: &str,
-    key: &str,
-    items: &[T],
-    arguments: impl Fn(&mut Cmd, &T),
-) {
-    if !items.is_empty() {
-        let mut command = redis::cmd(name);
-        command.arg(key);
-        items.iter().for_each(|item| arguments(&mut command, item));
-        pipeline.add_command(command).ignore();
-    }
 }
 
 fn check_mark(mark: Option<f64>) -> Result<(), Failure> {

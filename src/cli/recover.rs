@@ -1,0 +1,150 @@
+//! `shardmap recover`: lets a map go on from stores as they are.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+use shardmap::api::{ShardMap, ShardMember};
+use shardmap::engine::migration::{Member, Observation, Offered, Proposal, RecoveryRequest};
+use shardmap::engine::status::Status;
+
+use super::cluster::Cluster;
+use super::live::Maps;
+use super::manifest::check_name;
+use super::{output, text};
+
+/// How long the controller may take to start. A standby needs 15 seconds to take over.
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Recover {
+    /// Name of the ShardMap
+    #[arg(value_parser = check_name)]
+    name: String,
+    /// The nodes whose stores to accept [default: every node that doubts its store]
+    #[arg(value_name = "NODE")]
+    nodes: Vec<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Recover {
+    pub async fn run(self, cluster: &Cluster) -> Result<()> {
+        let (name, maps) = (&self.name, Maps::of(cluster).await?);
+        let (map, members) = (maps.get(name).await?, maps.members(name).await?);
+        let proposal = propose(&map, &members, &self.nodes);
+        let proposal = proposal.with_context(|| format!("cannot recover {name}"))?;
+        output::print(&findings(&proposal, &map))?;
+        ensure!(self.yes || confirm()?, "nothing was changed; answer yes, or pass --yes");
+
+        for member in &members {
+            let accepted = proposal.request.stores.get(&member.spec.node);
+            if accepted.is_some() && accepted == member.spec.lost_store_id.as_ref() {
+                maps.declare_lost(name, &member.spec.node, None).await?;
+            }
+        }
+        let annotation =
+            |value| json!({"metadata": {"annotations": {RecoveryRequest::ANNOTATION: value}}});
+        maps.merge(&map, annotation(Some(serde_json::to_string(&proposal.request)?))).await?;
+        let started = tokio::time::timeout(PATIENCE, await_start(&maps, name, &proposal)).await;
+        maps.merge(&map, annotation(None)).await?;
+        started.ok().context(
+            "the controller did not start it: check that it runs this release, and run this again",
+        )??;
+        output::print(&format!("\nStarted. Follow it with: shardmap status {name} --watch\n"))
+    }
+}
+
+fn propose(map: &ShardMap, members: &[ShardMember], nodes: &[String]) -> Result<Proposal> {
+    let genuine = |member: &&ShardMember| {
+        member.name_any() == ShardMember::name_for(&map.name_any(), &member.spec.node)
+    };
+    let members: BTreeMap<String, Member> =
+        members.iter().filter(genuine).map(|it| (it.spec.node.clone(), it.into())).collect();
+    let (status, uid) = (map.status.clone().unwrap_or_default(), map.uid().unwrap_or_default());
+    let mut seen = Observation::new(&map.spec, &status, Timestamp::now());
+    (seen.uid, seen.members) = (&uid, &members);
+    Ok(Proposal::of(&seen, nodes)?)
+}
+
+fn confirm() -> Result<bool> {
+    output::print("\nGo on from these stores? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}
+
+/// A request holds for one sequence, so the next one tells whether it was carried out.
+async fn await_start(maps: &Maps, name: &str, proposal: &Proposal) -> Result<()> {
+    let RecoveryRequest { sequence, .. } = &proposal.request;
+    loop {
+        let status: Status = maps.get(name).await?.status.unwrap_or_default();
+        if status.sequence != *sequence {
+            ensure!(
+                status.last_recovery_sequence == sequence + 1,
+                "{name} changed in the meantime, and nothing was recovered: run this again"
+            );
+            return Ok(());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn findings(proposal: &Proposal, map: &ShardMap) -> String {
+    let rows = proposal.stores.iter().map(|store| {
+        let held =
+            if store.positions.is_empty() { "-".into() } else { store.positions.to_string() };
+        [store.node.clone(), condition(store), origin(store, map), held]
+    });
+    let found = text::table(&["NODE", "ITS STORE", "LAST USED BY", "POSITIONS"], rows);
+    let Proposal { merged, emptied, still_lost, replaced, .. } = proposal;
+    let outcomes = [
+        (
+            merged,
+            "get the newest of what these stores have. Writes that none of them has are \
+                  missing, and keys that were deleted since come back.",
+        ),
+        (
+            emptied,
+            "are in none of these stores. All of their keys are missing, and will read as \
+                   not found.",
+        ),
+        (still_lost, "are in none of these stores, and stay lost."),
+        (
+            replaced,
+            "have a trusted holder, and lose nothing. What these stores have of them is \
+                    deleted and copied anew.",
+        ),
+    ];
+    let outcomes = outcomes.iter().filter(|(positions, _)| !positions.is_empty());
+    let outcomes =
+        outcomes.map(|(positions, outcome)| [format!("Positions {positions} {outcome}")]);
+    format!("Found\n{found}\nWhat may be missing\n{}", text::table(&[], outcomes))
+}
+
+fn condition(store: &Offered) -> String {
+    match &store.quarantine {
+        Some(found) if found.empty => format!("{}, and is empty", found.cause.phrase()),
+        Some(found) => found.cause.phrase().to_owned(),
+        None if store.is_recorded => "is the recorded one".to_owned(),
+        None => "is empty".to_owned(),
+    }
+}
+
+fn origin(store: &Offered, map: &ShardMap) -> String {
+    let Some(found) = &store.quarantine else { return "-".to_owned() };
+    let owner = match (found.owners.first(), &found.origin) {
+        (Some(owner), _) => owner,
+        (_, Some(origin)) if map.uid().as_ref() == Some(&origin.shard_map_uid) => "this map",
+        (_, Some(_)) => "an earlier map of this name",
+        (None, None) => "unknown",
+    };
+    let at = found.origin.as_ref().map(|origin| format!(", at sequence {}", origin.sequence));
+    format!("{owner}{}", at.unwrap_or_default())
+}

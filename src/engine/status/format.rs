@@ -1,0 +1,49 @@
+//! Which format a status is written in, and whether one may be acted on.
+
+use super::Status;
+use crate::engine::digest;
+
+/// The highest version of the status that this release reads.
+///
+/// A node stops serving under a format that it does not read. So the controller writes the lowest
+/// that says what is needed, and needs a higher one only once every member reports that it reads it.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The format that every release reads.
+const FIRST_FORMAT: u32 = 1;
+/// Adds `recovery`, which a reader must not ignore: its nodes have only part of their data.
+pub(crate) const RECOVERY_FORMAT: u32 = 2;
+
+/// Why a status must not be acted on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unusable {
+    /// A later release wrote it.
+    #[error("the ShardMap's status is in a later format: upgrade this program")]
+    LaterFormat,
+    /// Something other than the controller changed a layout in it.
+    #[error("the layout in the ShardMap's status does not match its checksum")]
+    Edited,
+}
+
+impl Status {
+    /// Whether this release may act on it.
+    pub fn check(&self) -> Result<(), Unusable> {
+        if self.format_version > FORMAT_VERSION {
+            Err(Unusable::LaterFormat)
+        } else if !self.checksum.is_empty() && self.checksum != self.layouts_checksum() {
+            Err(Unusable::Edited)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn layouts_checksum(&self) -> String {
+        let (old, new) = self.arrangements();
+        digest::of(&(old.digest(), new.digest()))
+    }
+
+    pub(crate) fn lowest_format(&self) -> u32 {
+        if self.recovery.is_some() { RECOVERY_FORMAT } else { FIRST_FORMAT }
+    }
+}

@@ -1,0 +1,154 @@
+//! A missed mount, swapped volumes and an older copy cost no key, and need no person.
+
+use shardmap::engine::migration::FILTER_LEASE;
+use shardmap::engine::status::Cause;
+
+use super::*;
+
+async fn a_missed_mount_stalls_until_the_volume_is_back(kind: Kind, replicas: usize) {
+    let (mut deployment, client) = Deployment::filled(kind, 2, replicas).await;
+    let (before, hasty) = (deployment.store_ids().await, deployment.hasty_client().await);
+    deployment.stop_nodes().await;
+    for index in 0..replicas {
+        deployment.back_up(index, "right");
+        deployment.empty_volume(index);
+    }
+    deployment.start_nodes().await;
+
+    assert_says(&deployment.stalled("StoreMissing").await, "shardmap recover");
+    tokio::time::sleep(FILTER_LEASE * 3 / 2).await;
+    assert!(count_errors(&hasty).await > 0);
+    assert_eq!(deployment.store_ids().await, before);
+
+    for index in 0..replicas {
+        deployment.stop_node(index).await;
+        deployment.restore(index, "right");
+    }
+    deployment.start_nodes().await;
+    deployment.namespace.ready(MAP).await;
+    assert_filled(&client, KEYS).await;
+    assert_eq!(deployment.store_ids().await, before);
+}
+
+#[tokio::test]
+async fn the_only_copy_is_not_struck_for_an_empty_folder() {
+    a_missed_mount_stalls_until_the_volume_is_back(Kind::Folder, 1).await;
+}
+
+#[tokio::test]
+async fn no_replica_is_struck_when_all_have_an_empty_valkey() {
+    a_missed_mount_stalls_until_the_volume_is_back(Kind::Valkey(RDB), 2).await;
+}
+
+#[tokio::test]
+async fn a_running_node_goes_on_when_its_server_gets_its_volume_back() {
+    let (mut deployment, client) = Deployment::filled(Kind::Valkey(AOF), 1, 1).await;
+    deployment.nodes[0].valkey.as_mut().unwrap().stop().await;
+    deployment.back_up(0, "right");
+    deployment.empty_volume(0);
+    deployment.nodes[0].valkey.as_mut().unwrap().restart().await;
+    deployment.stalled("StoreMissing").await;
+
+    deployment.nodes[0].valkey.as_mut().unwrap().stop().await;
+    deployment.restore(0, "right");
+    deployment.nodes[0].valkey.as_mut().unwrap().restart().await;
+    deployment.namespace.ready(MAP).await;
+    assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn a_struck_store_that_returns_is_kept_until_its_replica_answers() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 2).await;
+    let before = deployment.store_ids().await;
+    deployment.stop_nodes().await;
+    deployment.back_up(0, "right");
+    deployment.empty_volume(0);
+    deployment.start_node(0).await;
+    deployment.namespace.status_where(MAP, |status| status.nodes[0].store_id.is_none()).await;
+
+    // For all that anybody knows, this is now the last copy.
+    deployment.stop_node(0).await;
+    deployment.restore(0, "right");
+    deployment.start_node(0).await;
+    let waits = |report: &Report| report.message.as_ref().is_some_and(|it| it.contains("store-1"));
+    assert!(!deployment.report_where(0, waits).await.quarantine.unwrap().empty);
+
+    deployment.start_node(1).await;
+    deployment.refilled(0, &before[0]).await;
+    deployment.with_each_node_down(async || assert_filled(&client, KEYS).await).await;
+}
+
+#[tokio::test]
+async fn swapped_volumes_are_left_as_they_are_until_they_are_swapped_back() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 1).await;
+    let swap = async |deployment: &mut Deployment| {
+        deployment.stop_nodes().await;
+        let aside = deployment.path("aside");
+        fs::rename(deployment.volume(0), &aside).unwrap();
+        fs::rename(deployment.volume(1), deployment.volume(0)).unwrap();
+        fs::rename(&aside, deployment.volume(1)).unwrap();
+        deployment.start_nodes().await;
+    };
+    swap(&mut deployment).await;
+    deployment.all_are_quarantined().await;
+    deployment.stalled("StoreMissing").await;
+    assert_eq!(count_errors(&deployment.hasty_client().await).await, KEYS);
+
+    swap(&mut deployment).await;
+    deployment.namespace.ready(MAP).await;
+    assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn an_older_copy_of_a_replica_is_noticed_and_filled_again() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 2).await;
+    let before = deployment.store_ids().await;
+    // A snapshot under a running node, at the same sequence.
+    deployment.back_up(0, "old");
+    call::<()>(&client, "SET key-0 new").await.unwrap();
+    deployment.stop_node(0).await;
+    deployment.restore(0, "old");
+    deployment.start_node(0).await;
+
+    deployment.refilled(0, &before[0]).await;
+    let check = async || assert_eq!(call(&client, "GET key-0").await, Ok("new".to_owned()));
+    deployment.with_each_node_down(check).await;
+}
+
+#[tokio::test]
+async fn a_copy_from_before_a_migration_is_noticed_even_without_its_member() {
+    let (mut deployment, _) = Deployment::filled(Kind::Folder, 2, 1).await;
+    deployment.back_up(0, "old");
+    deployment.migrate(&ring_map(1, 1)).await;
+    deployment.kill_nodes();
+    deployment.namespace.kubectl(&["delete", "shardmembers", "--all"]).success();
+    deployment.restore(0, "old");
+    deployment.start_node(0).await;
+
+    let report = deployment.report_where(0, |report| report.quarantine.is_some()).await;
+    assert_eq!(report.quarantine.unwrap().cause, Cause::Outdated);
+    deployment.stalled("StoreMissing").await;
+    assert_eq!(count_errors(&deployment.hasty_client().await).await, KEYS);
+}
+
+#[tokio::test]
+async fn a_target_deletes_its_copy_although_the_rollback_did_not_wait_for_it() {
+    let (mut deployment, client) = Deployment::filled(Kind::Valkey(&[]), 1, 1).await;
+    deployment.add_node(StoreKind::Valkey, &[]).await;
+    let mut held = ring_map(2, 1);
+    held["migration"] = json!({"holdSourcesSeconds": 3600});
+    deployment.apply(&held);
+    deployment.namespace.status_where(MAP, |status| status.is("RoutingSwitched")).await;
+    let index = format!("shardmap:{}/{MAP}/store-1:index", deployment.namespace.name);
+    let target = deployment.nodes[1].valkey.take().unwrap();
+    // One entry is the index's own mark.
+    let records = async || target.call::<usize>(&["ZCARD", &index]).await - 1;
+    assert!(records().await > KEYS / 4);
+
+    // Under this limit the target deletes in pages, with rests.
+    let mut back = ring_map(1, 1);
+    back["migration"] = json!({"maxBytesPerSecond": 1});
+    deployment.migrate(&back).await;
+    eventually("the copy to go", async || (records().await == 0).then_some(())).await;
+    assert_filled(&client, KEYS).await;
+}
