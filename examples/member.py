@@ -148,12 +148,20 @@ class Member:
         old, new = layouts(status)
         migration = status.get("migration", {})
         step = None if "stepDoneAt" in migration else migration.get("step")
+        if step == "Planned":
+            self.refuse_last_copies(old, migration.get("discards", []))
         if step == "DataCopied":
             self.copy(old, new, recorded_stores(status))
         elif step in ("Planned", "TargetsReleased"):
             self.delete(held_in=new, but_not_in=old)
         elif step == "SourcesReleased":
             self.delete(held_in=old, but_not_in=new)
+
+    def refuse_last_copies(self, old: Layout, discards: list[Json]) -> None:
+        """Planned deletes leftovers, but a file that no node holds is not one."""
+        for position, path in records(self.folder):
+            if not old.holders(position) and not covering(discards, position):
+                raise CannotFinish(f"no other node has {path.name}: move it away")
 
     def delete(self, held_in: Layout, but_not_in: Layout) -> None:
         for position, path in records(self.folder):

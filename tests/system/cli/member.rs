@@ -52,3 +52,19 @@ async fn python_members_move_files_and_keep_them_when_the_map_is_made_again() {
     assert!(ready(&ns, "m").await["status"]["adopted"].is_object());
     assert_eq!([contents(&p), contents(&q)], moved);
 }
+
+#[tokio::test]
+async fn a_python_member_deletes_no_file_that_it_had_before_the_map() {
+    let ns = Namespace::new().await;
+    let _controller = ns.controller();
+    let root = tempfile::tempdir().unwrap();
+    let file = root.path().join("p/3.txt");
+    fs::create_dir(file.parent().unwrap()).unwrap();
+    fs::write(&file, "is the only copy").unwrap();
+    ns.apply(&divided_at(50));
+    let _members = ["p", "q"].map(|node| start(&ns, node, root.path()));
+
+    ns.status_where("m", |status| status.summary.iter().any(|line| line.contains("3.txt"))).await;
+    fs::remove_file(file).unwrap();
+    ready(&ns, "m").await;
+}
