@@ -3,8 +3,11 @@
 //! The model supplies stores, messages and faults. Every decision is made by the engine, through the
 //! functions that the controller, the node and the router call.
 
+mod clock;
+mod collector;
 mod controller;
 mod feed;
+mod ledger;
 mod memo;
 mod node;
 mod promises;
@@ -17,3 +20,4 @@ mod search;
 mod set;
 mod store;
 mod world;
+mod write;

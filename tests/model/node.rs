@@ -25,6 +25,8 @@ pub struct Node {
     pub page: Option<(u8, Records)>,
     /// Whether leases that an earlier process granted may still run.
     pub has_earlier_leases: bool,
+    /// A dead record that it is about to purge.
+    pub doomed: Option<Records>,
 }
 
 /// What a restart keeps.
@@ -120,7 +122,7 @@ impl World {
     /// Stores a status, moves the fence, announces the sequence and builds the filters.
     pub fn see(&mut self, system: &System, node: usize, map: Map) {
         let own = &mut self.nodes[node];
-        (own.copied, own.page) = (Set::EMPTY, None);
+        (own.copied, own.page, own.doomed) = (Set::EMPTY, None, None);
         let map = match system.standing(node, own.disk, map) {
             Standing::Current => own.disk.state.unwrap(),
             Standing::Behind => {
@@ -180,18 +182,6 @@ impl World {
         own.disk.records.merge(records);
         own.matches |= records.ranges().filter(|&range| own.filters.has(range)).collect();
         self.send_inserts(node, records.ranges());
-    }
-
-    /// Removes tombstones, and builds the filters again without them.
-    pub fn purge(&mut self, node: usize) {
-        let own = &mut self.nodes[node];
-        for record in &mut own.disk.records.0 {
-            if let Some(dead) = record.take_if(|record| !record.is_live) {
-                // The grace is longer than any two clocks differ by.
-                self.epoch = self.epoch.max(dead.time);
-            }
-        }
-        own.matches = own.disk.records.ranges().filter(|&range| own.filters.has(range)).collect();
     }
 
     /// Reporting at the first chance loses nothing, because the controller may take its time.

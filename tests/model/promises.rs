@@ -1,6 +1,7 @@
 //! What must hold in every state.
 
 use crate::{
+    clock::Clock,
     controller::Map,
     node::Node,
     published::askees,
@@ -53,6 +54,8 @@ fn ordered(system: &System, world: &World) -> bool {
 
 /// Every lookup that any router could make now, however stale its view, is right or fails.
 fn nothing_missed(system: &System, world: &World) -> bool {
+    let times = [0, 1].map(|router| world.now(system, Clock::Router(router)).earliest);
+    let times = if times[0] == times[1] { &times[..1] } else { &times };
     let is_right = |map: Map, nodes: Set| {
         let mut found = Records::default();
         for node in nodes {
@@ -61,7 +64,10 @@ fn nothing_missed(system: &System, world: &World) -> bool {
             }
             found.merge(world.nodes[node].disk.records.only(map.counted[node]));
         }
-        world.ledger.allows(world.ledger.readable, system.reads.get(found, |found| found.read()))
+        times.iter().all(|&time| {
+            let answer = system.reads.get((found, time), |_| found.read(time));
+            world.ledger.allows(world.ledger.readable, answer)
+        })
     };
     for &map in world.history.iter() {
         if !map.askees.iter().all(|&nodes| is_right(map, nodes)) {
@@ -85,7 +91,7 @@ fn nothing_discarded(system: &System, world: &World) -> bool {
     let mut records = world.nodes.iter().flat_map(|node| node.disk.records.0).flatten();
     world.ledger.allows(readable, None)
         || may_have_lost_data(system, world)
-        || records.any(|record| readable.has(record.write.into()))
+        || records.any(|record| record.has_value && readable.has(record.write()))
 }
 
 fn may_have_lost_data(system: &System, world: &World) -> bool {
@@ -110,7 +116,7 @@ fn settles(system: &System, world: &World) -> bool {
     match system.outcomes.get((idle.api, idle.nodes), |_| idle.come_to_rest(system)) {
         Some("Settled") => true,
         Some("WouldDiscardData") => system.scope.layouts[world.api.layout as usize].contains('-'),
-        Some("DataLost") => may_have_lost_data(system, world),
+        Some("DataLost" | "StoreMissing") => may_have_lost_data(system, world),
         Some("LayoutMismatch" | "ForeignData") => forgot_its_data,
         _ => false,
     }

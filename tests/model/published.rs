@@ -38,6 +38,8 @@ pub struct Published {
     pub counted: [Set; 3],
     /// By position.
     pub writers: [Option<Set>; POSITIONS],
+    /// The nodes that a survey of each position asks.
+    pub holders: [Set; POSITIONS],
 }
 
 /// A [`Duty`], by position.
@@ -103,6 +105,7 @@ impl Published {
             askees: askees(view, Set::EMPTY, false),
             counted: NODES.map(counted),
             writers: [0, 1].map(|position| writers(position).ok().map(|nodes| indexes(&nodes))),
+            holders: [0, 1].map(|position| indexes(&view.all_holders(position))),
         }
     }
 }

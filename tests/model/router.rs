@@ -1,12 +1,9 @@
 //! A router: what `src/router` does around the engine's decisions, one message at a time.
 
-use bytes::Bytes;
-use shardmap::engine::{
-    protocol::{Change, Refusal, outbid},
-    record::Version,
-};
+use shardmap::engine::{clock::Now, protocol::Refusal, record::Version};
 
 use crate::{
+    clock::Clock,
     controller::Map,
     feed::Feed,
     published::askees,
@@ -14,10 +11,13 @@ use crate::{
     set::Set,
     store::{Records, Stored},
     world::{Action, System, World},
+    write::{Input, Machine, Output},
 };
 
-/// What each router's clock shows at first.
-const CLOCKS: [u8; ROUTERS] = [1, 40];
+/// Even clocks that are right differ a little, by these microseconds.
+const LEADS: [u8; ROUTERS] = [1, 40];
+/// A write reaches its deadline if it needs more checks than this. Else two could race for ever.
+const MAX_CHECKS: u8 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Router {
@@ -34,12 +34,14 @@ pub struct Router {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Job {
     request: Request,
-    /// For a write, those that were acknowledged when it began. For a read, those it may return.
+    /// The tick at which it began.
+    pub began: u8,
+    /// For a write, those that were over when it began. For a read, those it may return.
     writes: Set,
-    /// The time in the version of a write.
-    time: u8,
-    /// The positions that it has been sent to.
-    tried: Set,
+    /// A read has none.
+    machine: Option<Machine>,
+    /// The change as it was last sent.
+    sent: Option<Stored>,
     attempt: Option<Attempt>,
 }
 
@@ -54,16 +56,19 @@ struct Attempt {
     unanswered: Set,
     /// Whether a message has failed. The others may still arrive.
     has_failed: bool,
-    found: Records,
+    /// By node.
+    found: [Records; 3],
     /// The highest version that a holder has named.
-    highest: Option<Stored>,
+    highest: Option<Version>,
+    checks: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Stage {
+    /// It is about to look again, and will ask at least these nodes.
+    Choose(Set),
     LookUp,
     Send(Records),
-    SendAgain(Records),
 }
 
 /// A write that its router has given up on, and that may arrive at any time.
@@ -72,6 +77,8 @@ pub struct Stray {
     map: Map,
     node: usize,
     records: Records,
+    pub write: usize,
+    pub began: u8,
 }
 
 impl World {
@@ -79,12 +86,20 @@ impl World {
         let own = &self.routers[router];
         let Some(&request) = system.scope.requests[router].get(own.served as usize) else { return };
         if let Some(attempt) = own.job.and_then(|job| job.attempt) {
+            if let Stage::Choose(surveyed) = attempt.stage {
+                return self.choices(router, attempt.map, surveyed, actions);
+            }
             let reachable =
                 attempt.unreached.filter(|&node| self.admits(system, node, attempt.map));
             actions.extend(reachable.map(|node| Action::Deliver { router, node }));
-            if self.budget.failures > 0 && attempt.stage != Stage::LookUp {
-                actions.extend(attempt.unreached.map(|late| Action::TimeOut { router, late }));
-            }
+            // A lookup that is late has no effect, so it only matters as the end of a write.
+            let late = match attempt.stage {
+                _ if self.budget.failures == 0 => 0,
+                Stage::LookUp => usize::from(attempt.checks > 0),
+                _ => NODES.len(),
+            };
+            actions
+                .extend(attempt.unreached.take(late).map(|late| Action::TimeOut { router, late }));
             return;
         }
         if own.job.is_some() {
@@ -102,12 +117,26 @@ impl World {
             if ruled_out.is_empty() && !is_heard((0..NODES.len()).collect()) {
                 continue;
             }
-            if system.scope.placement.uses_filters() || !matches!(request, Request::Put(_)) {
+            if system.scope.placement.uses_filters()
+                || matches!(request, Request::Get | Request::Delete)
+            {
                 let choices = askees(map.view, ruled_out, request != Request::Get).into_iter();
                 let choices = choices.filter(|&ask| ask.is_empty() || is_heard(ask));
                 actions.extend(choices.map(|ask| Action::Try { router, request, map, ask }));
             } else if map.writers[0].is_some_and(is_heard) {
                 actions.push(Action::Try { router, request, map, ask: Set::EMPTY });
+            }
+        }
+    }
+
+    /// Filters speak only for the view that the router has now.
+    fn choices(&self, router: usize, map: Map, surveyed: Set, actions: &mut Vec<Action>) {
+        let has_filters = self.routers[router].view == Some(map);
+        let ruled_out = if has_filters { self.ruled_out(router) } else { Set::EMPTY };
+        for mut ask in askees(map.view, ruled_out, true) {
+            ask |= surveyed;
+            if !actions.contains(&Action::Ask { router, ask }) {
+                actions.push(Action::Ask { router, ask });
             }
         }
     }
@@ -125,32 +154,37 @@ impl World {
                 self.budget.failures -= 1;
                 job
             }
-            None => self.begin(router, request),
+            None => self.begin(system, router, request),
         };
-        job.attempt = Some(Attempt {
-            map,
-            stage: Stage::LookUp,
-            unreached: ask,
-            unanswered: Set::EMPTY,
-            has_failed: false,
-            found: Records::default(),
-            highest: None,
-        });
+        job.attempt = Some(Attempt::new(map, Stage::LookUp, ask, 0));
         self.routers[router].job = Some(job);
-        self.proceed(system, router);
+        if request != Request::Get {
+            self.advance(system, router, Input::Start);
+        }
     }
 
-    fn begin(&mut self, router: usize, request: Request) -> Job {
-        let time = self.epoch + CLOCKS[router] + self.routers[router].served;
-        let writes = if request == Request::Get {
-            self.ledger.readable
+    pub fn ask(&mut self, router: usize, ask: Set) {
+        let attempt = self.attempt(router).unwrap();
+        (attempt.stage, attempt.unreached) = (Stage::LookUp, ask);
+    }
+
+    fn begin(&mut self, system: &System, router: usize, request: Request) -> Job {
+        let (writes, machine) = if request == Request::Get {
+            (self.ledger.readable, None)
         } else {
             let write = self.write_number(router);
-            self.ledger.begin(write, request == Request::Delete);
+            let expires = matches!(request, Request::Expiring(_));
+            self.ledger.begin(write, request == Request::Delete, expires);
             self.reads().for_each(|read| read.writes |= Set::of(write));
-            self.ledger.acknowledged
+            let (now, lead) =
+                (self.router_time(system, router), LEADS[router] + self.routers[router].served);
+            (self.ledger.over, Some(system.new_write(request, write, now, lead)))
         };
-        Job { request, writes, time, tried: Set::EMPTY, attempt: None }
+        Job { request, began: self.tick, writes, machine, sent: None, attempt: None }
+    }
+
+    fn router_time(&self, system: &System, router: usize) -> Now {
+        self.now(system, Clock::Router(router as u8))
     }
 
     pub fn begin_discard(&mut self) {
@@ -172,6 +206,10 @@ impl World {
         1 + router + ROUTERS * self.routers[router].served as usize
     }
 
+    pub fn is_under_way(&self, write: usize) -> bool {
+        (0..ROUTERS).any(|it| self.routers[it].job.is_some() && self.write_number(it) == write)
+    }
+
     fn attempt(&mut self, router: usize) -> Option<&mut Attempt> {
         self.routers[router].job.as_mut()?.attempt.as_mut()
     }
@@ -181,28 +219,26 @@ impl World {
         let for_write = self.routers[router].job.is_some_and(|job| job.request != Request::Get);
         let attempt = self.attempt(router).unwrap();
         attempt.unreached -= Set::of(node);
-        match attempt.stage {
-            Stage::LookUp => {
-                let records = held.to_vec().into_iter();
-                let counted =
-                    records.filter(|r| attempt.map.view.counts(NODES[node], r, for_write));
-                attempt.found.merge(held.only(counted.map(|r| r.position as usize).collect()));
-            }
-            Stage::Send(records) | Stage::SendAgain(records) => {
-                let records = addressed(attempt.map, node, records);
-                let [first, second] = held.only(records.positions()).0;
-                attempt.highest = attempt.highest.max(first).max(second);
-                attempt.unanswered |= Set::of(node);
-                self.put(node, records);
-            }
+        if let Stage::Send(records) = attempt.stage {
+            let records = addressed(attempt.map, node, records);
+            let named = held.only(records.positions()).0.into_iter().chain(records.0).flatten();
+            attempt.highest = attempt.highest.max(named.map(Stored::version).max());
+            attempt.unanswered |= Set::of(node);
+            self.put(node, records);
+        } else {
+            let records = held.to_vec().into_iter();
+            let counted = records.filter(|r| attempt.map.view.counts(NODES[node], r, for_write));
+            attempt.found[node] = held.only(counted.map(|r| r.position as usize).collect());
         }
     }
 
     pub fn time_out(&mut self, router: usize, late: usize) {
-        let Attempt { map, stage, .. } =
-            self.routers[router].job.as_mut().unwrap().attempt.take().unwrap();
-        if let Stage::Send(records) | Stage::SendAgain(records) = stage {
-            self.stray = Some(Stray { map, node: late, records: addressed(map, late, records) });
+        let write = self.write_number(router);
+        let job = self.routers[router].job.as_mut().unwrap();
+        let (began, Attempt { map, stage, .. }) = (job.began, job.attempt.take().unwrap());
+        if let Stage::Send(records) = stage {
+            let records = addressed(map, late, records);
+            self.set_stray(Some(Stray { map, node: late, records, write, began }));
         }
     }
 
@@ -211,13 +247,27 @@ impl World {
     }
 
     pub fn stray_arrives(&mut self) {
-        let Stray { node, records, .. } = self.stray.take().unwrap();
+        let Stray { node, records, .. } = self.stray.unwrap();
         self.put(node, records);
+        self.set_stray(None);
+    }
+
+    /// A write that has failed is over once its last message has arrived or is lost.
+    pub fn set_stray(&mut self, stray: Option<Stray>) {
+        let was = std::mem::replace(&mut self.stray, stray);
+        if let Some(was) = was.filter(|was| !self.is_under_way(was.write)) {
+            self.ledger.over |= Set::of(was.write);
+        }
     }
 
     pub fn end_job(&mut self, router: usize) {
+        let write = self.write_number(router);
         let own = &mut self.routers[router];
-        (own.job, own.served) = (None, own.served + 1);
+        let was_write = own.job.take().is_some_and(|job| job.request != Request::Get);
+        own.served += 1;
+        if was_write && self.stray.is_none_or(|stray| stray.write != write) {
+            self.ledger.over |= Set::of(write);
+        }
     }
 
     pub fn drop_replies(&mut self, node: usize) {
@@ -232,6 +282,9 @@ impl World {
     /// Does all that needs no further message. A reply that is late only asks less of later reads.
     pub fn proceed(&mut self, system: &System, router: usize) {
         let Some(mut attempt) = self.attempt(router).copied() else { return };
+        if matches!(attempt.stage, Stage::Choose(_)) {
+            return;
+        }
         for node in attempt.unreached {
             if let Some(Err(Refusal::Stale | Refusal::OtherStore)) =
                 self.fence(system, node, attempt.map)
@@ -249,60 +302,75 @@ impl World {
         if attempt.has_failed || !attempt.unreached.is_empty() || !attempt.unanswered.is_empty() {
             return;
         }
-        let job = *job;
-        if job.request == Request::Get {
-            self.misread |= !self.ledger.allows(job.writes, attempt.found.read());
-            return self.end_job(router);
-        }
-
-        let write = self.write_number(router);
-        let version = Version { time: job.time.into(), writer: write as u64 };
-        let above = |others: &[Option<Stored>]| {
-            let higher = outbid(version, others.iter().flatten().map(|record| record.version()));
-            higher.filter(|_| !system.is_sabotaged(Sabotage::NoOutbidding))
+        let input = match (job.request, attempt.stage) {
+            (Request::Get, _) => {
+                let (writes, mut found) = (job.writes, Records::default());
+                attempt.found.into_iter().for_each(|records| found.merge(records));
+                let answer = found.read(self.router_time(system, router).earliest);
+                self.misread |= !self.ledger.allows(writes, answer);
+                return self.end_job(router);
+            }
+            (_, Stage::Send(_)) if system.is_sabotaged(Sabotage::NoOutbidding) => Input::Held(None),
+            (_, Stage::Send(records))
+                if system.is_sabotaged(Sabotage::IntentUnverified) && job.is_intent(records) =>
+            {
+                Input::Held(None)
+            }
+            (_, Stage::Send(_)) => Input::Held(attempt.highest),
+            _ => Input::Found(attempt.found),
         };
-        match (attempt.stage, above(&[attempt.highest])) {
-            (Stage::LookUp, _) => {
-                let version = above(&attempt.found.0).unwrap_or(version);
-                self.send(system, router, version, Stage::Send);
-            }
-            (Stage::Send(_), Some(higher)) => self.send(system, router, higher, Stage::SendAgain),
-            _ => {
-                self.ledger.acknowledge(write, job.writes);
-                self.end_job(router);
-            }
-        }
+        self.advance(system, router, input);
     }
 
-    fn send(
-        &mut self,
-        system: &System,
-        router: usize,
-        version: Version,
-        stage: fn(Records) -> Stage,
-    ) {
+    /// Hands the outcome of a round to the engine, and begins the next.
+    fn advance(&mut self, system: &System, router: usize, input: Input) {
+        let (write, now) = (self.write_number(router), self.router_time(system, router));
         let job = self.routers[router].job.as_mut().unwrap();
-        let attempt = job.attempt.take().unwrap();
-        let (value, named) = match job.request {
-            Request::Put(position) => (Some(Bytes::new()), Some(position.into())),
-            _ => (None, None),
-        };
-        let position = system.scope.placement.position_of(b"0").unwrap().or(named);
-        let tried = job.tried.map(|position| position as i64).collect();
-        let mut change = Change { key: Bytes::new(), value, expires_at: None, position, tried };
-        let Ok(sent) = change.records(attempt.map.view, &attempt.found.to_vec(), version, 0) else {
-            return;
-        };
+        let Attempt { map, stage, checks, .. } = job.attempt.unwrap();
+        let (machine, output) = system.step(job.machine.unwrap(), map, input, now);
+        job.machine = Some(machine);
+        let change_in =
+            |records: Records| records.0.into_iter().flatten().find(|r| r.is_change_of(write));
+        let has_sent = matches!(stage, Stage::Send(records) if change_in(records).is_some());
 
-        let (mut records, mut unreached) = (Records::default(), Set::EMPTY);
-        for record in sent {
-            records.0[record.position as usize] = Some(Stored::of(&record));
-            unreached |= attempt.map.writers[record.position as usize].unwrap();
+        match output {
+            // The nodes of the first lookup were chosen with the try.
+            Output::LookUp { .. } if input == Input::Start => {}
+            Output::LookUp { .. } if has_sent && checks == MAX_CHECKS => self.end_job(router),
+            Output::LookUp { survey } if !(has_sent && system.is_sabotaged(Sabotage::NoCheck)) => {
+                let is_skipped = !has_sent && system.is_sabotaged(Sabotage::NoSurvey);
+                let nodes = survey.filter(|_| !is_skipped).flat_map(|at| map.holders[at]).collect();
+                let checks = checks + u8::from(has_sent);
+                job.attempt = Some(Attempt::new(map, Stage::Choose(nodes), Set::EMPTY, checks));
+            }
+            Output::LookUp { .. } | Output::Done => {
+                self.ledger.acknowledge(write, job.writes, job.sent);
+                self.end_job(router);
+            }
+            Output::Send(records) => {
+                if system.is_sabotaged(Sabotage::NoIntent) && job.is_intent(records) {
+                    return self.advance(system, router, Input::Held(None));
+                }
+                job.sent = change_in(records).or(job.sent);
+                let nodes = records.positions().flat_map(|at| map.writers[at].unwrap()).collect();
+                job.attempt = Some(Attempt::new(map, Stage::Send(records), nodes, checks));
+                self.proceed(system, router);
+            }
+            Output::Unroutable => job.attempt = None,
         }
-        job.time = version.time as u8;
-        job.tried = change.tried.iter().map(|&position| position as usize).collect();
-        job.attempt = Some(Attempt { stage: stage(records), unreached, highest: None, ..attempt });
-        self.proceed(system, router);
+    }
+}
+
+impl Job {
+    fn is_intent(&self, records: Records) -> bool {
+        self.request != Request::Delete && !records.0.iter().flatten().any(|it| it.has_value)
+    }
+}
+
+impl Attempt {
+    fn new(map: Map, stage: Stage, unreached: Set, checks: u8) -> Self {
+        let (unanswered, found) = (Set::EMPTY, Default::default());
+        Self { map, stage, unreached, unanswered, has_failed: false, found, highest: None, checks }
     }
 }
 

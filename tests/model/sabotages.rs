@@ -3,8 +3,13 @@
 use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
 
 use crate::{
+    clock::{Clock, Skew::Ahead},
     promises::{NOTHING_DISCARDED, NOTHING_MISSED, ORDERED},
-    scope::{Budget, Request::Put, Sabotage, Scope},
+    scope::{
+        Budget,
+        Request::{Delete, Expiring, Put},
+        Sabotage, Scope,
+    },
     search,
 };
 
@@ -84,4 +89,64 @@ fn a_rollback_that_releases_its_sources_discards_the_last_copy() {
 fn a_duty_that_is_repeated_after_a_restart_hides_a_put() {
     let budget = Budget { restarts: 1, ..Budget::ONE_EDIT };
     breaks(NOTHING_MISSED, Sabotage::DutyRepeated, put_during_a_move(budget));
+}
+
+fn delete_after_a_failed_put(waits: u8) -> Scope {
+    let budget = Budget { failures: 1, waits, ..Budget::NONE };
+    Scope::new(ExplicitRange, &["ab"], budget).without_key().asking(&[Put(0), Delete], &[])
+}
+
+#[test]
+fn without_the_intent_a_delete_misses_what_a_failed_put_left() {
+    breaks(NOTHING_MISSED, Sabotage::NoIntent, delete_after_a_failed_put(0));
+}
+
+#[test]
+fn without_the_survey_a_delete_takes_one_holder_for_all() {
+    breaks(NOTHING_MISSED, Sabotage::NoSurvey, delete_after_a_failed_put(0));
+}
+
+#[test]
+fn a_purge_that_asks_no_other_holder_removes_the_way_to_a_failed_put() {
+    breaks(NOTHING_MISSED, Sabotage::PurgeUnasked, delete_after_a_failed_put(1));
+}
+
+#[test]
+fn without_the_check_the_loser_of_a_race_returns_once_the_winner_is_purged() {
+    let scope = Scope::new(ExplicitRange, &["a|b"], Budget { waits: 1, ..Budget::NONE });
+    let scope = scope.without_key().asking(&[Put(0)], &[Expiring(1)]);
+    breaks(NOTHING_MISSED, Sabotage::NoCheck, scope);
+}
+
+#[test]
+fn a_grace_that_ignores_the_version_lets_a_tombstone_from_the_future_hide_a_put() {
+    let budget = Budget { waits: 1, jumps: 2, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["ab|a"], budget).with_skews(&[Ahead(Clock::Router(0))]);
+    breaks(
+        NOTHING_MISSED,
+        Sabotage::GraceIgnoresVersion,
+        scope.asking(&[Put(0), Delete, Put(1)], &[]),
+    );
+}
+
+#[test]
+fn without_a_second_clock_a_node_that_is_ahead_buries_a_live_key() {
+    let scope = Scope::new(KeyRange, &["a"], Budget { jumps: 1, ..Budget::NONE });
+    let scope = scope.with_skews(&[Ahead(Clock::Node(0))]).asking(&[Expiring(0)], &[]);
+    breaks(NOTHING_DISCARDED, Sabotage::OneClock, scope);
+}
+
+#[test]
+fn an_intent_that_is_not_verified_goes_with_the_old_tombstone_that_stood_in_for_it() {
+    let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["ab"], budget).asking(&[Delete, Put(0), Delete], &[]);
+    breaks(NOTHING_MISSED, Sabotage::IntentUnverified, scope);
+}
+
+#[test]
+fn a_purge_beside_a_higher_tombstone_lets_that_hide_a_put() {
+    let budget = Budget { failures: 1, waits: 1, jumps: 2, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["ab|a"], budget).with_skews(&[Ahead(Clock::Router(0))]);
+    let scope = scope.without_key().asking(&[Expiring(0), Delete, Put(1)], &[]);
+    breaks(NOTHING_MISSED, Sabotage::PurgeIgnoresTombstones, scope);
 }

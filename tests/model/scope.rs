@@ -3,6 +3,8 @@
 use serde_json::json;
 use shardmap::engine::spec::{Placement, Spec};
 
+use crate::clock::Skew;
+
 pub const NODES: [&str; 3] = ["a", "b", "c"];
 pub const ROUTERS: usize = 2;
 /// The one key can be at position 0 or 1.
@@ -19,6 +21,8 @@ pub struct Scope {
     pub requests: [Vec<Request>; ROUTERS],
     /// How many of the routers follow filters.
     pub subscribers: usize,
+    /// The ways in which a clock may jump. One is wrong at a time.
+    pub skews: Vec<Skew>,
     pub budget: Budget,
     pub sabotage: Option<Sabotage>,
 }
@@ -30,6 +34,8 @@ pub enum Request {
     Get,
     /// A put that names this position.
     Put(u8),
+    /// The same, with a value that expires.
+    Expiring(u8),
     Delete,
 }
 
@@ -44,7 +50,10 @@ pub struct Budget {
     pub losses: u8,
     /// A filter subscription is cut.
     pub cuts: u8,
-    pub purges: u8,
+    /// Time passes. Nodes then bury and purge what they may, at any moment.
+    pub waits: u8,
+    /// A clock goes wrong, or is set right again.
+    pub jumps: u8,
     pub recreations: u8,
     pub restores: u8,
 }
@@ -56,7 +65,8 @@ impl Budget {
         restarts: 0,
         losses: 0,
         cuts: 0,
-        purges: 0,
+        waits: 0,
+        jumps: 0,
         recreations: 0,
         restores: 0,
     };
@@ -81,6 +91,19 @@ pub enum Sabotage {
     RollbackReleasesSources,
     /// A node that restarts forgets that it has done its duty.
     DutyRepeated,
+    NoSurvey,
+    NoIntent,
+    /// A router does not notice that a holder has passed over its intent.
+    IntentUnverified,
+    NoCheck,
+    /// The grace of a tombstone counts from the delete, whatever the time in its version.
+    GraceIgnoresVersion,
+    /// A node purges without asking the other holders.
+    PurgeUnasked,
+    /// It asks, and minds only their values.
+    PurgeIgnoresTombstones,
+    /// Each process believes its own clock.
+    OneClock,
 }
 
 impl Scope {
@@ -91,6 +114,7 @@ impl Scope {
             key_exists: true,
             requests: Default::default(),
             subscribers: 0,
+            skews: Vec::new(),
             budget,
             sabotage: None,
         }
@@ -106,6 +130,10 @@ impl Scope {
 
     pub fn with_subscribers(self, subscribers: usize) -> Self {
         Self { subscribers, ..self }
+    }
+
+    pub fn with_skews(self, skews: &[Skew]) -> Self {
+        Self { skews: skews.into(), ..self }
     }
 
     /// `ab` is one shard over both positions, on nodes a and b. `a|bc` is a shard for each position.

@@ -3,9 +3,13 @@
 use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
 
 use crate::{
+    clock::{
+        Clock::{ApiServer, Node, Router},
+        Skew::{self, Ahead, Behind},
+    },
     scope::{
         Budget,
-        Request::{Delete, Get, Put},
+        Request::{Delete, Expiring, Get, Put},
         Scope,
     },
     search,
@@ -60,8 +64,32 @@ fn a_shard_is_removed_with_and_without_leave_to_discard_it() {
 
 #[test]
 fn writes_fail_halfway_while_tombstones_are_purged() {
-    let budget = Budget { failures: 1, purges: 1, ..Budget::NONE };
+    let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
     holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete, Put(0)], &[Put(0)]));
+}
+
+/// A node that is behind only collects later.
+const SKEWS: [Skew; 5] =
+    [Ahead(Router(0)), Behind(Router(0)), Ahead(Node(0)), Ahead(ApiServer), Behind(ApiServer)];
+
+#[test]
+fn any_one_clock_jumps_while_values_expire() {
+    let budget = Budget { waits: 1, jumps: 2, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["a"], budget).without_key().with_skews(&SKEWS);
+    holds(scope.asking(&[Expiring(0), Delete], &[Put(1)]));
+}
+
+#[test]
+fn a_put_fails_halfway_while_filters_come_from_one_holder() {
+    let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
+    let scope = Scope::new(ExplicitRange, &["ab"], budget).without_key().with_subscribers(1);
+    holds(scope.asking(&[Put(0), Put(1)], &[]));
+}
+
+#[test]
+fn an_expiring_put_races_with_a_delete_and_a_put_at_another_position() {
+    let scope = Scope::new(ExplicitRange, &["a"], Budget { waits: 1, ..Budget::NONE });
+    holds(scope.asking(&[Delete, Put(0)], &[Expiring(1)]));
 }
 
 fn racing_positions(budget: Budget) -> Scope {
@@ -76,12 +104,6 @@ fn two_subscribers_put_one_key_at_two_positions() {
 #[test]
 fn a_put_is_retried_while_another_names_a_different_position() {
     holds(racing_positions(Budget { failures: 1, ..Budget::NONE }));
-}
-
-#[test]
-fn a_shard_moves_while_two_routers_put_one_key_at_two_positions() {
-    let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
-    holds(scope.without_key().asking(&[Put(0)], &[Put(1)]));
 }
 
 #[test]
@@ -105,14 +127,17 @@ fn walk_through_every_fault(walks: u64) {
         restarts: 1,
         losses: 1,
         cuts: 1,
-        purges: 1,
+        waits: 3,
+        jumps: 2,
         recreations: 1,
         restores: 1,
     };
     let by_key = Scope::new(KeyRange, &["ab", "bc", "a|c"], budget)
-        .asking(&[Put(0), Delete, Get], &[Put(0), Get]);
+        .asking(&[Put(0), Delete, Get], &[Expiring(0), Get])
+        .with_skews(&SKEWS);
     let by_filter = Scope::new(ExplicitRange, &["ab|bc", "ac", "a|c"], budget)
-        .asking(&[Put(0), Delete, Put(1)], &[Put(1), Get, Put(0)])
+        .asking(&[Put(0), Delete, Put(1)], &[Expiring(1), Get, Put(0)])
+        .with_skews(&SKEWS)
         .with_subscribers(2);
     for scope in [by_key, by_filter] {
         println!("{} steps", search::walk(scope, walks).unwrap());
@@ -151,9 +176,24 @@ mod large {
 
     #[test]
     #[ignore = "takes minutes"]
+    fn a_shard_moves_while_two_routers_put_one_key_at_two_positions() {
+        let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
+        holds(scope.without_key().asking(&[Put(0)], &[Put(1)]));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
     fn a_shard_moves_while_two_subscribers_put_one_key_at_two_positions() {
         let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
         holds(scope.without_key().asking(&[Put(0)], &[Put(1)]).with_subscribers(2));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_put_fails_halfway_at_any_step_of_a_move_and_is_deleted() {
+        let budget = Budget { failures: 1, ..Budget::ONE_EDIT };
+        let scope = Scope::new(ExplicitRange, &["a", "ab"], budget);
+        holds(scope.without_key().asking(&[Put(0), Delete], &[]));
     }
 
     #[test]

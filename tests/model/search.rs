@@ -88,14 +88,17 @@ fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
             32 * paces[node]
         }
         Action::Deliver { router, .. }
+        | Action::Ask { router, .. }
         | Action::Subscribe { router, .. }
         | Action::Hear { router, .. } => 8 * paces[3 + router],
         Action::Try { router, .. } => paces[3 + router],
         Action::Learn { router, .. } => paces[5 + router],
         Action::Reconcile => 32 * paces[7],
         Action::LeasePasses | Action::Replace { .. } | Action::StrayArrives => 8 * paces[8],
-        Action::Purge { .. } | Action::GiveUp { .. } => 64,
-        Action::Edit { .. } | Action::TimeOut { .. } => 8,
+        Action::Bury { .. } | Action::Doom { .. } | Action::Purge { .. } => 64,
+        Action::GiveUp { .. } => 64,
+        Action::Edit { .. } | Action::TimeOut { .. } | Action::StrayIsLost => 8,
+        Action::Wait { .. } => 2,
         _ => 1,
     }
 }

@@ -1,4 +1,4 @@
-//! The records of the one key, and which of them a read may return.
+//! The records of the one key.
 
 use bytes::Bytes;
 use shardmap::engine::{
@@ -6,32 +6,69 @@ use shardmap::engine::{
     record::{Record, Version},
 };
 
-use crate::{published::RANGES, scope::POSITIONS, set::Set};
+use crate::{
+    clock::{START, TICK_MS},
+    published::RANGES,
+    scope::POSITIONS,
+    set::Set,
+};
 
-/// A record. Its value is the number of the write that made it, which is also its version's writer.
+/// Writers lie this far apart, so that no successor of one's version is another's.
+const SPACING: u32 = 64;
+
+pub fn writer_of(write: usize) -> u64 {
+    write as u64 * u64::from(SPACING)
+}
+
+/// A record. Its value is the number of the write that made it, which its version's writer tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stored {
-    pub time: u8,
-    pub write: u8,
-    pub is_live: bool,
+    time: u32,
+    writer: u32,
+    pub has_value: bool,
+    expires_at: Option<u32>,
 }
 
 impl Stored {
     /// What was there from the start. One router's clock is behind it, and the other's ahead.
-    pub const FIRST: Self = Self { time: 20, write: 0, is_live: true };
+    pub const FIRST: Self = Self {
+        time: START as u32 * TICK_MS as u32 * 1000 + 20,
+        writer: 0,
+        has_value: true,
+        expires_at: None,
+    };
 
-    pub fn of(record: &Record) -> Self {
-        let Version { time, writer } = record.version;
-        Self { time: time as u8, write: writer as u8, is_live: record.value.is_some() }
+    fn of(record: &Record) -> Self {
+        let narrow = |number: u64| u32::try_from(number).unwrap();
+        Self {
+            time: narrow(record.version.time),
+            writer: narrow(record.version.writer),
+            has_value: record.value.is_some(),
+            expires_at: record.expires_at.map(narrow),
+        }
     }
 
     pub fn version(self) -> Version {
-        Version { time: self.time.into(), writer: self.write.into() }
+        Version { time: self.time.into(), writer: self.writer.into() }
+    }
+
+    pub fn write(self) -> usize {
+        (self.writer / SPACING) as usize
+    }
+
+    /// Whether it is the very record of this write, and neither an intent nor a burial.
+    pub fn is_change_of(self, write: usize) -> bool {
+        self.time > 0 && u64::from(self.writer) == writer_of(write)
     }
 
     pub fn at(self, position: usize) -> Record {
-        let (position, value) = (position as i64, self.is_live.then(Bytes::new));
-        Record { position, key: Bytes::new(), version: self.version(), value, expires_at: None }
+        Record {
+            position: position as i64,
+            key: Bytes::new(),
+            version: self.version(),
+            value: self.has_value.then(Bytes::new),
+            expires_at: self.expires_at.map(u64::from),
+        }
     }
 }
 
@@ -40,9 +77,18 @@ impl Stored {
 pub struct Records(pub [Option<Stored>; POSITIONS]);
 
 impl Records {
-    /// Keeps the higher version at each position, as a store does.
+    pub fn of(records: &[Record]) -> Self {
+        let at = |position| records.iter().find(|it| it.position == position).map(Stored::of);
+        Self([at(0), at(1)])
+    }
+
+    /// Keeps the higher version at each position, and the earlier of equals, as a store does.
     pub fn merge(&mut self, other: Self) {
-        self.0 = [self.0[0].max(other.0[0]), self.0[1].max(other.0[1])];
+        for (own, other) in self.0.iter_mut().zip(other.0) {
+            if other.map(Stored::version) > own.map(Stored::version) {
+                *own = other;
+            }
+        }
     }
 
     pub fn only(self, positions: Set) -> Self {
@@ -70,69 +116,7 @@ impl Records {
     }
 
     /// The write whose value a read returns, having found these.
-    pub fn read(self) -> Option<usize> {
-        newest(self.to_vec(), 0).map(|record| record.version.writer as usize)
-    }
-}
-
-/// Counts as a delete from when reads leave a range that the spec discards.
-const DISCARD: usize = 7;
-
-/// What clients were told, as sets of writes. Write 0 is the state at the start.
-///
-/// A read may return any write that has begun, unless a write that began after that one was
-/// acknowledged has itself been acknowledged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Ledger {
-    pub readable: Set,
-    pub acknowledged: Set,
-    pub deletes: Set,
-}
-
-impl Ledger {
-    pub fn new(key_exists: bool) -> Self {
-        let mut ledger = Self { deletes: Set::of(DISCARD), ..Self::default() };
-        ledger.begin(0, !key_exists);
-        ledger.acknowledge(0, Set::EMPTY);
-        ledger
-    }
-
-    pub fn begin(&mut self, write: usize, is_delete: bool) {
-        self.readable |= Set::of(write);
-        if is_delete {
-            self.deletes |= Set::of(write);
-        }
-    }
-
-    /// `earlier` are the writes that were acknowledged when this one began.
-    pub fn acknowledge(&mut self, write: usize, earlier: Set) {
-        self.readable -= earlier;
-        self.acknowledged |= Set::of(write);
-    }
-
-    pub fn has_failed_delete(&self) -> bool {
-        self.deletes.into_iter().any(|write| write != DISCARD && !self.acknowledged.has(write))
-    }
-
-    /// Returns the pseudo-write that stands for the discard.
-    pub fn begin_discard(&mut self) -> Set {
-        self.readable |= Set::of(DISCARD);
-        Set::of(DISCARD)
-    }
-
-    pub fn commit_discard(&mut self) {
-        self.acknowledge(DISCARD, Set::EMPTY);
-    }
-
-    /// After a rollback the key must be back, unless an earlier discard took it.
-    pub fn revert_discard(&mut self) {
-        if !self.acknowledged.has(DISCARD) {
-            self.readable -= Set::of(DISCARD);
-        }
-    }
-
-    /// Whether a read that may return these writes may give this answer.
-    pub fn allows(&self, readable: Set, answer: Option<usize>) -> bool {
-        readable.meets(answer.map_or(self.deletes, Set::of))
+    pub fn read(self, now_ms: u64) -> Option<usize> {
+        newest(self.to_vec(), now_ms).map(|record| Stored::of(&record).write())
     }
 }

@@ -1,17 +1,24 @@
 //! The state of the whole system, and everything that can happen to it.
 
-use shardmap::engine::{protocol::Standing, spec::Spec, status::Status};
+use shardmap::engine::{
+    protocol::{Standing, Write},
+    spec::Spec,
+    status::Status,
+};
 use stateright::{Model, Property};
 
 use crate::{
+    clock::{START, Skew},
     controller::{Api, Map, Pass},
+    ledger::Ledger,
     memo::{Interned, Memo},
     node::{Node, Phase},
     promises,
     router::{Router, Stray},
     scope::{Budget, NODES, ROUTERS, Request, Sabotage, Scope},
     set::Set,
-    store::{Ledger, Records, Stored},
+    store::{Records, Stored},
+    write::{Input, Machine, Output},
 };
 
 /// Every status that a router may be routing by, oldest first.
@@ -26,8 +33,9 @@ pub struct World {
     pub nodes: [Node; 3],
     pub routers: [Router; ROUTERS],
     pub stray: Option<Stray>,
-    /// A time that every router's clock has passed.
-    pub epoch: u8,
+    /// The true time.
+    pub tick: u8,
+    pub skew: Option<Skew>,
     pub budget: Budget,
     pub ledger: Ledger,
     /// Whether a `Get` has returned what it may not.
@@ -43,9 +51,13 @@ pub enum Action {
     Work { node: usize },
     Replace { node: usize },
     LeasePasses,
+    Wait { ticks: u8 },
+    Bury { node: usize, position: usize },
+    Doom { node: usize, position: usize },
     Purge { node: usize },
     // Traffic.
     Try { router: usize, request: Request, map: Map, ask: Set },
+    Ask { router: usize, ask: Set },
     Deliver { router: usize, node: usize },
     Learn { router: usize, map: Map },
     Subscribe { router: usize, node: usize },
@@ -55,6 +67,8 @@ pub enum Action {
     TimeOut { router: usize, late: usize },
     GiveUp { router: usize },
     StrayArrives,
+    StrayIsLost,
+    Jump { to: Option<Skew> },
     Cut { router: usize, node: usize },
     Restart { node: usize },
     Wipe { node: usize },
@@ -75,7 +89,9 @@ pub struct System {
     pub passes: Memo<Api, Pass>,
     pub standings: Memo<(usize, u8, Option<Map>, Map), Standing>,
     pub outcomes: Memo<(Api, [Node; 3]), Option<&'static str>>,
-    pub reads: Memo<Records, Option<usize>>,
+    pub reads: Memo<(Records, u64), Option<usize>>,
+    pub machines: Memo<Write, Machine>,
+    pub rounds: Memo<(Machine, Map, Input, [u64; 2]), (Machine, Output)>,
 }
 
 impl System {
@@ -92,6 +108,8 @@ impl System {
             standings: Memo::default(),
             outcomes: Memo::default(),
             reads: Memo::default(),
+            machines: Memo::default(),
+            rounds: Memo::default(),
         }
     }
 
@@ -119,7 +137,8 @@ impl System {
             nodes: Default::default(),
             routers: Default::default(),
             stray: None,
-            epoch: 0,
+            tick: START,
+            skew: None,
             budget: self.scope.budget,
             ledger: Ledger::new(self.scope.key_exists),
             misread: false,
@@ -181,7 +200,7 @@ impl World {
     }
 
     fn disturbances(&self, system: &System, actions: &mut Vec<Action>) {
-        let Budget { edits, restarts, losses, purges, recreations, restores, .. } = self.budget;
+        let Budget { edits, restarts, losses, recreations, restores, .. } = self.budget;
         if edits > 0 {
             let others = (0..system.scope.layouts.len() as u8).filter(|&it| it != self.api.layout);
             actions.extend(others.map(|layout| Action::Edit { layout }));
@@ -194,9 +213,12 @@ impl World {
             if losses > 0 && is_up {
                 actions.extend([Action::Wipe { node }, Action::Lose { node }]);
             }
-            if purges > 0 && self.can_purge(node) {
-                actions.push(Action::Purge { node });
-            }
+            self.collector_actions(system, node, actions);
+        }
+        self.clock_actions(system, actions);
+        // While its write goes on, nothing tells a stray that is lost from one that is late.
+        if self.stray.is_some_and(|stray| !self.is_under_way(stray.write)) {
+            actions.push(Action::StrayIsLost);
         }
         if self.stray_can_arrive(system) {
             actions.push(Action::StrayArrives);
@@ -214,15 +236,6 @@ impl World {
         }
     }
 
-    /// A tombstone's grace is long enough for delayed writes to arrive and deletes to get through.
-    fn can_purge(&self, node: usize) -> bool {
-        let is_quiet = self.stray.is_none() && self.routers.iter().all(|it| it.job.is_none());
-        self.nodes[node].disk.records.0.iter().flatten().any(|record| !record.is_live)
-            && self.serving(node).is_some_and(|map| map.view.may_purge())
-            && is_quiet
-            && !self.ledger.has_failed_delete()
-    }
-
     pub fn apply(&mut self, system: &System, action: Action) {
         self.budget.spend(action);
         match action {
@@ -232,10 +245,14 @@ impl World {
             Action::Work { node } => self.work(system, node),
             Action::Replace { node } => self.nodes[node].phase = Phase::Starting,
             Action::LeasePasses => self.pass_lease(),
+            Action::Wait { ticks } => self.wait(ticks),
+            Action::Bury { node, position } => self.bury(node, position),
+            Action::Doom { node, position } => self.doom(node, position),
             Action::Purge { node } => self.purge(node),
             Action::Try { router, request, map, ask } => {
                 self.start_try(system, router, request, map, ask)
             }
+            Action::Ask { router, ask } => self.ask(router, ask),
             Action::Deliver { router, node } => self.deliver(router, node),
             Action::Learn { router, map } => self.learn(router, map),
             Action::Subscribe { router, node } => self.subscribe(system, router, node),
@@ -244,6 +261,8 @@ impl World {
             Action::TimeOut { router, late } => self.time_out(router, late),
             Action::GiveUp { router } => self.end_job(router),
             Action::StrayArrives => self.stray_arrives(),
+            Action::StrayIsLost => self.set_stray(None),
+            Action::Jump { to } => self.skew = to,
             Action::Cut { router, node } => self.cut(router, node),
             Action::Restart { node } => self.restart(system, node),
             Action::Wipe { node } => self.wipe(system, node),
@@ -268,7 +287,8 @@ impl Budget {
             Action::Restart { .. } => self.restarts -= 1,
             Action::Wipe { .. } | Action::Lose { .. } => self.losses -= 1,
             Action::Cut { .. } => self.cuts -= 1,
-            Action::Purge { .. } => self.purges -= 1,
+            Action::Wait { .. } => self.waits -= 1,
+            Action::Jump { .. } => self.jumps -= 1,
             Action::Recreate => self.recreations -= 1,
             Action::Restore { .. } => self.restores -= 1,
             _ => {}
