@@ -32,8 +32,3 @@ pub(crate) fn cause(status: &tonic::Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
-
-/// The wall clock as records carry it: Unix milliseconds.
-pub(crate) fn now_ms() -> u64 {
-    jiff::Timestamp::now().as_millisecond().max(0).unsigned_abs()
-}
