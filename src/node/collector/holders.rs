@@ -9,7 +9,11 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     api::follow::addresses,
-    engine::{expiry::may_purge, protocol::View, record::Record},
+    engine::{
+        expiry::{may_purge, tombstone_of},
+        protocol::View,
+        record::Record,
+    },
     node::Node,
     wire::{self, MAX_BATCH, proto::Request},
 };
@@ -55,9 +59,11 @@ impl<'a> Holders<'a> {
             }
         }
         dead.into_iter().partition(|record| {
+            let tombstone =
+                if record.value.is_some() { tombstone_of(record) } else { record.clone() };
             others(record).all(|holder| {
                 answers[holder].as_ref().is_some_and(|found| {
-                    may_purge(record, found.get(&record.key).map_or(&[], Vec::as_slice))
+                    may_purge(&tombstone, found.get(&record.key).map_or(&[], Vec::as_slice))
                 })
             })
         })
