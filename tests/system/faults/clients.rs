@@ -26,6 +26,11 @@ const WRITES_AT_ONCE: usize = 8;
 const READS_AT_ONCE: usize = 24;
 /// Between one client's batches. It leaves the cores to the servers.
 const PAUSE: Duration = Duration::from_millis(20);
+/// One runs out during a run. The other does so only by a clock that is wrong.
+const SHORT_TTL: Duration = Duration::from_secs(4);
+const LONG_TTL: Duration = Duration::from_secs(3600);
+/// A router that starts with a wrong clock has asked a node for the time by then.
+const DOUBT: Duration = Duration::from_secs(5);
 
 pub struct Clients {
     shared: Arc<Shared>,
@@ -37,10 +42,19 @@ struct Shared {
     shape: Shape,
     ports: Vec<u16>,
     began: Instant,
+    /// By router: when a client last had to connect to it anew, as after a restart.
+    connected: Mutex<Vec<Duration>>,
     keys: AtomicU64,
     values: AtomicU64,
     history: Mutex<Vec<Operation>>,
     errors: Mutex<BTreeSet<String>>,
+}
+
+struct Write {
+    key: u64,
+    /// `None` is a delete.
+    value: Option<u64>,
+    ttl: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,6 +69,7 @@ impl Clients {
     pub fn start(shape: Shape, ports: Vec<u16>, seed: u64) -> Self {
         let shared = Arc::new(Shared {
             shape,
+            connected: Mutex::new(vec![Duration::ZERO; ports.len()]),
             ports,
             began: Instant::now(),
             keys: HOT_KEYS.into(),
@@ -154,11 +169,12 @@ impl Shared {
         while stop.run_until_cancelled(sleep(PAUSE)).await.is_some() {
             let Some(connection) = &kept else {
                 kept = self.connect(router).await;
+                self.connected.lock()[router] = self.began.elapsed();
                 continue;
             };
             let outcomes = if writes {
                 let batch = (0..WRITES_AT_ONCE).map(|_| self.choose_write(&mut random));
-                join_all(batch.map(|(key, value)| self.write(connection, router, key, value))).await
+                join_all(batch.map(|write| self.write(connection, router, write))).await
             } else {
                 let batch = (0..READS_AT_ONCE).map(|_| self.choose_key(&mut random, 0.5));
                 join_all(batch.map(|key| self.read(connection, router, key))).await
@@ -173,15 +189,21 @@ impl Shared {
         random.random_range(first..keys)
     }
 
-    /// A failed delete excuses "not found" for ever, so three keys in four are never deleted.
-    fn choose_write(&self, random: &mut StdRng) -> (u64, Option<u64>) {
+    /// A failed delete or short TTL excuses "not found" for ever, so half the keys get neither.
+    fn choose_write(&self, random: &mut StdRng) -> Write {
         let key = if random.random_bool(0.2) {
             self.keys.fetch_add(1, Relaxed)
         } else {
             self.choose_key(random, 0.8)
         };
         let deletes = key.is_multiple_of(4) && random.random_bool(0.5);
-        (key, (!deletes).then(|| self.values.fetch_add(1, Relaxed)))
+        let ttl = if key.is_multiple_of(2) && random.random_bool(0.4) {
+            Some(SHORT_TTL)
+        } else {
+            random.random_bool(0.3).then_some(LONG_TTL)
+        };
+        let value = (!deletes).then(|| self.values.fetch_add(1, Relaxed));
+        Write { key, value, ttl: ttl.filter(|_| !deletes) }
     }
 
     async fn connect(&self, router: usize) -> Option<MultiplexedConnection> {
@@ -192,14 +214,15 @@ impl Shared {
         &self,
         connection: &MultiplexedConnection,
         router: usize,
-        key: u64,
-        value: Option<u64>,
+        Write { key, value, ttl }: Write,
     ) -> bool {
         let put = value.map(|value| self.shape.put(key, value));
-        let command = put.unwrap_or_else(|| Cmd::del(self.shape.key(key)));
+        let mut command = put.unwrap_or_else(|| Cmd::del(self.shape.key(key)));
+        command.arg(ttl.map(|ttl| ("EX", ttl.as_secs())));
         let start = self.began.elapsed();
         let end = self.send::<()>(connection, command).await.map(|()| self.began.elapsed());
-        self.record(Operation { key, router, action: Action::Write(value), start, end })
+        let (action, is_in_doubt) = (Action::Write(value), self.is_in_doubt(router, start));
+        self.record(Operation { key, router, action, ttl, is_in_doubt, start, end })
     }
 
     async fn read(&self, connection: &MultiplexedConnection, router: usize, key: u64) -> bool {
@@ -208,7 +231,12 @@ impl Shared {
         let end = found.as_ref().map(|_| self.began.elapsed());
         // No put has this value, so one that is not a number counts as wrong.
         let value = found.flatten().map(|text| text.parse().unwrap_or(u64::MAX));
-        self.record(Operation { key, router, action: Action::Read(value), start, end })
+        let (action, is_in_doubt) = (Action::Read(value), self.is_in_doubt(router, start));
+        self.record(Operation { key, router, action, ttl: None, is_in_doubt, start, end })
+    }
+
+    fn is_in_doubt(&self, router: usize, at: Duration) -> bool {
+        at < self.connected.lock()[router] + DOUBT
     }
 
     async fn send<T: FromRedisValue>(

@@ -11,6 +11,7 @@ use shardmap::engine::migration::FILTER_LEASE;
 use super::link::{Flow, Link};
 use super::rig::{Daemon, MAP, Rig, Store};
 use super::shape::node_name;
+use super::skew::{TWO_HOURS, reports_skew};
 use crate::harness::{Process, eventually, run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,6 +26,8 @@ pub enum Fault {
     Kill(Role),
     Freeze(Role),
     CutFromApi(Role),
+    /// Its wall clock jumps by hours, and later back.
+    JumpClock(Role),
     /// Nobody reaches the API server.
     ApiOutage,
     /// Connections to a node are closed.
@@ -43,7 +46,7 @@ pub enum Fault {
 use {Fault::*, Role::*};
 
 impl Fault {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Kill(Controller),
         Kill(Node),
         Kill(Router),
@@ -53,6 +56,8 @@ impl Fault {
         CutFromApi(Controller),
         CutFromApi(Node),
         CutFromApi(Router),
+        JumpClock(Node),
+        JumpClock(Router),
         ApiOutage,
         CutNode,
         SilenceNode,
@@ -93,6 +98,11 @@ impl Fault {
             Kill(role) => daemon(rig, role, victim).kill(),
             Freeze(role) => freeze(daemon(rig, role, victim).process()).await,
             CutFromApi(role) => cut(&daemon(rig, role, victim).api).await,
+            JumpClock(role) => {
+                let daemon = daemon(rig, role, victim);
+                daemon.clock.set(if daemon.skew > 0 { -TWO_HOURS } else { TWO_HOURS });
+                reports_skew(daemon.process(), true).await;
+            }
             ApiOutage => {
                 rig.daemons().for_each(|daemon| daemon.api.set(Flow::Cut));
                 for daemon in rig.daemons() {
@@ -136,6 +146,10 @@ impl Fault {
         match self {
             Kill(role) => daemon(rig, role, victim).revive(),
             Freeze(role) => daemon(rig, role, victim).process().signal(Signal::SIGCONT),
+            JumpClock(role) => {
+                let daemon = daemon(rig, role, victim);
+                daemon.clock.set(daemon.skew);
+            }
             CutFromApi(_) | ApiOutage => rig.daemons().for_each(|daemon| daemon.api.mend()),
             CutNode | SilenceNode => rig.nodes[victim].link.mend(),
             RestartValkey => {

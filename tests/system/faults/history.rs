@@ -3,11 +3,16 @@
 //! A read may return a write that began before the read ended, unless another write began after
 //! that one was acknowledged and was itself acknowledged before the read began. A write that was
 //! never acknowledged may take effect at any later time. Every key starts out deleted.
+//!
+//! A value with a TTL reads as "not found" once that has run out, and not before.
 
 use std::fmt;
 use std::time::Duration;
 
 use itertools::Itertools;
+
+/// How far apart the times of two routers may be.
+const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
 /// One command. Its times count from the start of the run, on the test's own clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +20,9 @@ pub struct Operation {
     pub key: u64,
     pub router: usize,
     pub action: Action,
+    pub ttl: Option<Duration>,
+    /// Whether its router may not have learned the time yet, which lets keys live longer.
+    pub is_in_doubt: bool,
     pub start: Duration,
     /// When it was answered, unless it failed.
     pub end: Option<Duration>,
@@ -51,7 +59,13 @@ fn is_explained(read: &Operation, writes: &[Operation]) -> bool {
     // Whatever had ended by this time is overwritten.
     let cutoff = acknowledged.map(|write| write.start).max();
     let explains = |write: &Operation| {
-        write.action == Action::Write(found)
+        let may_be_dead = write.ttl.is_some_and(|ttl| write.start + ttl <= read_end + CLOCK_SLACK);
+        let is_dead = !(write.is_in_doubt || read.is_in_doubt)
+            && write
+                .ttl
+                .zip(write.end)
+                .is_some_and(|(ttl, end)| end + ttl + CLOCK_SLACK < read.start);
+        (write.action == Action::Write(found) && !is_dead || found.is_none() && may_be_dead)
             && write.start <= read_end
             && write.end.is_none_or(|end| Some(end) >= cutoff)
     };
@@ -72,11 +86,16 @@ mod tests {
 
     const FAILED: u64 = u64::MAX;
 
+    /// The one value that has a TTL, of 10 seconds.
+    const BRIEF: Option<u64> = Some(10);
+
     fn accepts(history: &[(Action, u64, u64)]) -> bool {
         let operation = |&(action, start, end)| Operation {
             key: 0,
             router: 0,
             action,
+            ttl: (action == Write(BRIEF)).then_some(Duration::from_secs(10)),
+            is_in_doubt: false,
             start: Duration::from_secs(start),
             end: (end != FAILED).then(|| Duration::from_secs(end)),
         };
@@ -106,6 +125,16 @@ mod tests {
         for found in [None, Some(1)] {
             assert!(accepts(&[(Write(Some(1)), 0, 3), (Read(found), 1, 2)]));
         }
+    }
+
+    #[test]
+    fn a_value_must_last_for_its_ttl_and_then_leave_nothing_behind() {
+        let (older, brief) = ((Write(Some(1)), 0, 1), (Write(BRIEF), 2, 3));
+        let may_read = |found, at| accepts(&[older, brief, (Read(found), at, at)]);
+        assert_eq!([9, 12, 16].map(|at| may_read(BRIEF, at)), [true, true, false]);
+        assert_eq!([9, 12, 16].map(|at| may_read(None, at)), [false, true, true]);
+        assert!(!may_read(Some(1), 16));
+        assert!(!accepts(&[brief, (Write(Some(2)), 4, 5), (Read(None), 16, 17)]));
     }
 
     #[test]

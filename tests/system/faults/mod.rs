@@ -3,12 +3,16 @@
 //! They need Linux, for `prlimit`, `/proc` and a preloaded clock.
 
 mod clients;
+mod clocks;
+mod collection;
 mod fault;
 mod history;
 mod incidents;
+mod keys;
 mod link;
 mod outage;
 mod recovery;
 mod rig;
 mod schedule;
 mod shape;
+mod skew;

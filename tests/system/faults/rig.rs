@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use kube::config::Kubeconfig;
@@ -18,13 +17,17 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clients::{Clients, Tally};
 use super::link::Link;
 use super::shape::{NODES, Shape, node_name};
+use super::skew::{Skew, TWO_HOURS, reports_skew};
 use crate::harness::valkey::Valkey;
-use crate::harness::{Namespace, PATIENCE, Process, ROOT, eventually, free_port, run};
+use crate::harness::{Namespace, PATIENCE, Process, eventually, free_port};
 
 pub const MAP: &str = "store";
-/// How many seconds each router's clock is ahead. One that was behind would find the API server's
-/// certificate not yet valid.
-const SKEWS: [i64; 2] = [180, 480];
+/// How many seconds each router's clock is ahead.
+const ROUTER_SKEWS: [i64; 2] = [180, -480];
+/// A map has two nodes at least, so one of them can always tell the routers the time.
+const NODE_SKEWS: [i64; NODES] = [0, TWO_HOURS, 0, 0];
+/// Short enough for purges throughout a run, and longer than any fault delays a write.
+const GRACE: &str = "--tombstone-grace-seconds=5";
 /// Shorter than a filter lease, so that faults make writes fail halfway.
 const DEADLINE: &str = "--deadline-ms=1500";
 
@@ -46,6 +49,9 @@ pub struct Daemon {
     process: Option<Process>,
     /// Its way to the API server.
     pub api: Link,
+    pub clock: Skew,
+    /// How far ahead its clock is between faults.
+    pub skew: i64,
 }
 
 pub struct Node {
@@ -63,7 +69,13 @@ pub enum Store {
 impl Daemon {
     /// Starts `shardmap ARGS`. A write beyond its file size limit fails instead of killing it, and
     /// its log goes through a pipe, which has no such limit.
-    async fn start(namespace: &Namespace, api: u16, scratch: &Path, args: &[&str]) -> Self {
+    async fn start(
+        namespace: &Namespace,
+        api: u16,
+        scratch: &Path,
+        skew: i64,
+        args: &[&str],
+    ) -> Self {
         let api = Link::to(api).await;
         let mut config = Kubeconfig::read_from(namespace.kubeconfig).unwrap();
         let server = format!("https://127.0.0.1:{}", api.port);
@@ -75,12 +87,12 @@ impl Daemon {
 
         let mut command = Command::new("bash");
         command.args(["-c", r#"trap '' XFSZ; exec "$@" > >(exec cat) 2>&1"#, "bash", "env"]);
-        let (environment, args): (Vec<&str>, Vec<&str>) =
-            args.iter().partition(|arg| arg.starts_with("LD_PRELOAD="));
-        command.args(environment).arg(env!("CARGO_BIN_EXE_shardmap")).args(args);
+        let clock = Skew::new(skew);
+        command.arg(format!("LD_PRELOAD={}", clock.library.display()));
+        command.arg(env!("CARGO_BIN_EXE_shardmap")).args(args);
         command.args(["-n", &namespace.name, "--metrics-addr=127.0.0.1:0", "--kubeconfig"]);
         command.arg(kubeconfig).env_remove("RUST_LOG");
-        Self { process: Some(Process::spawn(&mut command)), command, api }
+        Self { process: Some(Process::spawn(&mut command)), command, api, clock, skew }
     }
 
     pub fn process(&self) -> &Process {
@@ -126,8 +138,9 @@ impl Rig {
         seed: u64,
     ) -> Self {
         let scratch = TempDir::new().unwrap();
-        let start =
-            async |args: &[&str]| Daemon::start(&namespace, api, scratch.path(), args).await;
+        let start = async |skew, args: &[&str]| {
+            Daemon::start(&namespace, api, scratch.path(), skew, args).await
+        };
         let (sender, versions) = watch::channel(Vec::new());
         let maps = watcher(namespace.maps(), watcher::Config::default()).default_backoff();
         let watching = maps.applied_objects().into_stream().for_each(move |map| {
@@ -136,10 +149,10 @@ impl Rig {
         });
         let _watching = AbortOnDropHandle::new(tokio::spawn(watching));
         namespace.put(MAP, spec).await;
-        let controller = start(&["controller", "--watch-namespace", &namespace.name]).await;
+        let controller = start(0, &["controller", "--watch-namespace", &namespace.name]).await;
 
         let mut nodes = Vec::new();
-        for index in 0..NODES {
+        for (index, skew) in NODE_SKEWS.into_iter().enumerate() {
             let (name, port) = (node_name(index), free_port());
             let (location, store) = if index % 2 == 0 {
                 let folder = scratch.path().join(&name);
@@ -151,19 +164,19 @@ impl Rig {
             let link = Link::to(port).await;
             let listen = format!("--listen=127.0.0.1:{port}");
             let advertise = format!("--advertise=127.0.0.1:{}", link.port);
-            let args =
-                ["node", "--map", MAP, "--name", &name, "--store", &location, &listen, &advertise];
-            nodes.push(Node { daemon: start(&args).await, link, store });
+            let args = ["node", "--map", MAP, "--name", &name, "--store", &location];
+            let daemon = start(skew, &[&args[..], &[&listen, &advertise, GRACE]].concat()).await;
+            nodes.push(Node { daemon, link, store });
         }
         namespace.ready(MAP).await;
 
-        let (mut routers, ports) = (Vec::new(), SKEWS.map(|_| free_port()));
-        for (skew, port) in SKEWS.into_iter().zip(ports) {
-            let preload = format!("LD_PRELOAD={}", build_skew(scratch.path(), skew).display());
+        let (mut routers, ports) = (Vec::new(), ROUTER_SKEWS.map(|_| free_port()));
+        for (skew, port) in ROUTER_SKEWS.into_iter().zip(ports) {
             let listen = format!("--listen=127.0.0.1:{port}");
-            let router = start(&[&preload, "router", "--map", MAP, &listen, DEADLINE]).await;
-            assert_skewed(router.process(), skew).await;
-            routers.push(router);
+            routers.push(start(skew, &["router", "--map", MAP, &listen, DEADLINE]).await);
+        }
+        for daemon in nodes.iter().map(|node| &node.daemon).chain(&routers) {
+            reports_skew(daemon.process(), daemon.skew != 0).await;
         }
         let clients = Clients::start(shape, ports.into(), seed);
         clients.are_served().await;
@@ -233,6 +246,15 @@ impl Rig {
         eventually("a strike", async || is_struck(self.status().await).then_some(())).await;
     }
 
+    /// How many records the nodes have purged since each last started.
+    pub async fn purged(&self) -> usize {
+        let mut sum = 0.0;
+        for node in &self.nodes {
+            sum += node.daemon.process().metric("shardmap_node_purged_records_total").await;
+        }
+        sum as usize
+    }
+
     /// Reads every key back, from every replica, and checks every read of the run.
     pub async fn finish(mut self) -> Tally {
         self.settle().await;
@@ -248,21 +270,4 @@ impl Rig {
         self.daemons().for_each(Daemon::kill);
         self.clients.check()
     }
-}
-
-fn build_skew(scratch: &Path, seconds: i64) -> PathBuf {
-    let library = scratch.join(format!("skew{seconds}.so"));
-    let mut compile = Command::new("cc");
-    compile.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]).arg(&library);
-    compile.arg(format!("-DSKEW_SECONDS={seconds}"));
-    run(compile.arg(format!("{ROOT}/tests/system/faults/skew.c")), "").success();
-    library
-}
-
-/// Each line of a log starts with the time by that process's clock.
-async fn assert_skewed(process: &Process, seconds: i64) {
-    let line = process.logged("listening").await;
-    let logged: jiff::Timestamp = line.split(' ').next().unwrap().parse().unwrap();
-    let error = logged.as_second() - jiff::Timestamp::now().as_second() - seconds;
-    assert!(Duration::from_secs(error.unsigned_abs()) < PATIENCE, "no skew in {line:?}");
 }

@@ -21,6 +21,8 @@ struct Totals {
     tally: Tally,
     completed: usize,
     rolled_back: usize,
+    /// At least this many: a node that is killed forgets its count.
+    purged: usize,
     faults: BTreeMap<Fault, usize>,
     /// The step that the map was in just after each fault had bitten.
     steps: BTreeMap<&'static str, usize>,
@@ -49,6 +51,7 @@ impl Totals {
 
         let rig = run.rig;
         self.count_migrations(rig.versions.borrow().iter().filter_map(|map| map.status.as_ref()));
+        self.purged += rig.purged().await;
         let Tally { reads, writes, errors } = rig.finish().await;
         self.tally.reads += reads;
         self.tally.writes += writes;
@@ -131,6 +134,7 @@ impl fmt::Display for Totals {
         let Self { tally: Tally { reads, writes, errors }, completed, rolled_back, .. } = self;
         writeln!(f, "migrations: {completed} completed, {rolled_back} rolled back")?;
         writeln!(f, "operations: {reads} reads, {writes} writes, {errors} errors")?;
+        writeln!(f, "purges: {} records or more", self.purged)?;
         writeln!(f, "faults: {} {:?}", self.faults.values().sum::<usize>(), self.faults)?;
         write!(f, "by step: {:?}", self.steps)
     }
@@ -141,7 +145,7 @@ async fn short_run(placement: Placement, replicas: usize, faults: &[Fault], seed
     totals.run(Shape::new(placement, replicas), faults.to_vec(), seed).await;
     assert_eq!(totals.faults.len(), faults.len());
     assert!(totals.steps.keys().any(|&step| step != "none"), "no fault hit a migration");
-    assert!(totals.completed > 0 && totals.tally.errors > 0, "{totals}");
+    assert!(totals.completed > 0 && totals.purged > 0 && totals.tally.errors > 0, "{totals}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
