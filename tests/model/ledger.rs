@@ -17,6 +17,7 @@ const DISCARD: usize = 7;
 pub struct Ledger {
     pub readable: Set,
     pub over: Set,
+    pub acknowledged: Set,
     /// The writes that read as "not found", which include those that have expired.
     deletes: Set,
     expiring: Set,
@@ -49,6 +50,7 @@ impl Ledger {
     pub fn acknowledge(&mut self, write: usize, earlier: Set, sent: Option<Stored>) {
         self.readable -= earlier;
         self.over |= Set::of(write);
+        self.acknowledged |= Set::of(write);
         let rival = self.winner.filter(|winner| self.readable.has(winner.write()));
         if let Some(loser) = rival.min(sent) {
             self.readable -= Set::of(loser.write());
@@ -64,6 +66,7 @@ impl Ledger {
 
     pub fn commit_discard(&mut self) {
         self.over |= Set::of(DISCARD);
+        self.acknowledged |= Set::of(DISCARD);
     }
 
     /// After a rollback the key must be back, unless an earlier discard took it.

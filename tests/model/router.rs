@@ -1,6 +1,6 @@
 //! A router: what `src/router` does around the engine's decisions, one message at a time.
 
-use shardmap::engine::{clock::Now, protocol::Refusal, record::Version};
+use shardmap::engine::{clock::Now, protocol::Refusal, record::Version, status::Step};
 
 use crate::{
     clock::Clock,
@@ -344,7 +344,12 @@ impl World {
                 job.attempt = Some(Attempt::new(map, Stage::Choose(nodes), Set::EMPTY, checks));
             }
             Output::LookUp { .. } | Output::Done => {
-                self.ledger.acknowledge(write, job.writes, job.sent);
+                // A router that was a step ahead may have left a failed write on a target alone, which
+                // this one does not write to yet.
+                let knows_all = map.status.step() != Some(Step::Planned);
+                let is_settled = |&other: &usize| knows_all || self.ledger.acknowledged.has(other);
+                let settled = job.writes.filter(is_settled).collect();
+                self.ledger.acknowledge(write, settled, job.sent);
                 self.end_job(router);
             }
             Output::Send(records) => {

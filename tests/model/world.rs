@@ -18,7 +18,7 @@ use crate::{
     scope::{Budget, NODES, ROUTERS, Request, Sabotage, Scope},
     set::Set,
     store::{Records, Stored},
-    write::{Input, Machine, Output},
+    write::{Machine, Rounds},
 };
 
 /// Every status that a router may be routing by, oldest first.
@@ -91,7 +91,7 @@ pub struct System {
     pub outcomes: Memo<(Api, [Node; 3]), Option<&'static str>>,
     pub reads: Memo<(Records, u64), Option<usize>>,
     pub machines: Memo<Write, Machine>,
-    pub rounds: Memo<(Machine, Map, Input, [u64; 2]), (Machine, Output)>,
+    pub rounds: Rounds,
 }
 
 impl System {

@@ -10,7 +10,7 @@ use shardmap::engine::{
 use crate::{
     clock::TTL_MS,
     controller::Map,
-    memo::Interned,
+    memo::{Interned, Memo},
     scope::Request,
     set::Set,
     store::{Records, writer_of},
@@ -18,6 +18,8 @@ use crate::{
 };
 
 pub type Machine = Interned<Write>;
+/// What a machine makes of an input, under a status and between two times.
+pub type Rounds = Memo<(Machine, Map, Input, [u64; 2]), (Machine, Output)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
