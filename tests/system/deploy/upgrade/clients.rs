@@ -92,7 +92,7 @@ impl Clients {
     }
 
     pub async fn run_a_while(&mut self) {
-        let enough = self.shared.rounds.load(Ordering::Relaxed) + 40;
+        let enough = self.shared.rounds.load(Ordering::Relaxed) + 30;
         eventually("the clients to make progress", async || {
             self.tasks.try_join_next().transpose().expect("a client failed");
             (self.shared.rounds.load(Ordering::Relaxed) >= enough).then_some(())
@@ -140,7 +140,7 @@ impl Client {
             self.read(key, 1 - router).await;
             self.read(other, 1 - router).await;
             self.shared.rounds.fetch_add(1, Ordering::Relaxed);
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         for key in 0..self.keys.len() {
             for router in 0..2 {

@@ -159,6 +159,7 @@ impl Store {
 fn spec(placement: &str, turn: usize) -> Value {
     let mut spec = json!({"placement": placement, "ring": ring(0..STORES.len(), 2)});
     if placement == "Ring" {
+        spec["ring"]["vnodes"] = 8.into();
         spec["ring"]["nodes"][turn % STORES.len()]["weight"] = 300.into();
         return spec;
     }
