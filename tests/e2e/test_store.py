@@ -1,10 +1,14 @@
 """The example store under traffic. Each test starts from the size that the last one left."""
 
+import os
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
-from cluster import Namespace, Object, until
+from cluster import PATIENCE_SECONDS, ROOT, Namespace, Object, until
 from traffic import KEYS, Traffic, client_token
 
 REPLICAS = 2
@@ -146,6 +150,33 @@ def test_a_rolling_update_keeps_every_store_and_fails_no_read(
     with traffic.flowing(errors_allowed=True) as errors, keeping_stores(store, *node_pods(store)):
         store.kubectl("rollout", "restart", "statefulset/store")
     assert not [error for error in errors if not error.startswith("writes")]
+
+
+def test_a_backup_is_restored_as_documented(
+    store: Namespace, traffic: Traffic, tmp_path: Path
+) -> None:
+    page = (ROOT / "docs/backup.md").read_text()
+    variables = {"map": "store", "nodes": " ".join(node_pods(store)), "backup": str(tmp_path)}
+
+    def commands(heading: str) -> list[str]:
+        section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+    def run(block: str) -> None:
+        shell, env = ["bash", "-euxc", block], os.environ | variables
+        subprocess.run(shell, input=b"y\n", env=env, cwd=ROOT, check=True, timeout=PATIENCE_SECONDS)
+
+    back_up, restore = commands("The example store")
+    (recover,) = commands("Restoring into the same map")
+    store.kubectl("config", "set-context", "--current", f"--namespace={store.name}")
+    run(back_up)
+    traffic.writer.mset(dict.fromkeys([*KEYS[:500], "later"], "spoilt"))
+    run(restore)
+    run(recover)
+
+    with traffic.flowing(errors_allowed=True):
+        store.kubectl("wait", "pods", NODES, "--for=condition=Ready", "--timeout=3m")
+    assert traffic.reader.get("later") is None
 
 
 def test_deleting_the_map_collects_its_members_and_keeps_its_data(

@@ -2,6 +2,7 @@
 //! the procedures for upgrades and backups.
 
 mod alerts;
+mod backup;
 mod gitops;
 mod manifests;
 mod tools;

@@ -107,11 +107,16 @@ impl Deployment {
     }
 
     pub async fn add_node(&mut self, kind: StoreKind, flags: &[&str]) {
-        let name = node_name(self.nodes.len());
         let valkey = match kind {
             StoreKind::Folder => None,
             StoreKind::Valkey => Some(Valkey::start(&[]).await),
         };
+        self.add_node_on(valkey, flags);
+    }
+
+    /// Without a server, the node gets a folder.
+    pub fn add_node_on(&mut self, valkey: Option<Valkey>, flags: &[&str]) {
+        let name = node_name(self.nodes.len());
         let store = valkey.as_ref().map_or(self.path(&name).display().to_string(), Valkey::url);
         let args = ["node", "--name", &name, "--store", &store];
         let daemon = Daemon::start(&self.namespace, &args, flags);
