@@ -40,7 +40,9 @@ impl Keys {
     /// How many of them a command such as `EXISTS` or `DEL` counts.
     pub async fn count(&self, client: &MultiplexedConnection, command: &str) -> usize {
         let mut pipeline = redis::pipe();
-        self.names().for_each(|name| _ = pipeline.cmd(command).arg(name));
+        for names in Vec::from_iter(self.names()).chunks(100) {
+            pipeline.cmd(command).arg(names);
+        }
         pipeline.query_async::<Vec<usize>>(&mut client.clone()).await.unwrap().iter().sum()
     }
 
