@@ -370,6 +370,9 @@ spec:
                         description: The UID of the ShardMap.
                         type: string
                     type: object
+                  otherMap:
+                    description: True if its records were written under another ShardMap, which this one has not adopted.
+                    type: boolean
                   owners:
                     description: Whose records these are, as namespace/map/node, if not this node's. Up to 10.
                     items:
@@ -389,6 +392,11 @@ spec:
               storeID:
                 default: ''
                 description: A random id that the node keeps with its data. Under another id, it lacks that data.
+                type: string
+              survivedLossAt:
+                description: The latest lossNoticedAt in the map's status, once the node has seen it and still has its own store. Another node is struck only after such a sign of life.
+                format: date-time
+                nullable: true
                 type: string
               watermark:
                 description: How far the store that last served had come. The node checks its store against this when it starts.

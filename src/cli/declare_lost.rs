@@ -36,12 +36,18 @@ impl DeclareLost {
         );
         let status = map.status.clone().unwrap_or_default();
         let recorded = status.node(node).with_context(|| format!("{name} has no node {node}"))?;
-        let store = recorded.store_id.as_ref().or(recorded.lost_store_id.as_ref());
+        let listed = maps.members(name).await?;
+        // While a map is adopting, only its members' reports say which stores there were.
+        let held = listed.iter().filter_map(|member| member.status.as_ref()?.held.as_ref());
+        let claim =
+            held.filter(|held| !held.agrees && status.adopting).max_by_key(|it| it.sequence);
+        let store = (claim.and_then(|claim| claim.stores.get(node)))
+            .or(recorded.store_id.as_ref())
+            .or(recorded.lost_store_id.as_ref());
         let store = store.with_context(|| {
             format!("{node} has never held data of {name}; take it out of the spec instead")
         })?;
 
-        let listed = maps.members(name).await?;
         let gone = listed.iter().filter(|member| is_gone(member, &status));
         let gone: Vec<_> = gone.map(|member| member.spec.node.as_str()).collect();
         let last_copies = status.last_copies_on(node, &gone);

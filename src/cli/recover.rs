@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 use shardmap::api::{ShardMap, ShardMember};
-use shardmap::engine::migration::{Member, Observation, Offered, Proposal, RecoveryRequest};
+use shardmap::engine::migration::{Candidate, Member, Observation, Proposal, RecoveryRequest};
 use shardmap::engine::status::Status;
 
 use super::cluster::Cluster;
@@ -74,7 +74,7 @@ fn propose(map: &ShardMap, members: &[ShardMember], nodes: &[String]) -> Result<
 }
 
 fn confirm() -> Result<bool> {
-    output::print("\nGo on from these stores? [y/N] ")?;
+    output::print("Go on from these stores? [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).context("cannot read the answer")?;
     Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
@@ -103,32 +103,37 @@ fn findings(proposal: &Proposal, map: &ShardMap) -> String {
         [store.node.clone(), condition(store), origin(store, map), held]
     });
     let found = text::table(&["NODE", "ITS STORE", "LAST USED BY", "POSITIONS"], rows);
-    let Proposal { merged, emptied, still_lost, replaced, .. } = proposal;
+    let Proposal { merged, emptied, still_lost, replaced, partial_copies, stores, .. } = proposal;
     let outcomes = [
         (
             merged,
             "get the newest of what these stores have. Writes that none of them has are \
-                  missing, and keys that were deleted since come back.",
+                  missing, and if one is old, keys that were deleted since come back.",
         ),
         (
             emptied,
-            "are in none of these stores. All of their keys are missing, and will read as \
-                   not found.",
+            "are in none of these stores. Their keys are missing, and will read as not found.",
         ),
         (still_lost, "are in none of these stores, and stay lost."),
         (
             replaced,
-            "have a trusted holder, and lose nothing. What these stores have of them is \
-                    deleted and copied anew.",
+            "have a trusted holder. Once that has answered, what these stores have of them \
+                    is deleted and copied anew.",
         ),
     ];
     let outcomes = outcomes.iter().filter(|(positions, _)| !positions.is_empty());
-    let outcomes =
-        outcomes.map(|(positions, outcome)| [format!("Positions {positions} {outcome}")]);
-    format!("Found\n{found}\nWhat may be missing\n{}", text::table(&[], outcomes))
+    let outcomes = outcomes.map(|(positions, outcome)| format!("Positions {positions} {outcome}"));
+    let copies =
+        partial_copies.iter().map(|node| format!("What {node} has copied so far is merged in."));
+    let owners = stores.iter().filter_map(|store| store.quarantine.as_ref()?.owners.first());
+    let taken = owners
+        .map(|owner| format!("The store of {owner} is taken over, and is then no longer theirs."));
+    let lines = outcomes.chain(copies).chain(taken).map(|line| [line]);
+    let pause = "These nodes serve nothing until it is done.";
+    format!("Found\n{found}\nWhat may be missing\n{}\n{pause}\n", text::table(&[], lines))
 }
 
-fn condition(store: &Offered) -> String {
+fn condition(store: &Candidate) -> String {
     match &store.quarantine {
         Some(found) if found.empty => format!("{}, and is empty", found.cause.phrase()),
         Some(found) => found.cause.phrase().to_owned(),
@@ -137,7 +142,7 @@ fn condition(store: &Offered) -> String {
     }
 }
 
-fn origin(store: &Offered, map: &ShardMap) -> String {
+fn origin(store: &Candidate, map: &ShardMap) -> String {
     let Some(found) = &store.quarantine else { return "-".to_owned() };
     let owner = match (found.owners.first(), &found.origin) {
         (Some(owner), _) => owner,

@@ -8,7 +8,7 @@ use super::{
     SpanSet, digest,
     layout::Layout,
     protocol::{STATE_FORMAT_VERSION, Standing, State},
-    spec::Placement,
+    spec::{Placement, Spec},
     status::{Cause, Origin, Quarantine, Status, Step, Unusable, Watermark},
 };
 
@@ -178,73 +178,66 @@ impl Custody {
             Err(unusable) => return Stance::Unusable(unusable),
             Ok(()) => {}
         }
-        let is_recorded = self.is_recorded(status);
-        let has_other_data = self.suspicion.is_some() || self.state.is_some() && own.is_none();
-        if is_recorded && status.is_merging(&self.node) && has_other_data {
+        if self.is_accepted(uid, status) {
             return Stance::Accepted;
         }
         if self.suspicion.is_some() {
             return Stance::Quarantined;
         }
+        let standing = Standing::of(&self.node, &self.store_id, self.state(), uid, status);
+        if matches!(standing, Standing::Estranged | Standing::Witness) {
+            return Stance::Trusted(standing);
+        }
         let entry = status.node(&self.node);
         let is_struck = entry.is_some_and(|it| it.lost_store_id.as_ref() == Some(&self.store_id));
-        let has_planned = own.is_some_and(|s| s.finished) && status.step() == Some(Step::Planned);
-        match Standing::of(&self.node, &self.store_id, self.state(), uid, status) {
-            standing @ (Standing::Estranged | Standing::Witness) => Stance::Trusted(standing),
-            // What it has now are writes of the next step, which this status has not reached.
-            Standing::Current if has_planned && !is_recorded => Stance::Trusted(Standing::Current),
-            _ if is_struck || !is_recorded && has_records => Stance::Quarantined,
+        // After its part of Planned, its records are writes of a step that this status has not reached.
+        let has_planned = standing == Standing::Current
+            && status.step() == Some(Step::Planned)
+            && own.is_some_and(|state| state.finished);
+        if is_struck || (has_records && !self.is_recorded(status) && !has_planned) {
+            Stance::Quarantined
+        } else if entry.is_some_and(|entry| entry.loss_noticed_at.is_some()) {
             // The controller may be striking it this moment, and must first take that back.
-            _ if entry.is_some_and(|entry| entry.loss_noticed_at.is_some()) => {
-                Stance::Trusted(Standing::WrongStore)
-            }
-            standing => Stance::Trusted(standing),
+            Stance::Trusted(Standing::WrongStore)
+        } else {
+            Stance::Trusted(standing)
         }
     }
 
     /// What the node reports of a store that it does not serve from under the map with this UID.
-    pub fn quarantine(&self, uid: &str, has_records: bool) -> Quarantine {
-        let is_other_maps = self.state.as_ref().is_some_and(|state| state.uid != uid);
-        let cause = if is_other_maps { Cause::Foreign } else { Cause::Unrecorded };
+    pub fn quarantine(&self, uid: &str, status: &Status, has_records: bool) -> Quarantine {
+        let other_map = self.is_other_maps(uid, status);
+        let cause = if other_map { Cause::Foreign } else { Cause::Unrecorded };
         let owners = self.suspicion.iter().flat_map(|suspicion| &suspicion.owners);
         Quarantine {
             cause: self.cause().unwrap_or(cause),
             owners: owners.take(LISTED_OWNERS).cloned().collect(),
+            other_map,
             empty: !has_records && self.cause() != Some(Cause::Renamed),
-            blocks: false,
+            blocks: true,
             origin: self.state.as_ref().map(origin),
         }
     }
 
-    /// Whether a quarantined node should now empty its store and go on as a new one, and what
-    /// could forbid that.
-    pub fn clearance(&self, uid: &str, status: &Status, has_records: bool) -> Clearance {
-        if status.store_id(&self.node).is_some() || status.adopting || status.recovery.is_some() {
-            return Clearance::NotNeeded;
-        }
-        let is_adopted = |state: &State| {
-            let id = self.suspicion.as_ref().map_or(&self.store_id, |it| &it.former_id);
-            status.adopted.as_ref().is_some_and(|it| it.covers(id, state.status.sequence))
-        };
-        // A rollback or an adoption may end before a node has deleted a copy that nobody reads.
-        let is_leftover = self.state().is_some_and(|state| {
-            is_adopted(state)
-                || state.uid == uid
-                    && state.status.holders().contains(&self.node)
-                    && !state.status.arrangement().nodes().contains(&*self.node)
-        });
+    /// Whether a quarantined node should now empty its store and go on as a new one.
+    pub fn clearance(
+        &self,
+        uid: &str,
+        spec: &Spec,
+        status: &Status,
+        has_records: bool,
+    ) -> Clearance {
+        let is_frozen = status.adopting || status.recovery.is_some();
         let joins = status.step() == Some(Step::Planned) && status.holders().contains(&self.node);
-        if !joins && !is_leftover {
+        let is_wanted_empty = joins || self.has_only_leftovers(uid, status);
+        if is_frozen || status.store_id(&self.node).is_some() || !is_wanted_empty {
             return Clearance::NotNeeded;
         }
-        let is_other_maps = |state: &State| state.uid != uid && !is_adopted(state);
-        if self.is_anothers() || has_records && self.state.as_ref().is_some_and(is_other_maps) {
+        if self.is_anothers() || (has_records && self.is_other_maps(uid, status)) {
             return Clearance::Refused;
         }
-        let layout = Layout::of(&status.arrangement());
-        let discards = status.migration.iter().filter(|_| joins).flat_map(|it| &it.discards);
-        let last_copies = layout.held().union(&discards.copied().collect()).complement();
-        Clearance::Granted { last_copies, layout }
+        let discards = spec.migration.discard_ranges.iter().map(|range| range.span()).collect();
+        Clearance::Unless(Layout::of(&status.arrangement()).held().union(&discards).complement())
     }
 
     /// The store has been emptied, and counts as a new one.
@@ -294,6 +287,34 @@ impl Custody {
         State { format_version, store_id, epoch, stopped, ..state }
     }
 
+    /// Whether a recovery has recorded this store, and the node does not act on that yet.
+    fn is_accepted(&self, uid: &str, status: &Status) -> bool {
+        let is_untrusted =
+            self.suspicion.is_some() || self.state.as_ref().is_some_and(|state| state.uid != uid);
+        is_untrusted && self.is_recorded(status) && status.is_merging(&self.node)
+    }
+
+    fn is_other_maps(&self, uid: &str, status: &Status) -> bool {
+        match &self.state {
+            Some(state) => state.uid != uid && !self.is_superseded(state, status),
+            None => self.is_anothers(),
+        }
+    }
+
+    /// A rollback or an adoption may end before a node has deleted a copy that nobody reads.
+    fn has_only_leftovers(&self, uid: &str, status: &Status) -> bool {
+        self.state().is_some_and(|state| {
+            let was_target = state.status.holders().contains(&self.node)
+                && !state.status.arrangement().nodes().contains(&*self.node);
+            (state.uid == uid && was_target) || self.is_superseded(state, status)
+        })
+    }
+
+    fn is_superseded(&self, state: &State, status: &Status) -> bool {
+        let id = self.suspicion.as_ref().map_or(&self.store_id, |it| &it.former_id);
+        status.adopted.as_ref().is_some_and(|it| it.supersedes(id, state.status.sequence))
+    }
+
     fn cause(&self) -> Option<Cause> {
         self.suspicion.as_ref().map(|suspicion| suspicion.cause)
     }
@@ -316,14 +337,9 @@ pub enum Clearance {
     NotNeeded,
     /// The node is needed, but its records are not this map's to delete.
     Refused,
-    /// It may be, unless it has a record in `last_copies`. A range of `layout` may go only once one
-    /// of its holders has answered for it, since those may be gone too.
-    Granted {
-        /// The positions that no node holds, and that the spec does not discard.
-        last_copies: SpanSet,
-        /// Who holds the others.
-        layout: Layout,
-    },
+    /// It may be, unless it has a record at these positions: no node holds them, and the spec does
+    /// not discard them.
+    Unless(SpanSet),
 }
 
 fn origin(state: &State) -> Origin {

@@ -21,7 +21,13 @@ use super::{
 };
 use crate::{
     api::follow::addresses,
-    engine::{Span, layout::Holders, protocol::View, record::Record, status::Progress},
+    engine::{
+        Span,
+        layout::{Holders, Name},
+        protocol::View,
+        record::Record,
+        status::Progress,
+    },
     wire::{
         self,
         proto::{Cursor, ScanReply, ScanRequest},
@@ -61,9 +67,19 @@ pub(super) async fn run(node: &Node, view: &View, ranges: &[(Span, Holders)]) ->
     Ok(())
 }
 
-/// Returns once one of `holders` has answered for `span` from its recorded store.
-pub(super) async fn await_holder(node: &Node, view: &View, span: Span, holders: &Holders) {
-    Copier::new(node, view).fetch(Span::new(span.start, span.start), holders, None, true).await;
+/// The first of `holders` to answer for `position` from its recorded store.
+pub(super) async fn await_holder(
+    node: &Node,
+    view: &View,
+    position: i64,
+    holders: &Holders,
+) -> Name {
+    let span = Some(Span::new(position, position).into());
+    let request = ScanRequest { fence: None, span, after: None, max_bytes: 1, measure: true };
+    Copier::new(node, view)
+        .ask_any(holders, request, "keeps its records until it hears from")
+        .await
+        .0
 }
 
 impl<'a> Copier<'a> {
@@ -171,6 +187,16 @@ impl<'a> Copier<'a> {
         let max_bytes = if measure { (2 * page).max(SMALLEST_PAGE_BYTES) } else { page } as u32;
         let request =
             ScanRequest { fence: None, span: Some(span.into()), after, max_bytes, measure };
+        self.ask_any(sources, request, "cannot copy from").await.1
+    }
+
+    /// Asks until one of `sources` answers. Meanwhile the member says `complaint`, and why.
+    async fn ask_any(
+        &self,
+        sources: &Holders,
+        request: ScanRequest,
+        complaint: &str,
+    ) -> (Name, ScanReply) {
         let mut has_failed = false;
         loop {
             let mut causes = Vec::new();
@@ -180,13 +206,13 @@ impl<'a> Copier<'a> {
                         if has_failed {
                             self.node.say(None);
                         }
-                        return page;
+                        return (source.clone(), page);
                     }
                     Err(cause) => causes.push(format!("{source}: {cause}")),
                 }
             }
             has_failed = true;
-            self.node.say(Some(format!("cannot copy from {}", causes.join("; "))));
+            self.node.say(Some(format!("{complaint} {}", causes.join("; "))));
             sleep(RETRY).await;
         }
     }

@@ -184,6 +184,10 @@ impl Exchange {
         let placement = pass.serving().map(|serving| serving.view.placement()).unwrap_or_default();
         drop(pass);
         let mut held = held?.into_iter().map(Into::into);
+        // Its stop may have recorded how far the store had come before this write.
+        if self.node.stopped.is_cancelled() {
+            return Err(store::Error::failed("the node is stopping"));
+        }
         debts.settle(placement).await;
         replies.extend(sizes.into_iter().map(|(id, size)| Reply {
             id,

@@ -14,8 +14,6 @@ use crate::engine::{
     status::{Adoption, Held, Report},
 };
 
-/// Skips the sequences that a router, but no node, may have seen.
-const SEQUENCE_MARGIN: u64 = 100;
 /// Leaves room to go on counting in a signed 64-bit integer.
 const MAX_SEQUENCE: u64 = 1 << 62;
 
@@ -34,6 +32,11 @@ impl<'a> Turn<'a> {
         let is_other = |&used: &_| used != self.seen.spec.placement && !held.digest.is_empty();
         if let Some(used) = held.placement.filter(is_other) {
             self.stall(Stall::placement_mismatch(used));
+            return true;
+        }
+        let unseen = self.unseen_stores(held);
+        if !unseen.is_empty() {
+            self.stall(Stall::unseen_stores(&unseen));
             return true;
         }
         match wanted.as_ref().map(|wanted| (wanted, layout_if_wanted(held, wanted))) {
@@ -99,6 +102,25 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// The nodes that have come with another store than `held` records. The absent one may have seen
+    /// a later status, under which the claim is an old copy.
+    fn unseen_stores(&self, held: &Held) -> Vec<String> {
+        let is_no_later =
+            |uid: &str, sequence| uid == held.shard_map_uid && sequence <= held.sequence;
+        let is_unseen = |node: &str, recorded: &str| {
+            self.report(node).is_some_and(|report| {
+                let origin = report.quarantine.as_ref().and_then(|found| found.origin.as_ref());
+                report.store_id != recorded
+                    && !self.is_declared_lost(node, recorded)
+                    && !origin.is_some_and(|it| {
+                        it.node == node && is_no_later(&it.shard_map_uid, it.sequence)
+                    })
+            })
+        };
+        let unseen = held.stores.iter().filter(|(node, recorded)| is_unseen(node, recorded));
+        unseen.map(|(node, _)| node.clone()).collect()
+    }
+
     /// The nodes that may still serve reads under the status that `held` describes.
     fn yet_to_stop(&self, held: &Held, layout: &Arrangement) -> Vec<String> {
         let has_stopped = |node: &str| {
@@ -115,7 +137,7 @@ impl<'a> Turn<'a> {
     }
 
     fn take_over(&mut self, held: &Held, mut layout: Arrangement, digest: &str) {
-        let sequence = held.sequence.max(self.status.sequence).min(MAX_SEQUENCE) + SEQUENCE_MARGIN;
+        let sequence = held.sequence.max(self.status.sequence).min(MAX_SEQUENCE) + Adoption::MARGIN;
         let holders: BTreeSet<String> = layout.nodes().into_iter().map(str::to_owned).collect();
         let reported = |node: &String| Some((node.clone(), self.report(node)?.store_id.clone()));
         let mut stores: BTreeMap<_, _> = holders.iter().filter_map(reported).collect();

@@ -241,6 +241,14 @@ fn waiting(wait: &Wait) -> (&'static str, String) {
             "StoreLost",
             format!("The store of {node} is lost. Its filter leases must lapse first."),
         ),
+        Wait::RollCall { node, survivors } => (
+            "StoreLost",
+            format!(
+                "The store of {node} is not the recorded one. Before it is given up, {} must show \
+                 that the other copy is still there.",
+                listed(survivors)
+            ),
+        ),
         Wait::Recovery { nodes } => (
             "Recovering",
             format!("Making the accepted stores equal. Waiting for {}.", listed(nodes)),

@@ -4,6 +4,7 @@
 //! concurrent writes, before anybody may act on it, and calls again until nothing changes.
 
 mod adoption;
+mod candidates;
 mod coverage;
 mod describe;
 mod inventory;
@@ -20,7 +21,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 pub use self::{
-    proposal::{Offered, Proposal, RecoveryRequest, Unrecoverable},
+    proposal::{Candidate, Proposal, RecoveryRequest, Unrecoverable},
     stall::Stall,
 };
 use super::{
@@ -208,6 +209,7 @@ enum Wait {
     Approval { plan: String },
     Hold { until: Timestamp },
     Lease { node: String },
+    RollCall { node: String, survivors: Vec<String> },
     Adoption { nodes: Vec<String> },
     Recovery { nodes: Vec<String> },
 }
@@ -229,8 +231,8 @@ impl<'a> Turn<'a> {
     /// The order is that of urgency: whose data is it, is it still there, and only then the spec.
     fn decide(&mut self, wanted: &Wanted) {
         if self.is_acknowledged()
-            && (self.adopt(wanted)
-                || self.start_recovery()
+            && (self.start_recovery(wanted)
+                || self.adopt(wanted)
                 || self.strike()
                 || self.carry_on_recovery())
         {

@@ -4,17 +4,17 @@
 //! a trusted holder if it has one, and else by merging what all accepted stores have of it. Then
 //! they delete what belongs on other nodes.
 
-use super::{Proposal, RecoveryRequest, Turn, Wait};
+use super::{Proposal, RecoveryRequest, Turn, Wait, Wanted};
 use crate::engine::{
     SpanSet,
-    arrangement::{Arrangement, Exception},
+    arrangement::{Arrangement, Exception, Resolved},
     prose::listed,
     status::{Recovery, Step},
 };
 
 impl Turn<'_> {
     /// Starts the recovery that a person asks for, if the stores are still those that they saw.
-    pub(super) fn start_recovery(&mut self) -> bool {
+    pub(super) fn start_recovery(&mut self, wanted: &Wanted) -> bool {
         let Some(request) = &self.seen.recovery_request else { return false };
         let RecoveryRequest { uid, sequence, stores } = request;
         if (&**uid, *sequence) != (self.seen.uid, self.status.sequence) {
@@ -27,8 +27,8 @@ impl Turn<'_> {
         };
         self.needs_fresh_members = !self.seen.members_are_fresh;
 
-        if self.status.is_new() {
-            self.take_target_as_it_is();
+        if let Some(wanted) = wanted.as_ref().ok().filter(|_| self.status.is_new()) {
+            self.start_from(wanted);
         }
         let (mut old, mut new) = self.status.arrangements();
         for arrangement in [&mut old, &mut new] {
@@ -45,7 +45,7 @@ impl Turn<'_> {
 
         let earlier = self.status.recovery.take().unwrap_or_default();
         let mut recovery = if earlier.merged { Recovery::default() } else { earlier.clone() };
-        recovery.displaced = earlier.displaced;
+        recovery.displaced = [earlier.displaced, proposal.partial_copies].concat();
         for store in &proposal.stores {
             let node = self.node_entry(&store.node);
             node.store_id = Some(store.store_id.clone());
@@ -88,8 +88,8 @@ impl Turn<'_> {
     }
 
     /// A first migration would clear the stores, and has nothing to copy.
-    fn take_target_as_it_is(&mut self) {
-        let (_, mut target) = self.status.arrangements();
+    fn start_from(&mut self, wanted: &Resolved) {
+        let mut target = wanted.arrangement.clone();
         let sequence = self.status.sequence + 1;
         for shard in &mut target.shards {
             shard.filter_version = sequence;
@@ -97,7 +97,8 @@ impl Turn<'_> {
         for name in target.nodes().into_iter().filter(|_| target.ring.is_some()) {
             self.node_entry(name).filter_version = Some(sequence);
         }
-        self.status.digest = self.status.migration.take().unwrap_or_default().target_digest;
+        (self.status.migration, self.status.adopting) = (None, false);
+        self.status.digest.clone_from(&wanted.digest);
         self.set_arrangements(target, Arrangement::default());
         self.mark_adopted();
     }

@@ -43,11 +43,12 @@ impl<'a> Turn<'a> {
         });
         if let Some((node, found)) = blocked {
             let origin = found.origin.as_ref().map(|origin| &origin.shard_map_uid);
+            let is_foreign = found.other_map || found.cause == Cause::Foreign;
             self.stall(match found.owners.first().or(origin) {
-                Some(owner) if found.cause == Cause::Foreign && !self.status.is_new() => {
+                Some(owner) if is_foreign && !self.status.is_new() => {
                     Stall::foreign_data(node, owner)
                 }
-                _ => Stall::unclaimed_data(node, found.cause),
+                _ => Stall::unclaimed_data(node, found),
             });
         }
     }

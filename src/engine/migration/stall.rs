@@ -7,7 +7,7 @@ use crate::engine::{
     arrangement::Unresolvable,
     prose::{listed, quoted},
     spec::Placement,
-    status::{Cause, Step},
+    status::{Cause, Quarantine, Step},
 };
 
 /// The reason and message of a `Stalled` condition.
@@ -56,24 +56,39 @@ impl Stall {
         Self::new(
             "StoreMissing",
             format!(
-                "The recorded store of {} is not there, and {at_stake}. Nothing is deleted. Bring \
-                 it back and the map goes on, or run shardmap recover to go on from what is there.",
+                "The store of {} is not, or not provably, the recorded one, and {at_stake}. Nothing \
+                 is deleted. Bring the right one back and the map goes on, or run shardmap recover \
+                 to go on from what is there.",
                 listed(nodes)
             ),
         )
     }
 
-    pub(super) fn unclaimed_data(node: &str, cause: Cause) -> Self {
-        let otherwise = match cause {
+    pub(super) fn unseen_stores(nodes: &[String]) -> Self {
+        Self::new(
+            "StoreMissing",
+            format!(
+                "The other nodes expect another store on {}, and it may be newer than theirs. Bring \
+                 it back and the map goes on. Or run shardmap recover to go on from what is there, \
+                 or shardmap declare-lost if it is gone.",
+                listed(nodes)
+            ),
+        )
+    }
+
+    pub(super) fn unclaimed_data(node: &str, found: &Quarantine) -> Self {
+        let otherwise = match found.cause {
             Cause::Renamed => "start the node with --own-store-only to leave them alone",
             _ => "give the node an empty store",
         };
+        let owner = found.owners.first().map(|owner| format!(" ({})", quoted(owner)));
         Self::new(
             "UnclaimedData",
             format!(
-                "The store of {node} {}, and no other node has those records. Run shardmap \
+                "The store of {node} {}{}, and no other node has those records. Run shardmap \
                  recover to take them over, or {otherwise}.",
-                cause.phrase()
+                found.cause.phrase(),
+                owner.unwrap_or_default()
             ),
         )
     }
@@ -114,7 +129,7 @@ impl Stall {
             "ForeignData",
             format!(
                 "The store of {node} holds the data of another ShardMap or node, {}. Give the node \
-                 its own store or an empty one, or name it to shardmap recover.",
+                 its own store or an empty one, or name it to shardmap recover to merge that in.",
                 quoted(owner)
             ),
         )

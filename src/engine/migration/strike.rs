@@ -1,7 +1,8 @@
 //! Taking a node whose store is lost out of both layouts.
 //!
 //! Only a person gives up the last copy of a position. A node that reports another store may just
-//! have missed its volume, so it is struck only where other nodes hold all that it did.
+//! have missed its volume, so it is struck only where other nodes hold all that it did, and have
+//! shown since that they still do.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,7 @@ use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception},
     layout::Layout,
-    status::{NodeStatus, Side},
+    status::{NodeStatus, RECOVERY_FORMAT, Side},
 };
 
 impl Turn<'_> {
@@ -24,18 +25,60 @@ impl Turn<'_> {
             // To the nanosecond: the wait must be a whole lease.
             node.loss_noticed_at = lost.then(|| node.loss_noticed_at.unwrap_or(self.seen.now));
         }
-        let noticed = |node: &NodeStatus| Some((node.name.clone(), node.loss_noticed_at?));
-        let (names, times): (Vec<_>, Vec<_>) = self.status.nodes.iter().filter_map(noticed).unzip();
-        let Some(latest) = times.into_iter().max() else { return !missing.is_empty() };
+        let Some(latest) = self.status.latest_loss() else { return !missing.is_empty() };
+        let noticed = self.status.nodes.iter().filter(|node| node.loss_noticed_at.is_some());
+        let names: Vec<String> = noticed.map(|node| node.name.clone()).collect();
         self.needs_fresh_members = !self.seen.members_are_fresh;
 
         // A router may trust the lost store's filters until its lease is over.
-        if self.has_passed(latest.max(self.seen.watching_since), FILTER_LEASE) {
-            self.remove_from_layouts(&names);
-        } else {
+        if !self.has_passed(latest.max(self.seen.watching_since), FILTER_LEASE) {
             self.wait = names.into_iter().next().map(|node| Wait::Lease { node });
+        } else if let Some(roll_call) = self.await_survivors(&names) {
+            // A store that a person has given up waits for nobody.
+            let (absent, declared): (Vec<_>, Vec<_>) =
+                names.into_iter().partition(|node| self.reports_other_store(node));
+            if declared.is_empty() {
+                self.wait = absent
+                    .into_iter()
+                    .next()
+                    .map(|node| Wait::RollCall { node, survivors: roll_call });
+            } else {
+                self.remove_from_layouts(&declared);
+            }
+        } else {
+            self.remove_from_layouts(&names);
         }
         true
+    }
+
+    /// The other holders that must show that they are there, before these nodes can be struck.
+    /// Their reports may be from before an outage that has cost them their stores too.
+    fn await_survivors(&self, lost: &[String]) -> Option<Vec<String>> {
+        let is_unconfirmed = |node: &str| {
+            self.report(node).is_none_or(|report| {
+                report.format_version >= RECOVERY_FORMAT
+                    && report.survived_loss_at != self.status.latest_loss()
+            })
+        };
+        let names = || self.status.nodes.iter().map(|node| &*node.name);
+        let absent: BTreeSet<&str> =
+            lost.iter().map(String::as_str).filter(|node| self.reports_other_store(node)).collect();
+        let doubtful: BTreeSet<&str> =
+            names().filter(|node| self.is_gone(node) || is_unconfirmed(node)).collect();
+        let at_stake =
+            self.status.last_copies(|node| absent.contains(node), |node| doubtful.contains(node));
+        let at_stake = self.not_allowed(&at_stake);
+        let survivors = self.holders_of(&at_stake).into_iter().filter(|node| !self.is_gone(node));
+        (!at_stake.is_empty()).then(|| survivors.collect())
+    }
+
+    fn holders_of(&self, positions: &SpanSet) -> BTreeSet<String> {
+        let mut holders = BTreeSet::new();
+        for layout in self.status.whole().iter().map(Layout::of) {
+            let pieces = positions.spans().iter().flat_map(|&span| layout.within(span));
+            holders.extend(pieces.flat_map(|(_, all)| all).cloned());
+        }
+        holders.iter().map(ToString::to_string).collect()
     }
 
     fn is_gone(&self, node: &str) -> bool {
@@ -57,13 +100,10 @@ impl Turn<'_> {
         let last = self.not_allowed(&last);
 
         // An accepted store may have the last copy of positions that its node does not even hold.
-        let mut missing: BTreeSet<&str> =
-            absent.iter().copied().filter(|node| self.status.is_merging(node)).collect();
-        for layout in self.status.whole().iter().map(Layout::of) {
-            let holders = last.spans().iter().flat_map(|&span| layout.within(span));
-            missing.extend(holders.flat_map(|(_, all)| all).filter_map(|node| absent.get(&**node)));
-        }
-        let missing: BTreeSet<String> = missing.into_iter().map(str::to_owned).collect();
+        let holders = self.holders_of(&last);
+        let is_needed = |node: &&str| holders.contains(*node) || self.status.is_merging(node);
+        let missing: BTreeSet<String> =
+            absent.into_iter().filter(is_needed).map(str::to_owned).collect();
         if !missing.is_empty() {
             self.stall(Stall::store_missing(&missing, &last));
         }
@@ -72,6 +112,13 @@ impl Turn<'_> {
 
     fn remove_from_layouts(&mut self, names: &[String]) {
         let (mut old, mut new) = self.status.arrangements();
+        // A node that is merging may have deleted its own copy, to take that of a node that is struck.
+        let was_trusted =
+            |node: &str| names.iter().any(|name| name == node) && !self.status.is_merging(node);
+        let half_copied = match self.status.recovery {
+            Some(_) => self.status.last_copies(was_trusted, |_| false),
+            None => SpanSet::default(),
+        };
         let (old_orphans, new_orphans) = (remove(&mut old, names), remove(&mut new, names));
         let (old_left, new_left) = (Layout::of(&old), Layout::of(&new));
 
@@ -87,6 +134,10 @@ impl Turn<'_> {
             old.mark_lost(&lost);
             // Left as it is, a lost range would come up in the new layout as an empty one.
             new.mark_lost(&lost.intersection(&unheld.union(&new_left.held())));
+        }
+        for arrangement in [&mut old, &mut new].into_iter().filter(|_| !half_copied.is_empty()) {
+            let held = half_copied.intersection(&Layout::of(arrangement).held());
+            arrangement.mark_lost(&held);
         }
         self.set_arrangements(old, new);
 

@@ -16,17 +16,29 @@ use crate::engine::{
 pub enum Duty {
     /// Only the fence and the filters.
     Nothing,
-    /// Delete every record at these positions.
+    /// Delete every record at these positions, once their [keepers](View::keepers) have answered.
     Clear(SpanSet),
     /// Copy each range from any one of the nodes beside it.
     Copy(Vec<(Span, Holders)>),
     /// Bring a store that a person has accepted up to date.
     Recover {
-        /// Once one of the nodes beside a range has answered for it, delete it and copy it anew.
+        /// Clear each range, and copy it anew from any one of the nodes beside it.
         replace: Vec<(Span, Holders)>,
         /// Copy these over what is there. A range is listed once for each of its sources.
         merge: Vec<(Span, Holders)>,
     },
+}
+
+/// Who keeps a position after a node has deleted its own records there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keepers {
+    /// One of these must answer for it first.
+    AnyOf(Holders),
+    /// Only nodes that have yet to merge their stores. The records must stay until they have.
+    Recovering,
+    /// Nobody does. The spec discards it.
+    Nobody,
 }
 
 impl View {
@@ -61,6 +73,29 @@ impl View {
             Some(Step::TargetsReleased) => clear(gained().difference(&old.lost())),
             _ => Duty::Nothing,
         }
+    }
+
+    /// The keepers of `position` beside `node`, and the last position up to which they are the same.
+    pub fn keepers(&self, node: &str, position: i64) -> (i64, Keepers) {
+        let (mut last, mut holders) = (i64::MAX, Holders::new());
+        for layout in self.whole() {
+            match layout.within(Span::new(position, i64::MAX)).next() {
+                Some((next, _)) if next.start > position => last = last.min(next.start - 1),
+                Some((span, these)) => {
+                    last = last.min(span.end);
+                    holders.extend(these.iter().filter(|holder| ***holder != *node).cloned());
+                }
+                None => {}
+            }
+        }
+        let trusted: Holders =
+            holders.iter().filter(|it| !self.is_merging(it)).unique().cloned().collect();
+        let keepers = match (holders.is_empty(), trusted.is_empty()) {
+            (true, _) => Keepers::Nobody,
+            (_, true) => Keepers::Recovering,
+            _ => Keepers::AnyOf(trusted),
+        };
+        (last, keepers)
     }
 
     /// Whether `node` has yet to bring an accepted store up to date, and so must not serve routers.

@@ -10,7 +10,7 @@ mod view;
 mod write;
 
 pub use self::{
-    duty::Duty,
+    duty::{Duty, Keepers},
     fence::{Fence, Refusal},
     lease::{Debt, Trust},
     lookup::newest,

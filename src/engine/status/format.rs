@@ -11,7 +11,8 @@ pub const FORMAT_VERSION: u32 = 2;
 
 /// The format that every release reads.
 const FIRST_FORMAT: u32 = 1;
-/// Adds `recovery`, which a reader must not ignore: its nodes have only part of their data.
+/// Adds `recovery`, which a reader must not ignore: its nodes have only part of their data. A
+/// member that reads it also reports `survivedLossAt`.
 pub(crate) const RECOVERY_FORMAT: u32 = 2;
 
 /// Why a status must not be acted on.

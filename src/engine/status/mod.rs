@@ -159,6 +159,11 @@ impl Status {
         self.nodes.iter().any(|node| node.store_id.is_some())
     }
 
+    /// When the latest loss of a store was noticed, while its node has yet to be struck.
+    pub fn latest_loss(&self) -> Option<Timestamp> {
+        self.nodes.iter().filter_map(|node| node.loss_noticed_at).max()
+    }
+
     /// Whether it has yet to give out its first layout.
     pub(crate) fn is_new(&self) -> bool {
         self.digest.is_empty() && !self.has_stores()
@@ -266,6 +271,16 @@ pub struct Adoption {
 }
 
 impl Adoption {
+    /// How far it lies above the status that was adopted. That skips the sequences which a router,
+    /// but no node, may have seen.
+    pub(crate) const MARGIN: u64 = 100;
+
+    /// Whether the layout that it took over has all that this store had by `sequence`. A store that
+    /// was away then may turn out to be ahead of it.
+    pub(crate) fn supersedes(&self, store_id: &str, sequence: u64) -> bool {
+        self.covers(store_id, sequence.saturating_add(Self::MARGIN - 1))
+    }
+
     /// Whether it took over this store, whose node had last acted on `sequence`.
     pub fn covers(&self, store_id: &str, sequence: u64) -> bool {
         sequence < self.sequence && self.stores.iter().any(|store| store == store_id)

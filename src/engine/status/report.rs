@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,11 @@ pub struct Report {
     /// What it holds, while that is not what the map's status describes, or the map is adopting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
+
+    /// The latest lossNoticedAt in the map's status, once the node has seen it and still has its
+    /// own store. Another node is struck only after such a sign of life.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survived_loss_at: Option<Timestamp>,
 
     /// What is in its store, while it neither serves nor deletes that.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -52,6 +52,10 @@ pub struct Quarantine {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<String>,
 
+    /// True if its records were written under another ShardMap, which this one has not adopted.
+    #[serde(skip_serializing_if = "is_false")]
+    pub other_map: bool,
+
     /// True if it has no records.
     #[serde(skip_serializing_if = "is_false")]
     pub empty: bool,

@@ -4,16 +4,37 @@ use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use futures::{FutureExt, future::pending};
 
-use super::{Session, json};
+use super::{Session, changed, identify, json, persist, release::release};
 use crate::{
     engine::protocol::{Duty, State, View},
-    node::{copy, gate::Serving, store::Error, sweep, upkeep},
+    node::{copy, gate::Serving, store::Error, upkeep},
 };
 
 impl Session<'_> {
     pub(super) async fn act(&self, state: &State) -> Result<Infallible, Error> {
-        let node = self.node;
         self.begin(&state.uid).await;
+        tokio::select! {
+            error = self.serve(state) => error,
+            error = self.answer_roll_calls(&state.uid) => error,
+        }
+    }
+
+    /// Another node is struck only once this one has shown that its own copy is still there.
+    async fn answer_roll_calls(&self, uid: &str) -> Result<Infallible, Error> {
+        let (node, mut maps) = (self.node, self.node.followed.map.clone());
+        loop {
+            let loss =
+                maps.borrow_and_update().as_ref().and_then(|map| identify(map).1.latest_loss());
+            if loss != node.report.borrow().survived_loss_at {
+                persist(node, || node.check_store()).await?;
+                self.report(uid, |report| report.survived_loss_at = loss);
+            }
+            changed(&mut maps).await;
+        }
+    }
+
+    async fn serve(&self, state: &State) -> Result<Infallible, Error> {
+        let node = self.node;
         let view = Arc::new(View::new(&state.uid, state.placement, &state.status));
         let is_merging = view.is_merging(&node.config.name);
         if is_merging {
@@ -45,12 +66,10 @@ impl Session<'_> {
         let node = self.node;
         match duty {
             Duty::Nothing => return Ok(()),
-            Duty::Clear(spans) => sweep::clear(node, spans.spans()).await?,
+            Duty::Clear(spans) => release(node, view, &spans).await?,
             Duty::Copy(ranges) => copy::run(node, view, &ranges).await?,
             Duty::Recover { replace, merge } => {
-                for (span, holders) in &replace {
-                    self.clear_once_held(view, *span, holders).await?;
-                }
+                release(node, view, &replace.iter().map(|(span, _)| *span).collect()).await?;
                 copy::run(node, view, &[replace, merge].concat()).await?;
             }
         }

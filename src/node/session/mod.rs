@@ -3,6 +3,7 @@
 mod act;
 mod opening;
 mod quarantine;
+mod release;
 
 use std::{
     convert::Infallible,
@@ -101,7 +102,8 @@ impl<'a> Session<'a> {
             }
         };
         if matches!(error, Error::Store(store::Error::Lost | store::Error::Failed(_))) {
-            session.end().await;
+            session.close().await;
+            session.note_changes();
         }
         Err(error)
     }
@@ -120,9 +122,12 @@ impl<'a> Session<'a> {
             let (stance, has_records) = self.take_stance(&map).await?;
             let is_same = |now: &Arc<ShardMap>| {
                 let ((uid, status), (was_uid, was)) = (identify(now), identify(&map));
+                // Only a quarantine depends on the spec, for what it discards.
+                let is_edited = now.metadata.generation != map.metadata.generation;
                 Arc::ptr_eq(now, &map)
-                    || (uid, status.sequence) == (was_uid, was.sequence)
-                        && self.custody.lock().stance(uid, status, has_records) == stance
+                    || ((uid, status.sequence) == (was_uid, was.sequence)
+                        && !(is_edited && stance == Stance::Quarantined)
+                        && self.custody.lock().stance(uid, status, has_records) == stance)
             };
             let outdated = async {
                 while maps.borrow_and_update().as_ref().is_none_or(is_same) {
@@ -152,7 +157,7 @@ impl<'a> Session<'a> {
                         persist(node, || node.store.take_over()).await?;
                     }
                     self.custody.lock().accept();
-                    self.forget_watermark();
+                    self.begin_again();
                     tracing::info!("a person has accepted the store as it is");
                 }
                 Stance::Trusted(Standing::Behind) => {
@@ -171,7 +176,7 @@ impl<'a> Session<'a> {
         stance: Stance,
         has_records: bool,
     ) -> Result<(), store::Error> {
-        let (uid, _) = identify(map);
+        let (uid, status) = identify(map);
         let state = self.custody.lock().state().cloned();
         let held = || state.as_ref().map_or_else(|| Held::new(uid, 0, ""), State::held);
         let (held, message) = match (stance, &state) {
@@ -188,7 +193,8 @@ impl<'a> Session<'a> {
         };
         // If the map does not adopt another map's data, a person may still want it.
         let is_other_maps = held.is_some() && state.is_some_and(|state| state.uid != uid);
-        let quarantine = is_other_maps.then(|| self.custody.lock().quarantine(uid, has_records));
+        let quarantine =
+            is_other_maps.then(|| self.custody.lock().quarantine(uid, status, has_records));
         self.stop_serving(map).await;
         self.report(uid, |report| {
             (report.sequence, report.held, report.quarantine) = (0, held, quarantine);

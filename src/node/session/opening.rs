@@ -71,14 +71,14 @@ impl Session<'_> {
         self.has_begun.store(true, Relaxed);
     }
 
-    /// The store has another id now, or a person has set it back.
-    pub(super) fn forget_watermark(&self) {
+    /// The store has another id now, or a person has set it back, so it needs a new watermark.
+    pub(super) fn begin_again(&self) {
         self.has_begun.store(false, Relaxed);
     }
 
-    /// Stops serving, and notes how many changes the store must have to be the same one.
-    pub(super) async fn end(&self) {
-        self.close().await;
+    /// Notes how many changes the store must have to be the same one. It must take no more writes
+    /// that are acknowledged.
+    pub(super) fn note_changes(&self) {
         if self.has_begun.load(Relaxed) {
             let watermark = self.custody.lock().watermark(self.node.store.changes());
             self.node.report.send_modify(|report| report.watermark = Some(watermark));
@@ -88,9 +88,11 @@ impl Session<'_> {
     /// Records the stop in the store and in the member. Either is enough, so it does not matter
     /// whether the store's server or the API server has stopped first.
     pub(super) async fn stop(&self) {
-        if timeout(STOP_TIMEOUT, self.end()).await.is_err() || !self.has_begun.load(Relaxed) {
+        if !self.has_begun.load(Relaxed) {
             return;
         }
+        // A node that is stopping acknowledges no write, so none under way need be waited for.
+        self.note_changes();
         _ = timeout(STOP_TIMEOUT, self.save_next_epoch(true)).await;
         let Watermark { epoch, .. } = self.custody.lock().watermark(None);
         self.node.report.send_modify(|report| {

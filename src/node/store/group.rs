@@ -138,7 +138,7 @@ impl Group {
         self.apply_admitted(before, |_, _| Ok(()))
     }
 
-    /// The same on a store that is `full`, which takes no value but must still be able to shrink.
+    /// The same on a store that is `full`, which takes no new value but must still be able to shrink.
     /// It takes a tombstone where there is no record to replace only if it `may_grow`.
     pub fn apply_when_full(
         &self,
@@ -147,7 +147,10 @@ impl Group {
         full: &Error,
     ) -> (Edits, Answers) {
         self.apply_admitted(before, |new, held| {
-            let fits = new.value.is_none() && (may_grow || find(held, new.position).is_ok());
+            let fits = match find(held, new.position) {
+                Ok(place) => new.value.is_none() || new.version <= held[place].version,
+                Err(_) => new.value.is_none() && may_grow,
+            };
             if fits { Ok(()) } else { Err(full.clone()) }
         })
     }

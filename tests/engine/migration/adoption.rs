@@ -99,10 +99,11 @@ fn a_map_made_again_before_its_first_layout_was_in_use_starts_over() {
 }
 
 #[test]
-fn a_store_that_is_missing_in_the_new_cluster_is_awaited_after_the_adoption() {
-    let mut map = Map::settled(&["a", "b"]);
+fn a_store_that_is_missing_in_the_new_cluster_is_awaited_as_it_may_be_the_newest() {
+    let mut map = Map::settled(&["ab"]);
     let right = map.nodes["a"].clone();
     map.wipe("a").recreate().run().wait(FILTER_LEASE.as_secs()).run();
+    assert!(map.status.adopting);
     map.assert_stalled("StoreMissing").nodes.insert("a", right);
     map.run().assert_ready();
 }

@@ -37,7 +37,7 @@ fn doubt(map: &Map, found: Evidence, watermark: Option<&Watermark>) -> Option<Ca
     let custody = open(map, found, watermark);
     let serves = custody.stance(&map.uid, &map.status, true) == SERVES;
     assert_eq!(serves, custody.store_id() == "a-store");
-    (!serves).then(|| custody.quarantine(&map.uid, true).cause)
+    (!serves).then(|| custody.quarantine(&map.uid, &map.status, true).cause)
 }
 
 /// Starts or stops the node, and returns what its store has then.
@@ -116,13 +116,15 @@ fn a_store_that_returns_while_it_is_being_struck_does_not_serve() {
 
 #[test]
 fn records_may_go_only_where_others_hold_them_or_the_spec_discards_them() {
-    let last_copies =
-        |map: &Map, found| match open(map, found, None).clearance(&map.uid, &map.status, true) {
-            Clearance::Granted { last_copies, .. } => {
-                Some([5, 15, 25].map(|at| last_copies.contains(at)))
-            }
-            _ => None,
-        };
+    let last_copies = |map: &Map, found| match open(map, found, None).clearance(
+        &map.uid,
+        &map.spec,
+        &map.status,
+        true,
+    ) {
+        Clearance::Unless(kept) => Some([5, 15, 25].map(|at| kept.contains(at))),
+        _ => None,
+    };
     let mut first = Map::acknowledged(pinned(&["a"]));
     assert_eq!(last_copies(first.run_to(Step::Planned), Evidence::default()), Some([true; 3]));
 
@@ -136,4 +138,17 @@ fn records_may_go_only_where_others_hold_them_or_the_spec_discards_them() {
     let mut foreign = struck;
     foreign.owner = Some("other/map/a".into());
     assert_eq!(last_copies(&map, foreign), None);
+}
+
+#[test]
+fn a_store_that_turns_out_to_be_ahead_of_an_adoption_is_never_emptied() {
+    let mut map = Map::settled(&["ab"]);
+    let old = map.nodes["b"].clone();
+    map.edit(pinned(&["ba"])).run().edit(pinned(&["ab"])).run();
+    let newest = evidence(&map);
+    map.nodes.insert("b", old);
+    map.set_up("a", false).recreate().run().declare_lost("a").run();
+    map.wait(10).run_to(Step::Planned);
+    let clearance = open(&map, newest, None).clearance(&map.uid, &map.spec, &map.status, true);
+    assert_eq!(clearance, Clearance::Refused);
 }

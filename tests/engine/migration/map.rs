@@ -155,7 +155,10 @@ impl Map {
         let mut report = Report::new(&self.uid, &node.store_id, 0);
         report.format_version = FORMAT_VERSION;
         match standing {
-            Standing::Behind | Standing::Current => report.sequence = self.status.sequence,
+            Standing::Behind | Standing::Current => {
+                report.sequence = self.status.sequence;
+                report.survived_loss_at = self.status.latest_loss();
+            }
             Standing::Estranged | Standing::Witness => {
                 let mut held = node.state.as_ref().map_or_else(Held::default, State::held);
                 held.agrees = standing == Standing::Witness;

@@ -5,7 +5,7 @@ use shardmap::engine::{
     Span, SpanSet,
     layout::Holders,
     migration::{FILTER_LEASE, Proposal, Unrecoverable},
-    protocol::Duty,
+    protocol::{Duty, Keepers},
     status::{FORMAT_VERSION, Step},
 };
 
@@ -152,4 +152,36 @@ fn an_edited_layout_starts_no_migration_and_keeps_every_store_recorded() {
 
     map.status.shards = sound.shards;
     map.run().assert_ready();
+}
+
+#[test]
+fn a_replica_is_not_struck_while_the_other_holder_may_be_gone_too() {
+    let mut map = Map::settled(&["ab"]);
+    let right = map.nodes["a"].clone();
+    map.set_up("b", false).wipe("a").run().wait(100 * LEASE).run().assert_reconciling("StoreLost");
+    assert_eq!(map.holders(5), ["ab", "ab"]);
+
+    map.wipe("b").set_up("b", true).run().assert_stalled("StoreMissing").nodes.insert("a", right);
+    map.run().wait(LEASE).run().assert_ready();
+    assert_eq!(map.status.store_id("a"), Some("a-store"));
+}
+
+#[test]
+fn a_range_is_lost_with_the_trusted_holder_that_it_was_being_copied_from() {
+    let mut map = Map::settled(&["ab"]);
+    accept(&mut map, &["a"]).strike("b").run().assert_stalled("DataLost");
+    assert_eq!(map.holders(5), ["lost", "lost"]);
+    map.recovery_request = Some(propose(&map, &["a"]).unwrap().request);
+    assert_eq!(map.edit(pinned(&["a"])).run().assert_ready().holders(5), ["a", "a"]);
+}
+
+#[test]
+fn what_a_target_has_copied_is_kept_until_it_is_merged_into_its_source() {
+    let mut map = Map::migrating(&["a"], &["b"], Step::DataCopied);
+    map.wipe("a").report("a");
+    map.reconcile();
+    let view = accept(&mut map, &[]).view();
+    let merge = vec![(Span::new(0, 9), Holders::from_iter(["b".into()]))];
+    assert_eq!(view.duty("a"), Duty::Recover { replace: vec![], merge });
+    assert_eq!(view.keepers("b", 5), (9, Keepers::Recovering));
 }

@@ -185,6 +185,12 @@ impl Deployment {
     }
 }
 
+/// Whether a node says that it keeps its records until `holder` has answered.
+fn waits_for(holder: &str) -> impl Fn(&Report) -> bool {
+    let complaint = format!("until it hears from {holder}");
+    move |report| report.message.as_ref().is_some_and(|message| message.contains(&complaint))
+}
+
 fn mirror(from: &Path, to: &Path) {
     _ = fs::remove_dir_all(to);
     run(Command::new("cp").arg("-a").args([from, to]), "").success();

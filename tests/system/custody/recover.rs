@@ -211,3 +211,76 @@ async fn a_crash_in_mid_copy_is_recovered_and_the_migration_done_again() {
     deployment.recover(&[]).await;
     assert_filled(&client, KEYS).await;
 }
+
+#[tokio::test]
+async fn a_backup_keeps_what_belongs_on_another_node_until_that_has_answered() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 1, 1).await;
+    deployment.back_up(0, "old");
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    deployment.migrate(&ring_map(2, 1)).await;
+    deployment.kill_nodes();
+    deployment.restore(0, "old");
+    deployment.empty_volume(1);
+    deployment.start_node(0).await;
+    deployment.stalled("StoreMissing").await;
+    deployment.cli(&["recover", MAP, "--yes"], "").success();
+    deployment.report_where(0, waits_for("store-1")).await;
+
+    deployment.start_node(1).await;
+    deployment.stalled("StoreMissing").await;
+    deployment.recover(&[]).await;
+    assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn the_store_of_a_node_that_is_down_is_not_taken_for_a_backup() {
+    let (mut deployment, _) = Deployment::filled(Kind::Folder, 2, 1).await;
+    deployment.stop_nodes().await;
+    mirror(deployment.volume(1), deployment.volume(0));
+    deployment.start_node(0).await;
+    deployment.stalled("StoreMissing").await;
+    let refusal = deployment.cli(&["recover", MAP, "--yes"], "").failure();
+    assert_says(&refusal, "store-0 has the store of store-1");
+}
+
+#[tokio::test]
+async fn an_earlier_maps_dump_is_merged_into_a_map_that_is_in_use() {
+    let (mut deployment, client) = Deployment::filled(Kind::Valkey(RDB), 2, 2).await;
+    deployment.stop_nodes().await;
+    deployment.back_up(0, "old");
+    (0..2).for_each(|index| deployment.empty_volume(index));
+    deployment.namespace.kubectl(&["delete", "shardmaps,shardmembers", "--all"]).success();
+    deployment.start_nodes().await;
+    deployment.migrate(&ring_map(2, 2)).await;
+    call::<()>(&client, "SET late 1").await.unwrap();
+
+    deployment.stop_node(0).await;
+    deployment.restore(0, "old");
+    deployment.start_node(0).await;
+    deployment.stalled("ForeignData").await;
+    assert_says(&deployment.cli(&["recover", MAP, "--yes"], "").failure(), "name the nodes");
+    deployment.recover(&["store-0"]).await;
+    let check = async || {
+        assert_filled(&client, KEYS).await;
+        assert_eq!(call(&client, "GET late").await, Ok(1));
+    };
+    deployment.with_each_node_down(check).await;
+}
+
+#[tokio::test]
+async fn replicas_that_are_full_and_equal_are_recovered() {
+    let (mut deployment, client) = Deployment::filled(Kind::Valkey(RDB), 2, 2).await;
+    for node in &deployment.nodes {
+        node.valkey.as_ref().unwrap().call::<()>(&["SAVE"]).await;
+    }
+    deployment.kill_nodes();
+    for node in &mut deployment.nodes {
+        let valkey = node.valkey.as_mut().unwrap();
+        valkey.restart().await;
+        valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    }
+    deployment.start_nodes().await;
+    deployment.all_are_quarantined().await;
+    deployment.recover(&[]).await;
+    assert_filled(&client, KEYS).await;
+}

@@ -86,3 +86,21 @@ async fn a_deleted_index_is_rebuilt_and_costs_no_record() {
     deployment.migrate(&elsewhere).await;
     assert_filled(&client, KEYS).await;
 }
+
+#[tokio::test]
+async fn a_clean_stop_does_not_wait_for_a_server_that_is_busy_saving() {
+    let (mut deployment, client) = Deployment::filled(Kind::Valkey(RDB), 1, 1).await;
+    let node = &mut deployment.nodes[0];
+    let valkey = node.valkey.as_mut().unwrap();
+    valkey.call::<()>(&["CONFIG", "SET", "rdb-key-save-delay", "2500000"]).await;
+    let stop_the_node = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        let blocked = call::<()>(&client, "GET key-0");
+        _ = tokio::time::timeout(std::time::Duration::from_millis(200), blocked).await;
+        node.daemon.process.take().unwrap().terminate().await;
+    };
+    tokio::join!(valkey.stop(), stop_the_node);
+
+    deployment.start_nodes().await;
+    assert_filled(&deployment.patient_client().await, KEYS).await;
+}

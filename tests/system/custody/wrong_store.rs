@@ -60,22 +60,97 @@ async fn a_running_node_goes_on_when_its_server_gets_its_volume_back() {
 async fn a_struck_store_that_returns_is_kept_until_its_replica_answers() {
     let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 2).await;
     let before = deployment.store_ids().await;
-    deployment.stop_nodes().await;
-    deployment.back_up(0, "right");
-    deployment.empty_volume(0);
-    deployment.start_node(0).await;
+    deployment.stop_node(0).await;
+    deployment.cli(&["declare-lost", MAP, "store-0"], "").success();
     deployment.namespace.status_where(MAP, |status| status.nodes[0].store_id.is_none()).await;
 
     // For all that anybody knows, this is now the last copy.
-    deployment.stop_node(0).await;
-    deployment.restore(0, "right");
+    deployment.stop_node(1).await;
     deployment.start_node(0).await;
-    let waits = |report: &Report| report.message.as_ref().is_some_and(|it| it.contains("store-1"));
-    assert!(!deployment.report_where(0, waits).await.quarantine.unwrap().empty);
+    assert!(!deployment.report_where(0, waits_for("store-1")).await.quarantine.unwrap().empty);
 
     deployment.start_node(1).await;
     deployment.refilled(0, &before[0]).await;
     deployment.with_each_node_down(async || assert_filled(&client, KEYS).await).await;
+}
+
+#[tokio::test]
+async fn a_replica_is_not_struck_while_the_other_is_down() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 2).await;
+    deployment.stop_nodes().await;
+    deployment.back_up(0, "right");
+    (0..2).for_each(|index| deployment.empty_volume(index));
+    deployment.start_node(0).await;
+    let calls = |status: &Status| status.summary[0].contains("store-1 must show");
+    deployment.namespace.status_where(MAP, calls).await;
+
+    deployment.stop_node(0).await;
+    deployment.restore(0, "right");
+    deployment.start_nodes().await;
+    deployment.namespace.ready(MAP).await;
+    assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn a_source_keeps_its_records_while_the_only_target_is_dead() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 1, 1).await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    let mut held = ring_map(2, 1);
+    held["migration"] = json!({"holdSourcesSeconds": 3600});
+    deployment.apply(&held);
+    deployment.namespace.status_where(MAP, |status| status.is("RoutingSwitched")).await;
+    deployment.nodes[1].daemon.process = None;
+    deployment.apply(&ring_map(2, 1));
+    deployment.report_where(0, waits_for("store-1")).await;
+
+    deployment.cli(&["declare-lost", MAP, "store-1", "--accept-data-loss"], "").success();
+    deployment.apply(&ring_map(1, 1));
+    deployment.stalled("DataLost").await;
+    deployment.report_where(0, |report| report.message.is_none()).await;
+    deployment.recover(&["store-0"]).await;
+    assert_filled(&client, KEYS).await;
+}
+
+#[tokio::test]
+async fn a_map_made_again_does_not_adopt_an_old_store_while_the_newest_is_away() {
+    let (mut deployment, client) = Deployment::filled(Kind::Folder, 2, 2).await;
+    deployment.stop_node(0).await;
+    deployment.cli(&["declare-lost", MAP, "store-0"], "").success();
+    eventually("writes", async || call::<()>(&client, "SET late 1").await.ok()).await;
+    deployment.stop_node(1).await;
+    deployment.back_up(1, "right");
+    deployment.empty_volume(1);
+    deployment.namespace.kubectl(&["delete", "shardmaps,shardmembers", "--all"]).success();
+    deployment.apply(&ring_map(2, 2));
+    deployment.start_nodes().await;
+    assert_says(&deployment.stalled("StoreMissing").await, "may be newer");
+
+    deployment.stop_node(1).await;
+    deployment.restore(1, "right");
+    deployment.start_node(1).await;
+    deployment.namespace.ready(MAP).await;
+    deployment
+        .with_each_node_down(async || assert_eq!(call(&client, "GET late").await, Ok(1)))
+        .await;
+}
+
+#[tokio::test]
+async fn a_store_with_records_of_a_retired_shard_rejoins_once_the_spec_discards_them() {
+    let shard = |start: i64, owners: &[&str]| json!({"id": format!("s{start}"), "start": start, "end": start + 9, "owners": owners});
+    let (both, discards) =
+        (["store-0", "store-1"], json!({"discardRanges": [{"start": 0, "end": 9}]}));
+    let spec = json!({"shards": [shard(0, &both), shard(10, &both)]});
+    let mut deployment = Deployment::start(StoreKind::Folder, 2, &spec).await;
+    call::<()>(&deployment.routers[0].client().await, "MSET 1 old 11 kept").await.unwrap();
+    deployment.stop_node(0).await;
+    deployment.cli(&["declare-lost", MAP, "store-0"], "").success();
+    deployment.migrate(&json!({"shards": [shard(10, &both[1..])], "migration": discards})).await;
+
+    deployment.start_node(0).await;
+    deployment.apply(&json!({"shards": [shard(10, &both)]}));
+    deployment.stalled("UnclaimedData").await;
+    assert_says(&deployment.cli(&["recover", MAP], "").failure(), "discardRanges");
+    deployment.migrate(&json!({"shards": [shard(10, &both)], "migration": discards})).await;
 }
 
 #[tokio::test]
