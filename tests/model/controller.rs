@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use shardmap::engine::{
-    migration::{FILTER_LEASE, Member, Observation, advance},
+    migration::{FILTER_LEASE, Member, Observation, RecoveryRequest, advance},
     protocol::State,
-    status::{self, Condition, Held, Side, Status, Step},
+    status::{self, Condition, FORMAT_VERSION, Held, Quarantine, Side, Status, Step},
 };
 
 use crate::{
@@ -19,9 +19,8 @@ use crate::{
 /// One stored status of one map.
 pub type Map = Interned<Published>;
 
-/// A node has the next of these each time that its store is new.
-pub const STORES: [[&str; 4]; 3] =
-    [["a0", "a1", "a2", "a3"], ["b0", "b1", "b2", "b3"], ["c0", "c1", "c2", "c3"]];
+/// The id of a store.
+pub type Id = Interned<String>;
 
 /// The controller's clock stands still, and what it has noted grows older instead. That keeps
 /// statuses which differ only in their times from being different states.
@@ -35,7 +34,7 @@ pub struct Api {
     pub map: Map,
     pub reports: [Option<Report>; 3],
     /// The store of each node that a person has declared lost.
-    pub declared_lost: [Option<u8>; 3],
+    pub declared_lost: [Option<Id>; 3],
     /// Whether a lease has passed since the losses in the status were noticed.
     pub losses_are_old: bool,
 }
@@ -43,9 +42,18 @@ pub struct Api {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     pub uid: u8,
-    pub store: u8,
+    pub store: Id,
     pub sequence: u16,
     pub claim: Option<Claim>,
+    pub quarantine: Option<Interned<Quarantine>>,
+    /// Whether it answers the roll call after another node's loss.
+    pub survives: bool,
+}
+
+impl Report {
+    pub fn new(uid: u8, store: Id, sequence: u16) -> Self {
+        Self { uid, store, sequence, claim: None, quarantine: None, survives: false }
+    }
 }
 
 /// What a node that has stopped says that it holds.
@@ -65,19 +73,29 @@ pub struct Pass {
 
 impl System {
     pub fn pass(&self, api: Api) -> Pass {
-        self.passes.get(api, |api| {
-            let mut status = api.map.status.clone();
-            for node in status.nodes.iter_mut().filter(|_| api.losses_are_old) {
-                node.loss_noticed_at = node.loss_noticed_at.map(|_| NOW - FILTER_LEASE);
-            }
-            let (spec, members) = (&self.specs[api.layout as usize], members(api));
-            let mut seen = Observation::new(spec, &status, NOW);
-            seen.uid = UIDS[api.map.uid as usize];
-            (seen.members, seen.members_are_fresh) = (&members, true);
-            let next = advance(&seen).status;
-            let reason = next.condition(Condition::READY).unwrap().reason.clone().leak();
-            Pass { map: self.store(api.map.uid, next), reason }
-        })
+        self.passes.get(api, |&api| self.advance(api, None))
+    }
+
+    pub fn advance(&self, api: Api, request: Option<RecoveryRequest>) -> Pass {
+        let next = self.observe(api, |seen| {
+            let mut seen = seen.clone();
+            seen.recovery_request = request;
+            advance(&seen).status
+        });
+        let reason = next.condition(Condition::READY).unwrap().reason.clone().leak();
+        Pass { map: self.store(api.map.uid, next), reason }
+    }
+
+    pub fn observe<T>(&self, api: Api, look: impl FnOnce(&Observation) -> T) -> T {
+        let mut status = api.map.status.clone();
+        for node in status.nodes.iter_mut().filter(|_| api.losses_are_old) {
+            node.loss_noticed_at = node.loss_noticed_at.map(|_| NOW - FILTER_LEASE);
+        }
+        let (spec, members) = (&self.specs[api.layout as usize], members(&api, &status));
+        let mut seen = Observation::new(spec, &status, NOW);
+        seen.uid = UIDS[api.map.uid as usize];
+        (seen.members, seen.members_are_fresh) = (&members, true);
+        look(&seen)
     }
 
     /// Keeps of a status only what decides anything, and only as JSON has it.
@@ -93,11 +111,14 @@ impl System {
     }
 }
 
-fn members(api: &Api) -> BTreeMap<String, Member> {
+fn members(api: &Api, status: &Status) -> BTreeMap<String, Member> {
     let member = |node: usize| {
-        let report = api.reports[node].map(|Report { uid, store, sequence, claim }| {
-            let (uid, store) = (UIDS[uid as usize], STORES[node][store as usize]);
-            let mut report = status::Report::new(uid, store, sequence.into());
+        let report = api.reports[node].map(|own| {
+            let Report { uid, store, sequence, claim, quarantine, survives } = own;
+            let mut report = status::Report::new(UIDS[uid as usize], &store, sequence.into());
+            report.format_version = FORMAT_VERSION;
+            report.quarantine = quarantine.map(|found| Quarantine::clone(&found));
+            report.survived_loss_at = status.latest_loss().filter(|_| survives);
             report.held = claim.map(|Claim { state, agrees }| {
                 let mut held = state.map_or_else(Held::default, |map| state_of(node, map).held());
                 held.agrees = agrees;
@@ -105,7 +126,7 @@ fn members(api: &Api) -> BTreeMap<String, Member> {
             });
             report
         });
-        let lost = api.declared_lost[node].map(|store| STORES[node][store as usize].to_owned());
+        let lost = api.declared_lost[node].map(|store| store.to_string());
         (NODES[node].to_owned(), Member::new(report.unwrap_or_default(), lost))
     };
     let listed = (0..NODES.len()).filter(|&node| api.map.status.node(NODES[node]).is_some());
@@ -113,7 +134,7 @@ fn members(api: &Api) -> BTreeMap<String, Member> {
 }
 
 /// What a node has stored when it acts on `map`.
-pub fn state_of(node: usize, map: Map) -> State {
+fn state_of(node: usize, map: Map) -> State {
     State::new(NODES[node], UIDS[map.uid as usize], map.view.placement(), map.status)
 }
 
@@ -151,19 +172,13 @@ impl World {
     pub fn restore(&mut self, system: &System, map: Map, was_reported: bool) {
         for (node, report) in self.api.reports.iter_mut().enumerate() {
             let recorded = map.status.store_id(NODES[node]);
-            let store = STORES[node].iter().position(|&store| Some(store) == recorded);
             let sequence = map.status.sequence as u16 - u16::from(!was_reported);
-            *report = store.map(|store| Report {
-                uid: map.uid,
-                store: store as u8,
-                sequence,
-                claim: None,
-            });
+            *report = recorded.map(|store| Report::new(map.uid, system.id(store), sequence));
         }
         self.publish(system, map);
     }
 
-    fn publish(&mut self, system: &System, map: Map) {
+    pub fn publish(&mut self, system: &System, map: Map) {
         self.previous = self.api.map;
         (self.api.map, self.api.losses_are_old) = (map, false);
         self.history = system.histories.get((self.history, map), |(history, _)| {

@@ -77,6 +77,9 @@ impl World {
     fn snapshot(&self, system: &System, router: usize, node: usize) -> Option<Feed> {
         let (router, own) = (&self.routers[router], &self.nodes[node]);
         let (map, serving) = (router.view?, self.serving(node)?);
+        if serving.merging.has(node) {
+            return None;
+        }
         // A router that is behind may subscribe, and learns so from the first event.
         if !self.admits(system, node, map) && !is_same_store(node, map, serving) {
             return None;

@@ -69,6 +69,13 @@ impl Ledger {
         self.acknowledged |= Set::of(DISCARD);
     }
 
+    /// A person has accepted stores as they are, so any write may be the one that is left, or none.
+    pub fn forget(&mut self) {
+        self.commit_discard();
+        self.readable |= self.over;
+        self.winner = None;
+    }
+
     /// After a rollback the key must be back, unless an earlier discard took it.
     pub fn revert_discard(&mut self) {
         if !self.over.has(DISCARD) {

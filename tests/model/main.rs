@@ -6,6 +6,7 @@
 mod clock;
 mod collector;
 mod controller;
+mod custody;
 mod feed;
 mod ledger;
 mod memo;

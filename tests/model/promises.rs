@@ -1,11 +1,13 @@
 //! What must hold in every state.
 
+use itertools::Itertools;
+
 use crate::{
     clock::Clock,
     controller::Map,
     node::Node,
     published::askees,
-    scope::ROUTERS,
+    scope::{POSITIONS, ROUTERS},
     set::Set,
     store::Records,
     world::{Action, System, World},
@@ -14,14 +16,16 @@ use crate::{
 pub const ORDERED: &str = "ordered";
 pub const NOTHING_MISSED: &str = "nothing missed";
 pub const NOTHING_DISCARDED: &str = "nothing discarded by accident";
+pub const EQUAL: &str = "a recovery leaves the replicas equal";
 pub const SETTLES: &str = "resumes and settles";
 
 pub type Promise = (&'static str, fn(&System, &World) -> bool);
 
-pub const ALL: [Promise; 4] = [
+pub const ALL: [Promise; 5] = [
     (NOTHING_DISCARDED, nothing_discarded),
     (NOTHING_MISSED, nothing_missed),
     (ORDERED, ordered),
+    (EQUAL, equal_after_a_recovery),
     (SETTLES, settles),
 ];
 
@@ -88,10 +92,29 @@ fn nothing_missed(system: &System, world: &World) -> bool {
 /// Some store has a value that a read may return, unless the key may be gone.
 fn nothing_discarded(system: &System, world: &World) -> bool {
     let readable = world.ledger.readable;
-    let mut records = world.nodes.iter().flat_map(|node| node.disk.records.0).flatten();
+    let disks = world.nodes.iter().flat_map(|node| [Some(node.disk), node.spare]).flatten();
+    let mut records = disks.flat_map(|disk| disk.records.0).flatten();
     world.ledger.allows(readable, None)
         || may_have_lost_data(system, world)
         || records.any(|record| record.has_value && readable.has(record.write()))
+}
+
+/// Until the next write, which may reach one holder before another.
+fn equal_after_a_recovery(system: &System, world: &World) -> bool {
+    let (map, scope) = (world.api.map, &system.scope);
+    let is_done =
+        |router: usize| usize::from(world.routers[router].served) == scope.requests[router].len();
+    if map.status.last_recovery_sequence == 0
+        || scope.budget.failures > 0
+        || !(0..ROUTERS).all(is_done)
+    {
+        return true;
+    }
+    (0..POSITIONS).all(|position| {
+        let readers = system.in_use.filter(|&node| map.counted[node].has(position));
+        let serving = readers.filter(|&node| world.admits(system, node, map));
+        serving.map(|node| world.nodes[node].disk.records.0[position]).all_equal()
+    })
 }
 
 fn may_have_lost_data(system: &System, world: &World) -> bool {
@@ -103,21 +126,29 @@ fn may_have_lost_data(system: &System, world: &World) -> bool {
 ///
 /// The controller keeps nothing between passes, so it may have died before any of them.
 fn settles(system: &System, world: &World) -> bool {
-    let without_data = |node: Node| {
-        let mut disk = node.disk;
-        disk.records = Records::default();
-        Node { disk, phase: node.phase, ..Node::default() }
-    };
-    let mut idle =
-        World { nodes: world.nodes.map(without_data), routers: Default::default(), ..*world };
     let (budget, first) = (world.budget, system.scope.budget);
+    // Records decide nothing about the layout, unless they are on the wrong disk.
+    let at_rest = |Node { mut disk, spare, phase, custody, has_begun, .. }: Node| {
+        if first.swaps == 0 {
+            disk.records = Records::default();
+        }
+        Node { disk, spare, phase, custody, has_begun, ..Node::default() }
+    };
+    let mut idle = World { nodes: world.nodes.map(at_rest), routers: Default::default(), ..*world };
     let forgot_its_data =
         budget.recreations < first.recreations || budget.restores < first.restores;
-    match system.outcomes.get((idle.api, idle.nodes), |_| idle.come_to_rest(system)) {
-        Some("Settled") => true,
-        Some("WouldDiscardData") => system.scope.layouts[world.api.layout as usize].contains('-'),
-        Some("DataLost" | "StoreMissing") => may_have_lost_data(system, world),
-        Some("LayoutMismatch" | "ForeignData") => forgot_its_data,
+    let outcome = system.outcomes.get((idle.api, idle.nodes, idle.watermarks), |_| {
+        idle.come_to_rest(system).map(|reason| (reason, idle.has_disk_away()))
+    });
+    match outcome {
+        Some(("Settled", _) | ("StoreMissing", true)) => true,
+        Some(("WouldDiscardData", _)) => {
+            system.scope.layouts[world.api.layout as usize].contains('-')
+        }
+        // An adoption cannot tell that a store which is gone was no newer than the others.
+        Some(("StoreMissing", _)) if forgot_its_data && budget.losses < first.losses => true,
+        Some(("DataLost" | "StoreMissing", _)) => may_have_lost_data(system, world),
+        Some(("LayoutMismatch" | "ForeignData", _)) => forgot_its_data,
         _ => false,
     }
 }

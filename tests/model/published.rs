@@ -6,7 +6,7 @@ use std::fmt;
 
 use shardmap::engine::{
     Span, SpanSet,
-    protocol::{Duty, Fence, Nodes, View},
+    protocol::{Duty, Fence, Keepers, Nodes, View},
     status::{Status, Step},
 };
 
@@ -28,6 +28,10 @@ pub struct Published {
     /// By node.
     pub fences: [Option<Fence<'static>>; 3],
     pub tasks: [Task; 3],
+    /// By node and position, the nodes of which one must answer before it deletes there, if any must.
+    pub keepers: [[Option<Set>; POSITIONS]; 3],
+    /// The nodes that serve no router yet.
+    pub merging: Set,
     /// The ranges that each node keeps filters over.
     pub filters: [Set; 3],
     /// The ranges that each node answers reads for, and so may supply a filter of.
@@ -46,12 +50,17 @@ pub struct Published {
 #[derive(Clone, Copy, Default)]
 pub struct Task {
     pub clear: Set,
-    pub copy_from: [Set; POSITIONS],
+    /// A merge has a part for each of two sources. Part `n` is of position `n % POSITIONS`.
+    pub copy_from: [Set; 2 * POSITIONS],
 }
 
 impl Task {
-    pub fn copies(&self) -> Set {
-        (0..POSITIONS).filter(|&position| !self.copy_from[position].is_empty()).collect()
+    pub const CLEAR: usize = 2 * POSITIONS;
+
+    /// What there is to do, in order.
+    pub fn parts(&self) -> impl Iterator<Item = usize> {
+        let copies = (0..Self::CLEAR).filter(|&part| !self.copy_from[part].is_empty());
+        (!self.clear.is_empty()).then_some(Self::CLEAR).into_iter().chain(copies)
     }
 }
 
@@ -99,7 +108,9 @@ impl Published {
             status,
             view,
             fences: NODES.map(|name| view.fence(name)),
-            tasks: NODES.map(|name| task(for_duties.duty(name))),
+            tasks: NODES.map(|name| task(for_duties.duty(name), scope)),
+            keepers: NODES.map(|name| [0, 1].map(|position| keepers(view, name, position))),
+            merging: (0..NODES.len()).filter(|&node| view.is_merging(NODES[node])).collect(),
             filters: NODES.map(|name| for_filters.filters(name).iter().map(only_range).collect()),
             supplies: NODES.map(supplies),
             askees: askees(view, Set::EMPTY, false),
@@ -132,23 +143,38 @@ pub fn askees(view: &View, ruled_out: Set, for_write: bool) -> Vec<Set> {
     choices
 }
 
-fn task(duty: Duty) -> Task {
+fn task(duty: Duty, scope: &Scope) -> Task {
+    let (clear, copies) = match duty {
+        Duty::Clear(spans) => (spans, Vec::new()),
+        Duty::Copy(ranges) => (SpanSet::default(), ranges),
+        Duty::Recover { replace, merge } => {
+            let merge = if scope.sabotage == Some(Sabotage::NoMerge) { Vec::new() } else { merge };
+            (replace.iter().map(|(span, _)| *span).collect(), [replace, merge].concat())
+        }
+        _ => Default::default(),
+    };
     let mut task = Task::default();
     for position in 0..POSITIONS {
-        match &duty {
-            Duty::Clear(spans) if spans.contains(position as i64) => {
-                task.clear |= Set::of(position)
-            }
-            Duty::Copy(ranges) => {
-                let covering = ranges.iter().filter(|(span, _)| span.contains(position as i64));
-                let sources: Nodes =
-                    covering.flat_map(|(_, from)| from).map(|name| &**name).collect();
-                task.copy_from[position] = indexes(&sources);
-            }
-            _ => {}
+        if clear.contains(position as i64) {
+            task.clear |= Set::of(position);
+        }
+        let covering = copies.iter().filter(|(span, _)| span.contains(position as i64));
+        for (turn, (_, from)) in covering.enumerate() {
+            let sources: Nodes = from.iter().map(|name| &**name).collect();
+            task.copy_from[position + turn * POSITIONS] = indexes(&sources);
         }
     }
     task
+}
+
+fn keepers(view: &View, node: &str, position: i64) -> Option<Set> {
+    match view.keepers(node, position).1 {
+        Keepers::AnyOf(holders) => {
+            Some(indexes(&holders.iter().map(|it| &**it).collect::<Nodes>()))
+        }
+        Keepers::Recovering => Some(Set::EMPTY),
+        _ => None,
+    }
 }
 
 fn indexes(names: &[&str]) -> Set {

@@ -4,7 +4,7 @@ use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
 
 use crate::{
     clock::{Clock, Skew::Ahead},
-    promises::{NOTHING_DISCARDED, NOTHING_MISSED, ORDERED},
+    promises::{EQUAL, NOTHING_DISCARDED, NOTHING_MISSED, ORDERED},
     scope::{
         Budget,
         Request::{Delete, Expiring, Put},
@@ -149,4 +149,23 @@ fn a_purge_beside_a_higher_tombstone_lets_that_hide_a_put() {
     let scope = Scope::new(ExplicitRange, &["ab|a"], budget).with_skews(&[Ahead(Clock::Router(0))]);
     let scope = scope.without_key().asking(&[Expiring(0), Delete, Put(1)], &[]);
     breaks(NOTHING_MISSED, Sabotage::PurgeIgnoresTombstones, scope);
+}
+
+#[test]
+fn without_the_watermark_an_older_copy_serves_a_stale_value() {
+    let budget = Budget { backups: 1, swaps: 1, ..Budget::NONE };
+    let scope = Scope::new(KeyRange, &["a"], budget).asking(&[Put(0)], &[]);
+    breaks(NOTHING_MISSED, Sabotage::NoWatermark, scope);
+}
+
+#[test]
+fn striking_the_last_copy_for_a_missed_disk_hides_its_key() {
+    let scope = Scope::new(KeyRange, &["a"], Budget { swaps: 1, ..Budget::NONE });
+    breaks(NOTHING_MISSED, Sabotage::StrikesLastCopy, scope);
+}
+
+#[test]
+fn without_the_merge_restored_replicas_differ() {
+    let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::NONE };
+    breaks(EQUAL, Sabotage::NoMerge, Scope::new(KeyRange, &["ab"], budget).swapping_together());
 }

@@ -23,6 +23,8 @@ pub struct Scope {
     pub subscribers: usize,
     /// The ways in which a clock may jump. One is wrong at a time.
     pub skews: Vec<Skew>,
+    /// Whether a swap takes every node at once, as restoring a whole store does.
+    pub swaps_together: bool,
     pub budget: Budget,
     pub sabotage: Option<Sabotage>,
 }
@@ -54,6 +56,12 @@ pub struct Budget {
     pub waits: u8,
     /// A clock goes wrong, or is set right again.
     pub jumps: u8,
+    /// A node's disk is copied to its spare.
+    pub backups: u8,
+    /// A node restarts on its spare disk: an empty one, a backup, or the one that it had before.
+    pub swaps: u8,
+    /// A person runs `shardmap recover`.
+    pub recoveries: u8,
     pub recreations: u8,
     pub restores: u8,
 }
@@ -67,6 +75,9 @@ impl Budget {
         cuts: 0,
         waits: 0,
         jumps: 0,
+        backups: 0,
+        swaps: 0,
+        recoveries: 0,
         recreations: 0,
         restores: 0,
     };
@@ -104,6 +115,12 @@ pub enum Sabotage {
     PurgeIgnoresTombstones,
     /// Each process believes its own clock.
     OneClock,
+    /// A node does not check its store against the watermark in its member.
+    NoWatermark,
+    /// The controller strikes a store whatever it held, as if the spec discarded everything.
+    StrikesLastCopy,
+    /// Accepted stores are served as they are, without merging.
+    NoMerge,
 }
 
 impl Scope {
@@ -115,6 +132,7 @@ impl Scope {
             requests: Default::default(),
             subscribers: 0,
             skews: Vec::new(),
+            swaps_together: false,
             budget,
             sabotage: None,
         }
@@ -130,6 +148,10 @@ impl Scope {
 
     pub fn with_subscribers(self, subscribers: usize) -> Self {
         Self { subscribers, ..self }
+    }
+
+    pub fn swapping_together(self) -> Self {
+        Self { swaps_together: true, ..self }
     }
 
     pub fn with_skews(self, skews: &[Skew]) -> Self {
@@ -151,6 +173,9 @@ impl Scope {
                 let id = format!("s{start}");
                 shards.push(json!({"id": id, "start": start, "end": end, "owners": owners}));
             }
+        }
+        if self.sabotage == Some(Sabotage::StrikesLastCopy) {
+            discards.push(json!({"start": 0, "end": POSITIONS}));
         }
         let migration = json!({"mode": "Acknowledged", "discardRanges": discards});
         let spec = json!({"placement": self.placement, "shards": shards, "migration": migration});

@@ -46,6 +46,34 @@ fn a_store_is_wiped_or_lost_at_any_step() {
 }
 
 #[test]
+fn the_only_holder_misses_its_disk_at_any_step_and_gets_it_back() {
+    holds(Scope::new(KeyRange, &["a", "b"], Budget { swaps: 2, ..Budget::ONE_EDIT }));
+}
+
+#[test]
+fn replicas_miss_their_disks_in_any_order() {
+    holds(Scope::new(KeyRange, &["ab"], Budget { swaps: 2, ..Budget::NONE }));
+}
+
+#[test]
+fn a_replica_is_restored_from_any_moment_of_a_delete() {
+    let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::NONE };
+    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]));
+}
+
+#[test]
+fn all_replicas_are_restored_from_different_moments_and_recovered() {
+    let budget = Budget { backups: 2, swaps: 1, recoveries: 1, ..Budget::NONE };
+    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]).swapping_together());
+}
+
+#[test]
+fn a_store_is_restored_and_recovered_at_any_step_of_a_move() {
+    let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::ONE_EDIT };
+    holds(Scope::new(KeyRange, &["a", "b"], budget));
+}
+
+#[test]
 fn the_map_is_made_again_at_any_step() {
     let budget = Budget { recreations: 1, ..Budget::ONE_EDIT };
     holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
@@ -131,6 +159,7 @@ fn walk_through_every_fault(walks: u64) {
         jumps: 2,
         recreations: 1,
         restores: 1,
+        ..Budget::NONE
     };
     let by_key = Scope::new(KeyRange, &["ab", "bc", "a|c"], budget)
         .asking(&[Put(0), Delete, Get], &[Expiring(0), Get])
@@ -139,7 +168,10 @@ fn walk_through_every_fault(walks: u64) {
         .asking(&[Put(0), Delete, Put(1)], &[Expiring(1), Get, Put(0)])
         .with_skews(&SKEWS)
         .with_subscribers(2);
-    for scope in [by_key, by_filter] {
+    let disks =
+        Budget { edits: 2, restarts: 1, backups: 2, swaps: 4, recoveries: 2, ..Budget::NONE };
+    let with_disks = |scope: &Scope| Scope { budget: disks, ..scope.clone() };
+    for scope in [with_disks(&by_key), with_disks(&by_filter), by_key, by_filter] {
         println!("{} steps", search::walk(scope, walks).unwrap());
     }
 }

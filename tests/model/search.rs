@@ -84,9 +84,10 @@ const ACTORS: usize = 9;
 
 fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
     match action {
-        Action::See { node, .. } | Action::Fetch { node, .. } | Action::Work { node } => {
-            32 * paces[node]
-        }
+        Action::See { node, .. }
+        | Action::Fetch { node, .. }
+        | Action::Work { node }
+        | Action::Empty { node } => 32 * paces[node],
         Action::Deliver { router, .. }
         | Action::Ask { router, .. }
         | Action::Subscribe { router, .. }

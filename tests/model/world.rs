@@ -1,15 +1,17 @@
 //! The state of the whole system, and everything that can happen to it.
 
 use shardmap::engine::{
-    protocol::{Standing, Write},
+    custody::Custody,
+    protocol::Write,
     spec::Spec,
-    status::Status,
+    status::{Quarantine, Status, Watermark},
 };
 use stateright::{Model, Property};
 
 use crate::{
     clock::{START, Skew},
-    controller::{Api, Map, Pass},
+    controller::{Api, Id, Map, Pass},
+    custody::{Event, Kept, Verdict},
     ledger::Ledger,
     memo::{Interned, Memo},
     node::{Node, Phase},
@@ -31,6 +33,8 @@ pub struct World {
     pub previous: Map,
     pub history: History,
     pub nodes: [Node; 3],
+    /// The part of each member that the controller does not read, as the custody that left it.
+    pub watermarks: [Option<Kept>; 3],
     pub routers: [Router; ROUTERS],
     pub stray: Option<Stray>,
     /// The true time.
@@ -47,8 +51,9 @@ pub enum Action {
     // The system at work.
     Reconcile,
     See { node: usize, map: Map },
-    Fetch { node: usize, position: usize, from: usize },
+    Fetch { node: usize, part: usize, from: usize },
     Work { node: usize },
+    Empty { node: usize },
     Replace { node: usize },
     LeasePasses,
     Wait { ticks: u8 },
@@ -73,9 +78,17 @@ pub enum Action {
     Restart { node: usize },
     Wipe { node: usize },
     Lose { node: usize },
+    BackUp { node: usize },
+    Swap { node: usize },
+    Recover,
     Recreate,
     Restore { map: Map, was_reported: bool },
 }
+
+/// A node, its disk's id and state, its watermark, and a nonce.
+type Opening = (usize, u8, Option<Kept>, Option<Watermark>, u8);
+/// What decides where the system comes to rest.
+type Idle = (Api, [Node; 3], [Option<Kept>; 3]);
 
 /// A scope, and what the engine has answered in it so far.
 pub struct System {
@@ -87,8 +100,14 @@ pub struct System {
     pub maps: Memo<(u8, String), Map>,
     pub histories: Memo<(History, Map), History>,
     pub passes: Memo<Api, Pass>,
-    pub standings: Memo<(usize, u8, Option<Map>, Map), Standing>,
-    pub outcomes: Memo<(Api, [Node; 3]), Option<&'static str>>,
+    pub proposals: Memo<Api, Option<(Map, bool)>>,
+    pub ids: Memo<String, Id>,
+    pub custodies: Memo<Custody, Kept>,
+    pub openings: Memo<Opening, Kept>,
+    pub events: Memo<(Kept, Event), Kept>,
+    pub verdicts: Memo<(Kept, Map, u8, Set), Verdict>,
+    pub quarantines: Memo<Quarantine, Interned<Quarantine>>,
+    pub outcomes: Memo<Idle, Option<(&'static str, bool)>>,
     pub reads: Memo<(Records, u64), Option<usize>>,
     pub machines: Memo<Write, Machine>,
     pub rounds: Rounds,
@@ -105,7 +124,13 @@ impl System {
             maps: Memo::default(),
             histories: Memo::default(),
             passes: Memo::default(),
-            standings: Memo::default(),
+            proposals: Memo::default(),
+            ids: Memo::default(),
+            custodies: Memo::default(),
+            openings: Memo::default(),
+            events: Memo::default(),
+            verdicts: Memo::default(),
+            quarantines: Memo::default(),
             outcomes: Memo::default(),
             reads: Memo::default(),
             machines: Memo::default(),
@@ -135,6 +160,7 @@ impl System {
             previous: map,
             history: Interned::new(Vec::new()),
             nodes: Default::default(),
+            watermarks: [None; 3],
             routers: Default::default(),
             stray: None,
             tick: START,
@@ -216,6 +242,7 @@ impl World {
             self.collector_actions(system, node, actions);
         }
         self.clock_actions(system, actions);
+        self.custody_actions(system, actions);
         // While its write goes on, nothing tells a stray that is lost from one that is late.
         if self.stray.is_some_and(|stray| !self.is_under_way(stray.write)) {
             actions.push(Action::StrayIsLost);
@@ -241,8 +268,9 @@ impl World {
         match action {
             Action::Reconcile => self.reconcile(system),
             Action::See { node, map } => self.see(system, node, map),
-            Action::Fetch { node, position, from } => self.fetch(node, position, from),
+            Action::Fetch { node, part, from } => self.fetch(node, part, from),
             Action::Work { node } => self.work(system, node),
+            Action::Empty { node } => self.empty(system, node),
             Action::Replace { node } => self.nodes[node].phase = Phase::Starting,
             Action::LeasePasses => self.pass_lease(),
             Action::Wait { ticks } => self.wait(ticks),
@@ -267,6 +295,12 @@ impl World {
             Action::Restart { node } => self.restart(system, node),
             Action::Wipe { node } => self.wipe(system, node),
             Action::Lose { node } => self.lose(system, node),
+            Action::BackUp { node } => self.back_up(node),
+            Action::Swap { .. } if system.scope.swaps_together => {
+                system.in_use.for_each(|node| self.swap(system, node));
+            }
+            Action::Swap { node } => self.swap(system, node),
+            Action::Recover => self.recover(system),
             Action::Recreate => self.recreate(system),
             Action::Restore { map, was_reported } => self.restore(system, map, was_reported),
         }
@@ -289,6 +323,9 @@ impl Budget {
             Action::Cut { .. } => self.cuts -= 1,
             Action::Wait { .. } => self.waits -= 1,
             Action::Jump { .. } => self.jumps -= 1,
+            Action::BackUp { .. } => self.backups -= 1,
+            Action::Swap { .. } => self.swaps -= 1,
+            Action::Recover => self.recoveries -= 1,
             Action::Recreate => self.recreations -= 1,
             Action::Restore { .. } => self.restores -= 1,
             _ => {}

@@ -130,6 +130,12 @@ impl Turn<'_> {
     fn summary(&self, headline: String) -> Vec<String> {
         let status = &self.status;
         let mut lines = vec![headline];
+        if let sources @ [_, ..] = &self.sources_of_lost()[..] {
+            let sources = listed(sources);
+            lines.push(format!(
+                "They may not be deleted yet on {sources}: name those to shardmap recover."
+            ));
+        }
         let names = status.nodes.iter().map(|node| &node.name);
         let troubled =
             names.filter(|node| self.reports_other_store(node) || status.is_merging(node));

@@ -2,9 +2,12 @@
 
 use std::{mem, time::Duration};
 
+use itertools::Itertools;
+
 use super::{Turn, Wait};
 use crate::engine::{
     arrangement::Arrangement,
+    layout::Layout,
     status::{LastMigration, Migration, Outcome, Side, Step},
 };
 
@@ -13,7 +16,7 @@ impl Turn<'_> {
     pub(super) fn carry_on(&mut self) {
         let Some(Migration { step, step_done_at, .. }) = self.status.migration else { return };
         if step_done_at.is_none() {
-            if !self.all_have_reported() {
+            if !self.all_have_reported() || !self.sources_of_lost().is_empty() {
                 return;
             }
             self.complete(step);
@@ -32,6 +35,19 @@ impl Turn<'_> {
         if next == Step::RoutingSwitched && !self.is_acknowledged() {
             self.carry_on();
         }
+    }
+
+    /// The old holders of ranges whose new holders were lost while the sources were being released.
+    /// The step does not end, or the status would forget who may still have them.
+    pub(super) fn sources_of_lost(&self) -> Vec<String> {
+        let lost = self.not_allowed(&self.status.arrangement().lost());
+        if self.status.step() != Some(Step::SourcesReleased) || lost.is_empty() {
+            return Vec::new();
+        }
+        let old = Layout::of(&self.status.arrangements().0);
+        let holders =
+            lost.spans().iter().flat_map(|&span| old.within(span)).flat_map(|(_, all)| all);
+        holders.unique().map(ToString::to_string).collect()
     }
 
     pub(super) fn roll_back(&mut self) {
