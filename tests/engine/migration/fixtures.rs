@@ -86,3 +86,15 @@ fn digests_and_plan_ids_never_change() {
     assert_eq!(digest("ring"), "46fdc086248e9df3");
     assert_eq!(Plan::id(&digest("settled"), &digest("Planned")), "plan-96d933ca5087");
 }
+
+#[test]
+fn a_recovery_stored_in_format_2_carries_on() {
+    let (mut map, stored) = (open("../v2/recovering"), read("../v2/node-state"));
+    let state: State = serde_json::from_value(stored.clone()).unwrap();
+    assert!(keeps(&json!(state), &stored));
+    assert_eq!(map.status.check(), Ok(()));
+
+    map.wipe("a").wipe("b").nodes.get_mut("a").unwrap().state = Some(state);
+    assert_eq!(map.standing("a"), Standing::Current);
+    assert_eq!(map.run().assert_ready().announced("Recovered"), 1);
+}

@@ -1,6 +1,7 @@
 //! Each kind of fault: how it is caused, shown to have happened, and mended.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -41,12 +42,16 @@ pub enum Fault {
     WipeValkey,
     /// A node dies with its store, and a person says so before a new one starts.
     DeclareLost,
+    /// A node starts on an empty volume, and then on its own again.
+    MissMount,
+    /// A node's volume is replaced by a copy from before its last start.
+    RestoreOldCopy,
 }
 
 use {Fault::*, Role::*};
 
 impl Fault {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 22] = [
         Kill(Controller),
         Kill(Node),
         Kill(Router),
@@ -67,11 +72,13 @@ impl Fault {
         WipeFolder,
         WipeValkey,
         DeclareLost,
+        MissMount,
+        RestoreOldCopy,
     ];
 
     /// Whether it destroys a store, which only a replica can make good.
     pub fn destroys(self) -> bool {
-        matches!(self, WipeFolder | WipeValkey | DeclareLost)
+        matches!(self, WipeFolder | WipeValkey | DeclareLost | RestoreOldCopy)
     }
 
     /// Whether it can hit this node.
@@ -138,6 +145,25 @@ impl Fault {
                 let declare = ["declare-lost", MAP, &node_name(victim)];
                 run(&mut rig.namespace.shardmap(&declare), "").success();
             }
+            MissMount => {
+                let before = rig.report(victim).await.unwrap().store_id;
+                remount(rig, victim, |volume, aside| {
+                    fs::rename(volume, aside).and_then(|()| fs::create_dir(volume)).unwrap();
+                })
+                .await;
+                let is_other = async || rig.report(victim).await.filter(|it| it.store_id != before);
+                eventually("the empty store to be reported", is_other).await;
+            }
+            RestoreOldCopy => {
+                let epoch = async |rig: &Rig| Some(rig.report(victim).await?.watermark?.epoch);
+                let before = epoch(rig).await;
+                remount(rig, victim, |volume, aside| {
+                    run(Command::new("cp").arg("-a").args([volume, aside]), "").success();
+                })
+                .await;
+                let has_risen = async || epoch(rig).await.filter(|&now| Some(now) > before);
+                eventually("the node to serve again", has_risen).await;
+            }
         }
     }
 
@@ -157,6 +183,12 @@ impl Fault {
                 valkey.restart().await;
             }
             FillFolder | FillValkey => drop(set_full(rig, victim, false).await),
+            MissMount | RestoreOldCopy => {
+                remount(rig, victim, |volume, aside| {
+                    fs::remove_dir_all(volume).and_then(|()| fs::rename(aside, volume)).unwrap();
+                })
+                .await;
+            }
             WipeValkey => wipe(&mut rig.nodes[victim].store).await,
             WipeFolder | DeclareLost => {
                 if self == DeclareLost {
@@ -193,6 +225,21 @@ pub async fn freeze(process: &Process) {
 pub async fn cut(link: &Link) {
     link.set(Flow::Cut);
     eventually("a connection to cut", async || (link.harmed() > 0).then_some(())).await;
+}
+
+/// Kills a node and its server, lets `change` at its volume and a place beside it, and starts both.
+async fn remount(rig: &mut Rig, node: usize, change: impl FnOnce(&Path, &Path)) {
+    let node = &mut rig.nodes[node];
+    node.daemon.kill();
+    match &mut node.store {
+        Store::Folder(folder) => change(folder, &folder.with_extension("aside")),
+        Store::Valkey(valkey) => {
+            valkey.kill();
+            change(&valkey.folder().join("appendonlydir"), &valkey.folder().join("aside"));
+            valkey.restart().await;
+        }
+    }
+    node.daemon.revive();
 }
 
 async fn wipe(store: &mut Store) {

@@ -109,7 +109,8 @@ impl Run<'_> {
         fault.mend(&mut self.rig, victim, &store_id).await;
         let status = self.rig.settle().await;
         let kept = status.store_id(&node_name(victim)).is_none_or(|now| now == store_id);
-        assert!(kept || fault.destroys(), "a sound store was given up");
+        let may_be_refilled = fault.destroys() || fault == Fault::MissMount;
+        assert!(kept || may_be_refilled, "a sound store was given up");
     }
 
     /// A node that holds data and suits `fault`, with its store's id.
