@@ -88,7 +88,7 @@ pub enum Error {
     /// Its store needs a person.
     #[error(transparent)]
     Store(#[from] store::Error),
-    /// The store is another node's.
+    /// The store is another node's. [`run`] does not return this: it quarantines such a store.
     #[error("the store belongs to the node {0:?}: give each node its own")]
     OtherNode(String),
     /// The map moves no data.
