@@ -19,7 +19,7 @@ use kube::{Client, client::Body};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{sleep, timeout};
 
-use crate::engine::clock::Now;
+use crate::engine::clock::{Now, are_alike};
 
 const TICK: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -58,20 +58,28 @@ impl Clock {
     /// It takes no lock. Until the API server has answered once, it could be any time.
     pub(crate) fn now(&self) -> Now {
         let at = Instant::now();
-        let Some(range) = self.range(at) else { return Now { earliest: 0, latest: u64::MAX } };
-        let peers = Some(self.peers.load(Relaxed)).filter(|&time| time > 0);
-        Now::agreed(wall_clock(), range, peers.map(|time| time + millis(at - self.started)))
+        let own = wall_clock();
+        match self.range(at) {
+            Some(range) => Now::agreed(own, range, self.peers(at)),
+            None => Now { earliest: 0, latest: u64::MAX, likeliest: own },
+        }
     }
 
-    /// Takes what peers' clocks showed, each with when it was received. The median of those that
-    /// agree with the API server stands in for a wall clock that does not. False if none agrees.
+    /// Takes what peers' clocks showed, each with when it was received. It keeps the median of those
+    /// that agree with the API server, or else of those that agree with the wall clock, if any do.
     pub(crate) fn hear(&self, peers: impl IntoIterator<Item = (u64, Instant)>) -> bool {
-        let mut sound: Vec<u64> = (peers.into_iter())
-            .filter(|(time, at)| self.range(*at).is_some_and(|range| range.contains(time)))
-            .map(|(time, at)| time.saturating_sub(millis(at - self.started)))
-            .collect();
-        sound.sort_unstable();
-        sound.get(sound.len() / 2).inspect(|&&median| self.peers.store(median, Relaxed)).is_some()
+        let (at, own) = (Instant::now(), wall_clock());
+        let Some(range) = self.range(at) else { return false };
+        let heard = peers.into_iter().map(|(time, then)| time.saturating_add(millis(at - then)));
+        let (mut times, others): (Vec<_>, Vec<_>) = heard.partition(|time| range.contains(time));
+        // A peer that was right before still is, though it is silent now.
+        if times.is_empty() && !self.peers(at).is_some_and(|time| range.contains(&time)) {
+            times.extend(others.into_iter().filter(|&time| are_alike(own, time)));
+        }
+        times.sort_unstable();
+        let Some(median) = times.get(times.len() / 2) else { return false };
+        self.peers.store(median.saturating_sub(millis(at - self.started)), Relaxed);
+        true
     }
 
     /// Returns once the API server has told the time.
@@ -97,6 +105,11 @@ impl Clock {
             self.report();
             sleep(TICK).await;
         }
+    }
+
+    fn peers(&self, at: Instant) -> Option<u64> {
+        let at_start = Some(self.peers.load(Relaxed)).filter(|&time| time > 0);
+        at_start.map(|time| time + millis(at - self.started))
     }
 
     fn range(&self, at: Instant) -> Option<RangeInclusive<u64>> {
@@ -188,10 +201,12 @@ mod tests {
         let (clock, right) = (Clock::new(Gauge::default()), wall_clock() - 2 * HOUR_MS);
         clock.api_server.store(Some(Arc::new(reading(right))));
         let heard = Instant::now();
-        assert!(!clock.hear([(wall_clock(), heard)]));
+        assert!(!clock.hear([(wall_clock() + HOUR_MS, heard)]));
+        assert!(clock.hear([(wall_clock(), heard)]));
         assert!(clock.now().earliest + HOUR_MS < clock.now().latest);
 
         assert!(clock.hear([wall_clock(), right + 500, wall_clock()].map(|time| (time, heard))));
+        assert!(!clock.hear([(wall_clock(), heard)]));
         let now = clock.now();
         assert_eq!(now, Now::exactly(now.latest));
         assert!(now.latest < right + HOUR_MS);

@@ -2,6 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+/// Two clocks that differ by no more than this show the same time.
+const ALIKE_MS: u64 = 1000;
+
 /// Bounds on the present, in Unix milliseconds. They are equal while the clocks agree.
 ///
 /// An expiry is set from the latest and judged by the earliest, so doubt only ever lets a key live
@@ -13,22 +16,32 @@ pub struct Now {
     pub earliest: u64,
     /// It is no later than this.
     pub latest: u64,
+    /// What most clocks show, for where one time has to be picked: the position of a new key.
+    pub likeliest: u64,
 }
 
 impl Now {
     /// A time that is not in doubt.
     pub fn exactly(time: u64) -> Self {
-        Self { earliest: time, latest: time }
+        Self { earliest: time, latest: time, likeliest: time }
     }
 
     /// Weighs a process's `own` clock against the API server's, which is only known to lie in a
     /// range. If the two differ, the clocks of its `peers` may side with the API server.
+    ///
+    /// Peers that side with the process leave the doubt, since they may run on the same host.
     pub fn agreed(own: u64, api_server: RangeInclusive<u64>, peers: Option<u64>) -> Self {
-        match [Some(own), peers].into_iter().flatten().find(|time| api_server.contains(time)) {
-            Some(time) => Self::exactly(time),
-            None => {
-                Self { earliest: own.min(*api_server.start()), latest: own.max(*api_server.end()) }
-            }
+        let mut witnesses = [Some(own), peers].into_iter().flatten();
+        if let Some(time) = witnesses.find(|time| api_server.contains(time)) {
+            return Self::exactly(time);
         }
+        let (earliest, latest) = (own.min(*api_server.start()), own.max(*api_server.end()));
+        let is_seconded = peers.is_some_and(|time| are_alike(own, time));
+        Self { earliest, latest, likeliest: if is_seconded { own } else { latest } }
     }
+}
+
+/// Whether two clocks show the same time.
+pub(crate) fn are_alike(one: u64, other: u64) -> bool {
+    one.abs_diff(other) <= ALIKE_MS
 }

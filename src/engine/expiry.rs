@@ -21,13 +21,11 @@ pub struct Horizon {
 
 impl Horizon {
     /// For a node that keeps tombstones for `grace`, unless its store `is_full`.
-    pub fn new(view: &View, now: Now, grace: Duration, is_full: bool) -> Self {
+    pub fn new(now: Now, grace: Duration, is_full: bool) -> Self {
         let grace = if is_full { grace.min(GRACE_WHEN_FULL) } else { grace };
         let grace_ms = u64::try_from(grace.as_millis()).unwrap_or(u64::MAX);
         let expired_before = now.earliest.saturating_sub(MARGIN_MS);
-        let spent_before =
-            if view.may_purge() { expired_before.saturating_sub(grace_ms) } else { 0 };
-        Self { expired_before, spent_before }
+        Self { expired_before, spent_before: expired_before.saturating_sub(grace_ms) }
     }
 
     /// Whether `record` is a value that [its tombstone](tombstone_of) may replace.
@@ -35,10 +33,11 @@ impl Horizon {
         record.value.is_some() && record.expires_at.is_some_and(|at| at < self.expired_before)
     }
 
-    /// Whether `record` is dead and its grace is over, so that only [`may_purge`] can keep it.
-    pub fn is_spent(self, record: &Record) -> bool {
+    /// Whether `record` is dead, past its grace and not moving, so that only [`may_purge`] keeps it.
+    pub fn is_spent(self, view: &View, record: &Record) -> bool {
         (record.value.is_none() || self.has_expired(record))
             && grace_begins(record) < self.spent_before
+            && view.may_purge_at(record.position)
     }
 }
 

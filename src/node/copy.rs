@@ -93,7 +93,7 @@ impl<'a> Copier<'a> {
         let mut page = self.fetch(span, sources, None, false).await;
         while page.last.is_some() {
             let records: Vec<Record> = page.records.into_iter().map(Record::from).collect();
-            let put = persist(self.node, || self.node.store.put(records.clone()));
+            let put = persist(self.node, || self.node.put(records.clone()));
             let next = async {
                 self.pay(page.bytes).await;
                 Ok(self.fetch(span, sources, page.last, false).await)

@@ -11,7 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{
-    Stream, StreamExt, TryStreamExt, poll,
+    StreamExt, TryStreamExt, poll,
     stream::{self, BoxStream},
 };
 use itertools::Itertools;
@@ -51,8 +51,9 @@ struct Exchange {
 
 pub(super) fn replies(node: Arc<Node>, inbox: Streaming<Request>) -> Replies {
     let requests = inbox.take_until(node.stopped.clone().cancelled_owned());
-    let exchange = Arc::new(Exchange { node, status_sent: AtomicU64::new(0) });
-    let groups = requests.ready_chunks(GROUP).map(part_by_kind).try_flatten();
+    let exchange = Arc::new(Exchange { node: node.clone(), status_sent: AtomicU64::new(0) });
+    let groups = requests.ready_chunks(GROUP).map(move |chunk| part_by_kind(&node, chunk));
+    let groups = groups.map_ok(|groups| stream::iter(groups).map(Ok)).try_flatten();
     let answers = groups.map_ok(move |requests| exchange.clone().answer_unattended(requests));
     let answers = answers.try_buffer_unordered(GROUPS_IN_FLIGHT);
     answers.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten().boxed()
@@ -61,15 +62,22 @@ pub(super) fn replies(node: Arc<Node>, inbox: Streaming<Request>) -> Replies {
 /// The lookups, the deletes and the other writes, of those that there are. Deletes go to the store
 /// apart, because one that is full still takes them.
 fn part_by_kind(
+    node: &Node,
     requests: Vec<Result<Request, Status>>,
-) -> Result<impl Stream<Item = Result<Vec<Request>, Status>>, Status> {
+) -> Result<Vec<Vec<Request>>, Status> {
     let requests: Vec<_> = requests.into_iter().map(|request| check(request?)).try_collect()?;
     let (lookups, writes): (Vec<_>, Vec<_>) =
         requests.into_iter().partition(|request| request.writes.is_empty());
-    let (deletes, puts) = (writes.into_iter())
+    let (mut deletes, puts): (Vec<_>, Vec<_>) = (writes.into_iter())
         .partition(|request| request.writes.iter().all(|record| record.value.is_none()));
-    let groups = [lookups, deletes, puts];
-    Ok(stream::iter(groups.into_iter().filter(|group| !group.is_empty()).map(Ok)))
+    let mut groups = vec![lookups];
+    // It may refuse the delete of an absent key, which must not take the others with it.
+    if deletes.len() > 1 && node.collector.pressure.may_be_full() {
+        groups.extend(deletes.drain(..).map(|delete| vec![delete]));
+    }
+    groups.extend([deletes, puts]);
+    groups.retain(|group| !group.is_empty());
+    Ok(groups)
 }
 
 fn check(request: Request) -> Result<Request, Status> {
@@ -108,6 +116,11 @@ impl Exchange {
 
     /// The requests are all lookups or all writes.
     async fn answer(&self, mut requests: Vec<Request>) -> Vec<Reply> {
+        let writes = requests.iter().flat_map(|request| &request.writes);
+        let expiring = writes.filter(|record| record.expires_at.is_some());
+        let sizes = expiring.filter_map(|it| Some(it.key.len() + it.value.as_ref()?.len()));
+        self.node.collector.admit(sizes).await;
+
         let pass = self.node.gate.enter().await;
         let mut replies = Vec::with_capacity(requests.len());
         requests.retain(|request| {
@@ -175,8 +188,7 @@ impl Exchange {
         let written: Vec<_> = records.iter().map(Written::of).collect();
         self.node.metrics.records_written.inc_by(records.len() as u64);
 
-        let held = self.node.store.put(records.clone()).await;
-        self.node.collector.pressure.note(&held);
+        let held = self.node.put(records.clone()).await;
         // A put that failed may still have taken effect.
         self.node.collector.note(&records);
         drop(records);

@@ -26,7 +26,10 @@ use tokio_util::sync::CancellationToken;
 use self::{collector::Collector, filters::Filters, gate::Gate, metrics::Metrics, store::Store};
 use crate::{
     api::{clock::Clock, follow::Followed},
-    engine::status::Report,
+    engine::{
+        record::{Record, Version},
+        status::Report,
+    },
     telemetry::Telemetry,
     wire::{
         self,
@@ -161,6 +164,13 @@ impl Node {
     /// Any read shows whether the store is there, whole and still this process's.
     async fn check_store(&self) -> Result<(), store::Error> {
         self.store.get(&[bytes::Bytes::new()]).await.map(drop)
+    }
+
+    /// Any put that is refused may be the sign of a full store.
+    async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, store::Error> {
+        let outcome = self.store.put(records).await;
+        self.collector.pressure.note(&outcome);
+        outcome
     }
 
     /// The spec's limit on copying. It is read for each page, so that an edit applies at once.

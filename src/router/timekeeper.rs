@@ -50,7 +50,7 @@ fn is_in_doubt(atlas: &Atlas) -> bool {
     now.earliest != now.latest
 }
 
-/// Returns whether any of the nodes agrees with the API server.
+/// Returns whether any of the nodes agrees with the API server, or else with the router.
 async fn ask(atlas: &Arc<Atlas>) -> bool {
     let (view, deadline) = (&atlas.view(), Instant::now() + DEADLINE);
     let nodes = view.nodes().sample(&mut rand::rng(), NODES_ASKED);

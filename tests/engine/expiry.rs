@@ -38,8 +38,21 @@ fn without_a_second_witness_the_time_lies_anywhere_between_the_two_clocks() {
     }
 }
 
+#[test]
+fn peers_that_side_with_the_process_decide_only_the_likeliest_time() {
+    let likeliest = |peers| Now::agreed(1000, 5000..=6000, peers).likeliest;
+    assert_eq!(
+        [None, Some(1200), Some(5900), Some(99_000)].map(likeliest),
+        [6000, 1000, 5900, 6000]
+    );
+}
+
 fn horizon(now: Now, is_full: bool) -> Horizon {
-    Horizon::new(&View::new("uid", Placement::Ring, &Status::default()), now, GRACE, is_full)
+    Horizon::new(now, GRACE, is_full)
+}
+
+fn at_rest() -> View {
+    View::new("uid", Placement::Ring, &Status::default())
 }
 
 fn value(written_ms: u64, expires_at: Option<u64>) -> Record {
@@ -52,7 +65,7 @@ fn a_value_is_collected_a_margin_after_its_expiry_by_the_earliest_time() {
     let has_expired = |now| horizon(now, false).has_expired(&value(0, Some(5000)));
     assert!(!has_expired(Now::exactly(7000)) && has_expired(Now::exactly(7001)));
     assert!(!has_expired(Now::agreed(99_000, 5000..=6000, None)));
-    assert!(!horizon(Now::exactly(u64::MAX), true).is_spent(&value(0, None)));
+    assert!(!horizon(Now::exactly(u64::MAX), true).is_spent(&at_rest(), &value(0, None)));
 }
 
 #[test]
@@ -63,7 +76,7 @@ fn the_grace_runs_from_the_later_of_expiry_and_version_and_is_short_in_a_full_st
         (value(60_000, Some(5000)), true, 72_001),
     ] {
         for record in [tombstone_of(&record), record] {
-            let is_spent = |now| horizon(Now::exactly(now), is_full).is_spent(&record);
+            let is_spent = |now| horizon(Now::exactly(now), is_full).is_spent(&at_rest(), &record);
             assert!(!is_spent(over - 1) && is_spent(over), "{record:?}");
         }
     }

@@ -27,7 +27,7 @@ impl World {
             return actions.push(Action::Purge { node });
         }
         let now = self.now(system, Clock::Node(node as u8));
-        let horizon = Horizon::new(map.view, now, GRACE, false);
+        let horizon = Horizon::new(now, GRACE, false);
         for record in self.nodes[node].disk.records.to_vec() {
             let position = record.position as usize;
             let judged = match system.scope.sabotage {
@@ -39,7 +39,7 @@ impl World {
             if horizon.has_expired(&record) {
                 actions.push(Action::Bury { node, position });
             }
-            if horizon.is_spent(&judged) && self.others_allow(system, node, &record) {
+            if horizon.is_spent(map.view, &judged) && self.others_allow(system, node, &record) {
                 actions.push(Action::Doom { node, position });
             }
         }

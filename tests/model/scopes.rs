@@ -96,6 +96,12 @@ fn writes_fail_halfway_while_tombstones_are_purged() {
     holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete, Put(0)], &[Put(0)]));
 }
 
+#[test]
+fn tombstones_are_purged_at_any_step_of_a_move_beside_them() {
+    let budget = Budget { waits: 1, ..Budget::ONE_EDIT };
+    holds(Scope::new(ExplicitRange, &["a|b", "a|c"], budget).asking(&[Delete, Put(1)], &[]));
+}
+
 /// A node that is behind only collects later.
 const SKEWS: [Skew; 5] =
     [Ahead(Router(0)), Behind(Router(0)), Ahead(Node(0)), Ahead(ApiServer), Behind(ApiServer)];

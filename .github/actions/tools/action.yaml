@@ -12,6 +12,8 @@ runs:
       run: |
         rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
         rustup default 1.95
+        # The tests of a full disk mount a small one in a user namespace.
+        sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
     - uses: Swatinem/rust-cache@v2
       with:
         key: ${{ inputs.cache-key }}

@@ -157,6 +157,16 @@ impl View {
         !self.is_migrating() && self.recovery.is_none()
     }
 
+    /// The same for one position. A migration copies nothing where it leaves the holders alone, and
+    /// its target may need the room that the tombstones there take.
+    pub(crate) fn may_purge_at(&self, position: i64) -> bool {
+        let holders = |side: &'_ Unfolded| {
+            side.layout.at(position).map(|it| it.holders.iter().cloned().sorted().collect_vec())
+        };
+        self.may_purge()
+            || self.recovery.is_none() && holders(&self.old) == holders(self.new_side())
+    }
+
     fn filters_of(&self, side: &Unfolded, node: &str) -> Vec<SpanSet> {
         if self.placement == Placement::Ring {
             return Some(side.layout.held_by(node)).into_iter().filter(|s| !s.is_empty()).collect();

@@ -76,7 +76,7 @@ impl Write {
         let follows_clock = placement == Placement::TimeRange
             && change.position.is_none()
             && change.value.is_some();
-        let second = follows_clock.then_some((now.latest / 1000).cast_signed());
+        let second = follows_clock.then_some((now.likeliest / 1000).cast_signed());
         Self { change, version, second, stage: Stage::Find, surveyed: Vec::new(), was_live: false }
     }
 

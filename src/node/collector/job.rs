@@ -14,7 +14,7 @@ use crate::{
     },
     node::{
         Node,
-        store::Error,
+        store::{Error, PAGE_BYTES},
         sweep::{Pace, Sweep},
     },
 };
@@ -22,6 +22,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 /// A dead record that has to stay is treated as if it died this much later than now.
 const POSTPONEMENT_MS: u64 = 5000;
+/// The collector is behind once a value has been due for this long.
+const PATIENCE_MS: u64 = 500;
 /// After a scan it rests this many times as long as the scan took.
 const REST: u32 = 10;
 
@@ -44,6 +46,7 @@ pub(in crate::node) async fn run(node: &Node, view: &View) -> Result<Infallible,
             Ok(false) => sleep(TICK).await,
             Err(error @ Error::Failed(_)) => {
                 tracing::debug!(%error, "cannot collect; trying again");
+                node.collector.brake.release();
                 sleep(TICK).await;
             }
             Err(error) => return Err(error),
@@ -56,16 +59,14 @@ impl Job<'_> {
     async fn step(&mut self) -> Result<bool, Error> {
         let (node, collector) = (self.node, &self.node.collector);
         let is_full = collector.pressure.is_full(node).await;
-        let horizon =
-            Horizon::new(self.view, node.clock.now(), node.config.tombstone_grace, is_full);
+        let horizon = Horizon::new(node.clock.now(), node.config.tombstone_grace, is_full);
         // Purges come first: they may make the room that a tombstone needs.
-        for kind in [Kind::Tombstone, Kind::Value] {
-            let batch = collector.take(kind, horizon);
-            if !batch.keys.is_empty() {
-                let records = node.store.get(&batch.keys).await?.into_iter().flatten().collect();
-                self.collect(records, horizon).await?;
-                batch.finish();
-            }
+        self.collect_batch(Kind::Tombstone, horizon).await?;
+        let work = self.collect_batch(Kind::Value, horizon).await?;
+        if collector.has_value_due(horizon.expired_before.saturating_sub(PATIENCE_MS)) {
+            collector.brake.apply(work);
+        } else {
+            collector.brake.release();
         }
         // A scan waits for this, or it would overflow the schedules with what is due already.
         if collector.any(horizon, Schedule::has_due) {
@@ -80,6 +81,19 @@ impl Job<'_> {
         self.scan_on().await
     }
 
+    /// Returns how much work it was.
+    async fn collect_batch(&mut self, kind: Kind, horizon: Horizon) -> Result<usize, Error> {
+        let batch = self.node.collector.take(kind, horizon);
+        if batch.keys.is_empty() {
+            return Ok(0);
+        }
+        // A key may have more and larger records than its schedule knows of.
+        let slots = self.node.store.get_page(&batch.keys, PAGE_BYTES).await?;
+        let count = slots.len();
+        self.collect(slots.into_iter().flatten().collect(), horizon).await?;
+        Ok(batch.finish(count))
+    }
+
     /// Takes the dead among `records` a stage further, and puts all that stay on the schedules.
     async fn collect(&mut self, records: Vec<Record>, horizon: Horizon) -> Result<(), Error> {
         let Node { store, collector, filters, metrics, .. } = self.node;
@@ -88,7 +102,7 @@ impl Job<'_> {
         staying.retain(|record| self.may_hold(record));
 
         let (spent, mut rest): (Vec<_>, Vec<_>) =
-            own.into_iter().partition(|record| horizon.is_spent(record));
+            own.into_iter().partition(|record| horizon.is_spent(self.view, record));
         let (purged, needed) = self.holders.part(spent).await;
         if !purged.is_empty() {
             store.purge(purged.clone()).await?;
@@ -102,9 +116,7 @@ impl Job<'_> {
             rest.into_iter().partition(|record| horizon.has_expired(record));
         let tombstones: Vec<_> = expired.iter().map(tombstone_of).collect();
         if !tombstones.is_empty() {
-            let outcome = store.put(tombstones.clone()).await;
-            collector.pressure.note(&outcome);
-            outcome?;
+            self.node.put(tombstones.clone()).await?;
             metrics.reclaimed_bytes.inc_by(bytes(&expired) - bytes(&tombstones));
         }
 
@@ -140,6 +152,12 @@ impl Job<'_> {
     /// A rollback may give a position back.
     fn may_hold(&self, record: &Record) -> bool {
         self.view.is_migrating() || self.holds(record)
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        self.node.collector.brake.release();
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every record that is written, copied or scanned is noted here, and `job` reads a key again when
 //! its time has come. So a schedule is only a hint: the store's own record decides.
 
+mod brake;
 mod holders;
 mod job;
 mod pressure;
@@ -13,21 +14,24 @@ use parking_lot::Mutex;
 
 pub(super) use self::job::run;
 use self::{
+    brake::Brake,
     pressure::Pressure,
     schedule::{Entry, Schedule},
 };
-use super::store::PAGE_BYTES;
+use super::store::{PAGE_BYTES, PAGE_RECORDS};
 use crate::engine::{
     expiry::{Horizon, grace_begins},
     record::Record,
 };
 
 const SCHEDULE_BYTES: usize = 16 << 20;
-const BATCH_KEYS: usize = 256;
+/// A small record takes as much of a batch as one of this size.
+const LEAST_WORK: usize = PAGE_BYTES / PAGE_RECORDS;
 
 pub(super) struct Collector {
     /// By [`Kind`].
     schedules: Mutex<[Schedule; 2]>,
+    brake: Brake,
     pub(super) pressure: Pressure,
 }
 
@@ -62,7 +66,16 @@ impl Kind {
 impl Collector {
     pub(super) fn new() -> Self {
         let schedules = Kind::ALL.map(|_| Schedule::new(SCHEDULE_BYTES));
-        Self { schedules: Mutex::new(schedules), pressure: Pressure::default() }
+        Self {
+            schedules: Mutex::new(schedules),
+            brake: Brake::default(),
+            pressure: Pressure::default(),
+        }
+    }
+
+    /// Waits until expiring values of these sizes may be written.
+    pub(super) fn admit(&self, sizes: impl Iterator<Item = usize>) -> impl Future<Output = ()> {
+        self.brake.admit(work(sizes))
     }
 
     /// Takes note of records that the store has, or may have just taken.
@@ -73,20 +86,23 @@ impl Collector {
     fn note_at(&self, records: &[Record], when: impl Fn(Kind, u64) -> u64) {
         let mut schedules = self.schedules.lock();
         for record in records {
-            let (key, bytes) = (&record.key, record.size());
-            schedules.iter_mut().for_each(|schedule| schedule.resize(key, bytes));
             if let Some((kind, due)) = Kind::of(record) {
-                schedules[kind as usize].add(key, Entry { due: when(kind, due), bytes });
+                let entry = Entry { due: when(kind, due), bytes: record.size() };
+                schedules[kind as usize].add(&record.key, entry);
             }
         }
     }
 
     fn take(&self, kind: Kind, horizon: Horizon) -> Batch<'_> {
         let schedule = &mut self.schedules.lock()[kind as usize];
-        let taken = schedule.take(kind.due_before(horizon), BATCH_KEYS, PAGE_BYTES);
+        let taken = schedule.take(kind.due_before(horizon), PAGE_RECORDS, PAGE_BYTES);
         let (keys, entries) =
             taken.into_iter().map(|(key, entry)| (Bytes::from_owner(key), entry)).unzip();
         Batch { collector: self, kind, keys, entries }
+    }
+
+    fn has_value_due(&self, before: u64) -> bool {
+        self.schedules.lock()[Kind::Value as usize].has_due(before)
     }
 
     /// Whether `test` holds for either schedule, given the time before which its entries are due.
@@ -109,8 +125,10 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn finish(mut self) {
-        self.keys.clear();
+    /// Is done with the first `count` keys, and returns how much work they were.
+    fn finish(mut self, count: usize) -> usize {
+        self.keys.drain(..count);
+        work(self.entries.drain(..count).map(|entry| entry.bytes))
     }
 }
 
@@ -119,4 +137,8 @@ impl Drop for Batch<'_> {
         let schedule = &mut self.collector.schedules.lock()[self.kind as usize];
         self.keys.iter().zip(&self.entries).for_each(|(key, &entry)| schedule.add(key, entry));
     }
+}
+
+fn work(sizes: impl Iterator<Item = usize>) -> usize {
+    sizes.map(|bytes| bytes.max(LEAST_WORK)).sum()
 }

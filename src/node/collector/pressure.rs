@@ -29,6 +29,12 @@ impl Pressure {
         }
     }
 
+    /// Whether a put has failed lately, whatever the cause.
+    pub(in crate::node) fn may_be_full(&self) -> bool {
+        let refusals = self.0.lock();
+        refusals.is_unchecked || refusals.checked[0].is_some_and(|at| at.elapsed() < MEMORY)
+    }
+
     pub(super) async fn is_full(&self, node: &Node) -> bool {
         if self.0.lock().is_unchecked {
             let is_readable = node.check_store().await.is_ok();

@@ -26,7 +26,7 @@ pub(super) struct Schedule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
     pub(super) due: u64,
-    /// What reading the key from the store may take.
+    /// The size of the largest record that it stands for.
     pub(super) bytes: usize,
 }
 
@@ -57,13 +57,6 @@ impl Schedule {
         let key = Key::from(key);
         self.order.insert((entry.due, key.clone()));
         self.entries.insert(key, entry);
-    }
-
-    /// Notes that a key, if it has an entry, may now have a record of this size.
-    pub(super) fn resize(&mut self, key: &[u8], bytes: usize) {
-        if let Some(entry) = self.entries.get_mut(key) {
-            entry.bytes = entry.bytes.max(bytes);
-        }
     }
 
     pub(super) fn has_due(&self, before: u64) -> bool {
@@ -152,7 +145,7 @@ mod tests {
     fn a_batch_ends_at_its_keys_or_at_its_bytes() {
         let mut schedule = with_room_for(6);
         (1..=6).for_each(|n| schedule.add(&[n], at(n.into())));
-        schedule.resize(&[4], 1000);
+        schedule.add(&[4], Entry { due: 4, bytes: 1000 });
         assert_eq!(keys(schedule.take(99, 2, 100)), [1, 2]);
         assert_eq!(keys(schedule.take(99, ANY, 100)), [3, 4]);
     }

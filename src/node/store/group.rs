@@ -221,6 +221,11 @@ fn merge(held: &mut Records, new: &Record) -> Version {
     new.version
 }
 
+/// The one of a key's records that lies at `position`.
+pub fn record_at(records: &[Record], position: i64) -> Option<&Record> {
+    find(records, position).ok().map(|place| &records[place])
+}
+
 fn find(records: &[Record], position: i64) -> Result<usize, usize> {
     records.binary_search_by_key(&position, |record| record.position)
 }

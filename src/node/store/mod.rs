@@ -46,6 +46,20 @@ pub trait Store: Send + Sync + 'static {
     /// For each key, its records at every position, tombstones and expired ones included.
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error>;
 
+    /// Like [`get`](Store::get) for the first of `keys`, and as many more as come to `max_bytes`.
+    async fn get_page(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Records>, Error> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for key in keys.chunks(1) {
+            let found = self.get(key).await?;
+            bytes += found.iter().flatten().map(Record::size).sum::<usize>();
+            page.extend(found);
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
     /// Durably keeps each record unless one with its position and key has that version or a
     /// higher one. Answers, for each, with the version held once it was applied.
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error>;

@@ -1,10 +1,15 @@
 //! A migration that nothing disturbs.
 
+use std::time::Duration;
+
 use serde_json::json;
 use shardmap::engine::{
     Span,
+    clock::Now,
+    expiry::Horizon,
     migration::settle,
     protocol::Duty,
+    record::Record,
     status::{Outcome, Status, Step},
 };
 
@@ -180,4 +185,15 @@ fn settle_foresees_the_shards_that_a_migration_ends_on() {
     let foreseen = settle(&map.spec, &map.status, map.now);
     map.run();
     assert_eq!((foreseen.shards, foreseen.sequence), (map.status.shards, map.status.sequence));
+}
+
+#[test]
+fn a_migration_keeps_tombstones_only_where_it_changes_the_holders() {
+    let view = Map::migrating(&["a", "ab", "b"], &["b", "ba", "b"], Step::DataCopied).view();
+    let horizon = Horizon::new(Now::exactly(u64::MAX), Duration::ZERO, false);
+    let is_spent = |position| {
+        let (key, version) = Default::default();
+        horizon.is_spent(&view, &Record { position, key, version, value: None, expires_at: None })
+    };
+    assert_eq!([5, 15, 25].map(is_spent), [false, true, true]);
 }

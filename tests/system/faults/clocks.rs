@@ -91,3 +91,25 @@ async fn routers_that_are_ahead_or_behind_or_jump_agree_on_what_is_live_and_for_
     }
     assert_eq!(reaches(&deployment, "purged_records", 50).await, 50);
 }
+
+/// The API server's own clock cannot be set, so all the others are.
+#[tokio::test]
+async fn an_api_server_that_is_ahead_does_not_put_new_keys_beyond_the_last_partition() {
+    let mut deployment = Deployment::empty().await;
+    let now = jiff::Timestamp::now().as_second() - TWO_HOURS;
+    let shard = json!({"id": "now", "start": now - 60, "end": now + 3600, "owners": ["store-0"]});
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    let _node =
+        restart_with_skew(&mut deployment.nodes[0].daemon, &deployment.namespace, -TWO_HOURS);
+    deployment
+        .migrate(&json!({"placement": "TimeRange", "shards": [shard], "ring": ring([0], 1)}))
+        .await;
+    deployment.add_router(&[]).await;
+    let router = &mut deployment.routers[0];
+    let _router = restart_with_skew(router, &deployment.namespace, -TWO_HOURS);
+    router.ready().await;
+
+    let (client, keys) = (router.client().await, Keys::new("key", 0..10));
+    keys.set(&client, 10, HOUR).await.unwrap();
+    keys.assert_live(&client).await;
+}

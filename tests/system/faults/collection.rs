@@ -1,5 +1,7 @@
 //! Dead records give their space back, with work that follows what has died.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use serde_json::{Value, json};
 use shardmap::wire::proto::{self, node_client::NodeClient};
 use shardmap::wire::security::Security;
@@ -9,15 +11,15 @@ use crate::harness::deployment::{Deployment, MAP, StoreKind, node_name, ring};
 use crate::harness::eventually;
 use crate::harness::valkey::Valkey;
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 const SHORT_GRACE: &str = "--tombstone-grace-seconds=1";
 
-fn on_node(node: usize) -> Value {
+pub fn on_node(node: usize) -> Value {
     json!({"placement": "Ring", "ring": ring([node], 1)})
 }
 
 /// One node with the default grace, and a router with these flags.
-async fn start(kind: StoreKind, flags: &[&str]) -> Deployment {
+pub async fn start(kind: StoreKind, flags: &[&str]) -> Deployment {
     let mut deployment = Deployment::empty().await;
     deployment.add_node(kind, &[]).await;
     deployment.migrate(&on_node(0)).await;
@@ -25,67 +27,10 @@ async fn start(kind: StoreKind, flags: &[&str]) -> Deployment {
     deployment
 }
 
-async fn info(valkey: &Valkey, field: &str) -> String {
+pub async fn info(valkey: &Valkey, field: &str) -> String {
     let info: String = valkey.call(&["INFO", "everything"]).await;
     let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     value.unwrap().to_owned()
-}
-
-/// Leaves a Valkey a little room, and sets keys until it refuses. Returns how many it took.
-async fn fill_up(room: usize, value_bytes: usize, seconds: Option<u64>) -> (Deployment, usize) {
-    const AT_ONCE: usize = 50;
-    let deployment = start(StoreKind::Valkey, &["--deadline-ms=2000"]).await;
-    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
-    let limit = info(valkey, "used_memory").await.parse::<usize>().unwrap() + room;
-    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await;
-    let (client, mut taken) = (deployment.routers[0].client().await, 0);
-    eventually("Valkey to refuse a write", async || {
-        let next = |first| Keys::new("old", first..first + AT_ONCE);
-        while next(taken).set(&client, value_bytes, seconds).await.is_ok() {
-            taken += AT_ONCE;
-            assert!(taken < room / 10, "it never fills");
-        }
-        valkey.call::<String>(&["INFO", "errorstats"]).await.contains("errorstat_OOM").then_some(())
-    })
-    .await;
-    assert!(taken > 2 * AT_ONCE, "it was full from the start");
-    (deployment, taken)
-}
-
-async fn recovers_when_its_keys_expire(room: usize, value_bytes: usize) {
-    let (deployment, taken) = fill_up(room, value_bytes, Some(6)).await;
-    let client = deployment.routers[0].client().await;
-    for first in (0..taken / 2).step_by(50) {
-        let new = Keys::new("new", first..first + 50);
-        eventually("room", async || new.set(&client, value_bytes, None).await.ok()).await;
-    }
-    Keys::new("new", 0..taken / 2).assert_live(&client).await;
-}
-
-#[tokio::test]
-async fn a_valkey_that_is_full_of_large_values_recovers_when_they_expire() {
-    recovers_when_its_keys_expire(2 * MIB, 2000).await;
-}
-
-#[tokio::test]
-async fn a_valkey_that_is_full_of_tiny_values_recovers_although_their_tombstones_are_as_large() {
-    recovers_when_its_keys_expire(MIB, 1).await;
-}
-
-#[tokio::test]
-async fn a_full_valkey_lets_keys_be_deleted_and_moved_off_it() {
-    let (mut deployment, taken) = fill_up(2 * MIB, 2000, None).await;
-    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
-    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    let client = deployment.add_router(&[]).await.client().await;
-    let (deleted, kept) = (Keys::new("old", 0..10), Keys::new("old", 10..taken));
-    assert_eq!(deleted.count(&client, "DEL").await, 10);
-
-    deployment.add_node(StoreKind::Folder, &[]).await;
-    deployment.migrate(&on_node(1)).await;
-    kept.assert_live(&client).await;
-    assert_eq!(deleted.count(&client, "EXISTS").await, 0);
-    deleted.set(&client, 2000, None).await.unwrap();
 }
 
 #[tokio::test]
@@ -109,6 +54,32 @@ async fn a_few_large_values_among_many_live_keys_are_freed_without_a_scan() {
     assert_eq!(info(valkey, "cmdstat_zrangebylex").await, scans);
     assert_eq!(counted(&deployment, "purged_records").await, 0, "the tombstones must stay");
     live.assert_live(&client).await;
+}
+
+#[tokio::test]
+async fn writers_of_large_values_cannot_outrun_the_collector() {
+    const VALUE: usize = 256 << 10;
+    let deployment = start(StoreKind::Valkey, &[]).await;
+    let (router, next) = (&deployment.routers[0], AtomicUsize::new(0));
+    let write = async || {
+        let client = router.client().await;
+        loop {
+            let first = next.fetch_add(4, Relaxed);
+            Keys::new("key", first..first + 4).set(&client, VALUE, Some(1)).await.unwrap();
+        }
+    };
+    let written = || next.load(Relaxed) * VALUE;
+    let freed = async || counted(&deployment, "reclaimed_bytes").await;
+    let watch = async {
+        let freed_before = reaches(&deployment, "reclaimed_bytes", 100 * MIB).await;
+        let written_before = written();
+        let is_done = async || Some(freed().await - freed_before).filter(|&it| it > 100 * MIB);
+        (eventually("more to be freed", is_done).await, written() - written_before)
+    };
+    tokio::select! {
+        _ = futures::future::join_all((0..16).map(|_| write())) => unreachable!(),
+        (freed, written) = watch => assert!(written < 2 * freed, "{written} against {freed}"),
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod clients;
 mod clocks;
 mod collection;
 mod fault;
+mod full;
 mod history;
 mod incidents;
 mod keys;

@@ -32,6 +32,7 @@ on_both_stores!(
     the_highest_of_concurrent_writes_wins,
     pages_are_bounded_and_miss_nothing,
     the_largest_and_the_smallest_records_are_kept,
+    a_key_with_many_records_is_read_once_for_a_page,
 );
 
 #[allow(dead_code, reason = "only its store is tested")]
@@ -144,4 +145,15 @@ async fn the_largest_and_the_smallest_records_are_kept(location: &str) {
     });
     store.put(records.to_vec()).await.unwrap();
     assert!(everything(&*store).await == records);
+}
+
+async fn a_key_with_many_records_is_read_once_for_a_page(location: &str) {
+    let (store, _) = open(location).await;
+    let large = |key| Record { value: Some(vec![0; PAGE_BYTES].into()), ..record(1000, key, 1) };
+    let dead = Vec::from_iter((0..500).map(|at| Record { value: None, ..record(at, "a", 1) }));
+    store.put([dead.clone(), vec![large("a"), large("b")]].concat()).await.unwrap();
+    assert_eq!(pages(&*store, Span::new(0, 999), PAGE_BYTES).await, [dead]);
+
+    let page = store.get_page(&["absent", "a", "b"].map(Bytes::from), PAGE_BYTES).await.unwrap();
+    assert_eq!(Vec::from_iter(page.iter().map(|records| records.len())), [0, 501]);
 }

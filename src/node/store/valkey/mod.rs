@@ -77,6 +77,10 @@ impl Store for Valkey {
         self.link.call(|session| async move { session.get(keys).await }).await
     }
 
+    async fn get_page(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Records>, Error> {
+        self.link.call(|session| async move { session.get_page(keys, max_bytes).await }).await
+    }
+
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
         self.queue.submit(Change::Put(records)).await
     }

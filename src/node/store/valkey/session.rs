@@ -4,6 +4,7 @@
 //! is still on its way over a dead connection, or from a replaced process, can no longer apply.
 
 use std::{
+    collections::HashMap,
     fmt::Display,
     ops::Bound,
     sync::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use redis::{Cmd, Pipeline, RedisError, RedisWrite, aio::MultiplexedConnection};
 
 use super::transaction::Transaction;
@@ -21,7 +23,7 @@ use crate::{
     node::store::{
         Error, Opened, PAGE_RECORDS, Records,
         encoding::{decode_entry, decode_slot, entry_bounds},
-        group::{Answers, Edits, Group},
+        group::{Answers, Edits, Group, record_at},
     },
 };
 
@@ -147,6 +149,14 @@ impl Session {
         decode(keys, self.fields(&self.read_slots(keys)).await?)
     }
 
+    pub async fn get_page(
+        &self,
+        keys: &[Bytes],
+        max_bytes: usize,
+    ) -> Result<Vec<Records>, Failure> {
+        self.get(&keys[..self.fitting(keys, max_bytes).await?]).await
+    }
+
     pub async fn scan(
         &self,
         span: Span,
@@ -155,13 +165,22 @@ impl Session {
     ) -> Result<Vec<Record>, Failure> {
         let count = max_bytes.div_ceil(SMALL_RECORD_BYTES).clamp(1, PAGE_RECORDS);
         loop {
-            let (positions, mut keys) = self.entries(span, after.as_ref(), count).await?;
-            keys.truncate(self.fitting(&keys, max_bytes).await?);
-            let slots = self.get(&keys).await?;
-            let page: Vec<Record> = (slots.into_iter().zip(&positions))
-                .filter_map(|(slot, &at)| slot.into_iter().find(|held| held.position == at))
-                .collect();
-            after = positions.into_iter().zip(keys).next_back();
+            let entries = self.entries(span, after.take().as_ref(), count).await?;
+            // A key has an entry for each of its positions, and one slot for them all.
+            let keys = entries.iter().map(|(_, key)| key).unique().cloned().collect_vec();
+            let slots: HashMap<_, _> =
+                keys.iter().zip(self.get_page(&keys, max_bytes).await?).collect();
+            let (mut page, mut bytes) = (Vec::new(), 0);
+            for (position, key) in entries {
+                let Some(slot) = slots.get(&key) else { break };
+                let record = record_at(slot, position);
+                bytes += record.map_or(0, Record::size);
+                page.extend(record.cloned());
+                after = Some((position, key));
+                if bytes >= max_bytes {
+                    break;
+                }
+            }
             // All of the entries may have been purged since they were listed, which is not the end.
             if !page.is_empty() || after.is_none() {
                 return Ok(page);
@@ -249,7 +268,7 @@ impl Session {
         span: Span,
         after: Option<&(i64, Bytes)>,
         count: usize,
-    ) -> Result<(Vec<i64>, Vec<Bytes>), Failure> {
+    ) -> Result<Vec<(i64, Bytes)>, Failure> {
         let (start, end) = entry_bounds(span, after);
         let [start, end] = [start, end].map(|bound| match bound {
             Bound::Included(entry) => [b"[", &entry[..]].concat(),

@@ -1,0 +1,193 @@
+//! Keeps a folder's file open, and gets over a write that fails, as on a full disk.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::RwLock;
+use redb::Database;
+
+use super::{reserve::Reserve, tables::Tables};
+use crate::node::store::{
+    Error, Opened,
+    group::{Answers, Commit, Group},
+};
+
+const FILE_NAME: &str = "shardmap.redb";
+const CACHE_BYTES: usize = 256 << 20;
+/// How long changes are refused after one failed. Each failure costs a repair, which stops reads.
+const REST: Duration = Duration::from_secs(1);
+
+pub struct Disk {
+    folder: PathBuf,
+    reserve: Reserve,
+    identity: String,
+    state: RwLock<State>,
+    /// From a failed write until the store has grown again.
+    is_short_of_room: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Closed after a failed write: only opening the file again shows what became of it.
+    database: Option<Arc<Tables>>,
+    store_id: String,
+    owner: String,
+    failure: Option<Failure>,
+}
+
+#[derive(Clone)]
+struct Failure {
+    at: Instant,
+    error: Error,
+    /// Whether it has freed the reserve, so that what gives room back may now work.
+    has_made_room: bool,
+}
+
+impl Disk {
+    pub fn new(folder: PathBuf, identity: String) -> Self {
+        let reserve = Reserve::beside(&folder.join(FILE_NAME));
+        let (state, is_short_of_room) = Default::default();
+        Self { folder, reserve, identity, state, is_short_of_room }
+    }
+
+    /// The most records that a change should have, while it must fit into the reserve.
+    pub fn record_limit(&self) -> Option<usize> {
+        self.is_short_of_room.load(Relaxed).then(|| self.reserve.records())
+    }
+
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let disk = self.clone();
+        tokio::task::spawn_blocking(move || work(&disk)).await.map_err(Error::failed)?
+    }
+
+    pub async fn database(self: &Arc<Self>) -> Result<Arc<Tables>, Error> {
+        let open = self.state.try_read().and_then(|state| state.database.clone());
+        match open {
+            Some(database) => Ok(database),
+            None => self.blocking(Self::recover).await,
+        }
+    }
+
+    pub fn open(&self) -> Result<Opened, Error> {
+        let mut state = self.state.write();
+        let database = state.database.take().map_or_else(|| self.open_file(), Ok)?;
+        let (opened, owner) = database.identify(&self.identity)?;
+        let store_id = opened.store_id.clone();
+        *state = State { database: Some(database), store_id, owner, failure: None };
+        Ok(opened)
+    }
+
+    pub fn other_owner(&self) -> Option<String> {
+        Some(self.state.read().owner.clone()).filter(|owner| *owner != self.identity)
+    }
+
+    pub fn take_over(&self, database: &Tables) -> Result<(), Error> {
+        database.give_to(&self.identity)?;
+        self.state.write().owner.clone_from(&self.identity);
+        Ok(())
+    }
+
+    /// Opens the file again if it is closed, provided that it is still the same store.
+    fn recover(&self) -> Result<Arc<Tables>, Error> {
+        let mut state = self.state.write();
+        if let Some(database) = &state.database {
+            return Ok(database.clone());
+        }
+        let database = self.open_file()?;
+        if database.identify(&self.identity)?.0.store_id != state.store_id {
+            return Err(Error::Lost);
+        }
+        state.failure =
+            state.failure.take().map(|failure| Failure { at: Instant::now(), ..failure });
+        Ok(state.database.insert(database).clone())
+    }
+
+    fn open_file(&self) -> Result<Arc<Tables>, Error> {
+        let in_folder = |cause: &dyn std::error::Error| {
+            Error::Failed(format!("cannot open {:?}: {cause}", self.folder))
+        };
+        fs::create_dir_all(&self.folder).map_err(|cause| in_folder(&cause))?;
+        let file = self.folder.join(FILE_NAME);
+        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(file) {
+            Err(redb::DatabaseError::DatabaseAlreadyOpen) => return Err(Error::InUse),
+            // Repairing the file after a crash takes room too.
+            Err(_) if self.reserve.release() => return self.open_file(),
+            opened => opened.map_err(|cause| in_folder(&cause))?,
+        };
+        sync_name(&self.folder).map_err(|cause| in_folder(&cause))?;
+        Ok(Arc::new(Tables::new(database)))
+    }
+
+    /// After a failure it takes only what gives room back, until it has rested. Nothing else is ever
+    /// written while the reserve is free, or that would soon be used up.
+    fn apply(
+        &self,
+        database: &Tables,
+        group: &Group,
+        failure: Option<Failure>,
+    ) -> Result<Answers, Error> {
+        let before = database.get(group.keys())?;
+        if let Some(Failure { at, error, .. }) = failure {
+            let (edits, answers) = group.apply_when_full(&before, false, &error);
+            if at.elapsed() < REST || answers.iter().all(Result::is_ok) {
+                return database.write(edits).map(|()| answers);
+            }
+        }
+        self.reserve.fill();
+        let (edits, answers) = group.apply(&before);
+        database.write(edits)?;
+        if self.is_short_of_room.swap(false, Relaxed) {
+            self.state.write().failure = None;
+        }
+        Ok(answers)
+    }
+
+    /// Closes the file once its readers have finished, which frees its lock.
+    fn close(&self, mut database: Arc<Tables>, error: &Error) {
+        tracing::warn!(%error, "a write to the store failed; its file will be opened again");
+        let mut state = self.state.write();
+        state.database = None;
+        let has_made_room = self.reserve.release();
+        state.failure = Some(Failure { at: Instant::now(), error: error.clone(), has_made_room });
+        self.is_short_of_room.store(true, Relaxed);
+        while let Err(shared) = Arc::try_unwrap(database) {
+            database = shared;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Commit for Disk {
+    async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
+        let database = self.database().await?;
+        self.blocking(move |disk| {
+            let failure = match disk.state.read().failure.clone() {
+                Some(last) if !last.has_made_room && last.at.elapsed() < REST => {
+                    return Err(last.error);
+                }
+                failure => failure,
+            };
+            let outcome = disk.apply(&database, &group, failure);
+            if let Err(error @ Error::Failed(_)) = &outcome {
+                disk.close(database, error);
+            }
+            outcome
+        })
+        .await
+    }
+}
+
+/// Makes a new file's name durable, and that of a new folder.
+fn sync_name(folder: &Path) -> std::io::Result<()> {
+    folder.canonicalize()?.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all())
+}

@@ -1,0 +1,170 @@
+//! The tables in a folder's file.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+
+use crate::{
+    engine::{Span, record::Record},
+    node::store::{
+        Error, Opened, PAGE_RECORDS, Records,
+        encoding::{FORMAT, check_format, decode_entry, decode_slot, entry_bounds},
+        group::{Edits, record_at},
+        random_id,
+    },
+};
+
+const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+const SLOTS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("slots");
+const INDEX: TableDefinition<&[u8], ()> = TableDefinition::new("index");
+
+type Slots = redb::ReadOnlyTable<&'static [u8], &'static [u8]>;
+
+/// The file while it is open.
+pub struct Tables {
+    /// What lookups read until the next write, as taking a snapshot costs as much as several do.
+    snapshot: Mutex<Option<Arc<Slots>>>,
+    file: Database,
+}
+
+impl Tables {
+    pub fn new(file: Database) -> Self {
+        Self { snapshot: Mutex::default(), file }
+    }
+
+    /// Reads the store's id, state and owner, after giving it an id and to `identity` if it is new.
+    pub fn identify(&self, identity: &str) -> Result<(Opened, String), Error> {
+        let transaction = self.file.begin_write().map_err(Error::failed)?;
+        let mut meta = transaction.open_table(META).map_err(Error::failed)?;
+        let read = |name| meta.get(name).map(|found| found.map(|bytes| bytes.value().to_vec()));
+        let text = |name| {
+            read(name).map(|bytes| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+        };
+        if let Some(format) = read("format")? {
+            check_format(&format)?;
+            let opened = Opened { store_id: text("id")?, state: read("state")?.map(Bytes::from) };
+            return Ok((opened, text("identity")?));
+        }
+        let store_id = random_id();
+        meta.insert("format", [FORMAT].as_slice())?;
+        meta.insert("identity", identity.as_bytes())?;
+        meta.insert("id", store_id.as_bytes())?;
+        drop(meta);
+        transaction.open_table(SLOTS).and(transaction.open_table(INDEX)).map_err(Error::failed)?;
+        transaction.commit().map_err(Error::failed)?;
+        Ok((Opened { store_id, state: None }, identity.to_owned()))
+    }
+
+    pub fn give_to(&self, identity: &str) -> Result<(), Error> {
+        let transaction = self.file.begin_write().map_err(Error::failed)?;
+        let mut meta = transaction.open_table(META).map_err(Error::failed)?;
+        meta.insert("identity", identity.as_bytes())?;
+        drop(meta);
+        transaction.commit().map_err(Error::failed)
+    }
+
+    pub fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
+        let slots = self.snapshot()?;
+        let mut found = Vec::with_capacity(keys.len());
+        for key in keys {
+            found.push(records_of(&slots, key)?);
+        }
+        Ok(found)
+    }
+
+    fn snapshot(&self) -> Result<Arc<Slots>, Error> {
+        // Locked throughout, or a snapshot from before a write could be kept after it.
+        let mut snapshot = self.snapshot.lock();
+        if let Some(slots) = &*snapshot {
+            return Ok(slots.clone());
+        }
+        let slots = self.file.begin_read().map_err(Error::failed)?.open_table(SLOTS);
+        Ok(snapshot.insert(Arc::new(slots.map_err(Error::failed)?)).clone())
+    }
+
+    pub fn scan(
+        &self,
+        span: Span,
+        after: Option<&(i64, Bytes)>,
+        max_bytes: usize,
+    ) -> Result<Vec<Record>, Error> {
+        let snapshot = self.file.begin_read().map_err(Error::failed)?;
+        let slots = snapshot.open_table(SLOTS).map_err(Error::failed)?;
+        let index = snapshot.open_table(INDEX).map_err(Error::failed)?;
+        let (start, end) = entry_bounds(span, after);
+        let bounds = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
+        // A key has an entry for each of its positions, and one slot for them all.
+        let (mut read, mut read_bytes) = (HashMap::new(), 0);
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for entry in index.range(bounds)?.take(PAGE_RECORDS) {
+            let (position, key) = decode_entry(Bytes::copy_from_slice(entry?.0.value()))?;
+            let slot = match read.entry(key.clone()) {
+                Entry::Occupied(slot) => slot.into_mut(),
+                Entry::Vacant(_) if read_bytes >= max_bytes && !page.is_empty() => break,
+                Entry::Vacant(place) => {
+                    let slot = place.insert(records_of(&slots, &key)?);
+                    read_bytes += slot.iter().map(Record::size).sum::<usize>();
+                    slot
+                }
+            };
+            let record = record_at(slot, position);
+            let record =
+                record.ok_or_else(|| Error::Unreadable("an entry has no record".into()))?;
+            bytes += record.size();
+            page.push(record.clone());
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    pub fn write(&self, edits: Edits) -> Result<(), Error> {
+        let outcome = write(&self.file, edits);
+        *self.snapshot.lock() = None;
+        outcome
+    }
+}
+
+fn records_of(slots: &Slots, key: &Bytes) -> Result<Records, Error> {
+    decode_slot(key, slots.get(&key[..])?.map(|slot| Bytes::copy_from_slice(slot.value())))
+}
+
+fn write(database: &Database, edits: Edits) -> Result<(), Error> {
+    if edits.set_slots.is_empty() && edits.removed_slots.is_empty() && edits.state.is_none() {
+        return Ok(());
+    }
+    let transaction = database.begin_write().map_err(Error::failed)?;
+    {
+        let mut slots = transaction.open_table(SLOTS).map_err(Error::failed)?;
+        let mut index = transaction.open_table(INDEX).map_err(Error::failed)?;
+        for (key, slot) in &edits.set_slots {
+            slots.insert(&key[..], &slot[..])?;
+        }
+        for key in &edits.removed_slots {
+            slots.remove(&key[..])?;
+        }
+        for entry in &edits.added_entries {
+            index.insert(&entry[..], ())?;
+        }
+        for entry in &edits.removed_entries {
+            index.remove(&entry[..])?;
+        }
+        if let Some(state) = &edits.state {
+            transaction.open_table(META).map_err(Error::failed)?.insert("state", &state[..])?;
+        }
+    }
+    transaction.commit().map_err(Error::failed)
+}
+
+#[doc(hidden)]
+impl From<redb::StorageError> for Error {
+    fn from(cause: redb::StorageError) -> Self {
+        Self::failed(cause)
+    }
+}

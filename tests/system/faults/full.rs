@@ -1,0 +1,169 @@
+//! A store that is full recovers when its keys expire, and lets keys be deleted and moved.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use super::collection::{MIB, info, on_node, start};
+use super::keys::Keys;
+use crate::harness::deployment::{Deployment, StoreKind, ring};
+use crate::harness::{Process, eventually};
+
+/// Leaves a Valkey a little room, and sets keys until it refuses. Returns how many it took.
+async fn fill_up(room: usize, value_bytes: usize, seconds: Option<u64>) -> (Deployment, usize) {
+    const AT_ONCE: usize = 50;
+    let deployment = start(StoreKind::Valkey, &["--deadline-ms=2000"]).await;
+    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
+    let limit = info(valkey, "used_memory").await.parse::<usize>().unwrap() + room;
+    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await;
+    let (client, mut taken) = (deployment.routers[0].client().await, 0);
+    eventually("Valkey to refuse a write", async || {
+        let next = |first| Keys::new("old", first..first + AT_ONCE);
+        while next(taken).set(&client, value_bytes, seconds).await.is_ok() {
+            taken += AT_ONCE;
+            assert!(taken < room / 10, "it never fills");
+        }
+        valkey.call::<String>(&["INFO", "errorstats"]).await.contains("errorstat_OOM").then_some(())
+    })
+    .await;
+    assert!(taken > 2 * AT_ONCE, "it was full from the start");
+    (deployment, taken)
+}
+
+async fn recovers_when_its_keys_expire(room: usize, value_bytes: usize) {
+    let (deployment, taken) = fill_up(room, value_bytes, Some(6)).await;
+    let client = deployment.routers[0].client().await;
+    for first in (0..taken / 2).step_by(50) {
+        let new = Keys::new("new", first..first + 50);
+        eventually("room", async || new.set(&client, value_bytes, None).await.ok()).await;
+    }
+    Keys::new("new", 0..taken / 2).assert_live(&client).await;
+}
+
+#[tokio::test]
+async fn a_valkey_that_is_full_of_large_values_recovers_when_they_expire() {
+    recovers_when_its_keys_expire(2 * MIB, 2000).await;
+}
+
+#[tokio::test]
+async fn a_valkey_that_is_full_of_tiny_values_recovers_although_their_tombstones_are_as_large() {
+    recovers_when_its_keys_expire(MIB, 1).await;
+}
+
+#[tokio::test]
+async fn a_full_valkey_lets_keys_be_deleted_and_moved_off_it() {
+    let (mut deployment, taken) = fill_up(2 * MIB, 2000, None).await;
+    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
+    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    let client = deployment.add_router(&[]).await.client().await;
+    let (deleted, kept) = (Keys::new("old", 0..10), Keys::new("old", 10..taken));
+    assert_eq!(deleted.count(&client, "DEL").await, 10);
+
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    deployment.migrate(&on_node(1)).await;
+    kept.assert_live(&client).await;
+    assert_eq!(deleted.count(&client, "EXISTS").await, 0);
+    deleted.set(&client, 2000, None).await.unwrap();
+}
+
+#[tokio::test]
+async fn deletes_of_absent_keys_that_a_full_valkey_refuses_do_not_fail_those_of_live_keys() {
+    let (deployment, taken) = fill_up(2 * MIB, 2000, None).await;
+    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
+    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    let (client, other) =
+        (deployment.routers[0].client().await, deployment.routers[0].client().await);
+    let absent = async |first| {
+        let names = Vec::from_iter(Keys::new("k".repeat(4000), first..first + 50).names());
+        redis::cmd("DEL").arg(names).exec_async(&mut other.clone()).await
+    };
+    let mut first = 0;
+    while absent(first).await.is_ok() {
+        first += 50;
+        assert!(first < 1000, "it takes them all");
+    }
+    let live = Keys::new("old", 0..taken.min(200));
+    let (_, deleted) = tokio::join!(absent(first + 50), live.count(&client, "DEL"));
+    assert_eq!(deleted, taken.min(200));
+}
+
+#[tokio::test]
+async fn a_migration_goes_on_when_its_target_is_full_of_tombstones() {
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Valkey, &[]).await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    let spec = |owner| {
+        let shards = [
+            json!({"id": "dead", "start": 0, "end": 9, "owners": ["store-0"]}),
+            json!({"id": "moved", "start": 10, "end": 19, "owners": [owner]}),
+        ];
+        json!({"placement": "KeyRange", "shards": shards, "ring": ring(0..2, 1)})
+    };
+    deployment.migrate(&spec("store-1")).await;
+    let client = deployment.add_router(&[]).await.client().await;
+    let moved = Keys::new("{10}moved", 0..100);
+    moved.set(&client, 1000, None).await.unwrap();
+    Keys::new("{0}".repeat(1300), 0..500).count(&client, "DEL").await;
+    let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
+    let limit = info(valkey, "used_memory").await.parse::<usize>().unwrap() - MIB;
+    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", &limit.to_string()]).await;
+
+    deployment.migrate(&spec("store-0")).await;
+    moved.assert_live(&client).await;
+}
+
+/// Gives a node a disk of 12 MB, and sets keys until it refuses. Returns how many it took.
+async fn fill_disk(value_bytes: usize, seconds: Option<u64>) -> (Deployment, usize) {
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    let node = &mut deployment.nodes[0];
+    let plain = deployment
+        .namespace
+        .daemon_command(&Vec::from_iter(node.daemon.args.iter().map(String::as_str)));
+    let mut command = Command::new("unshare");
+    let script = r#"mkdir -p "$0" && mount -t tmpfs -o size=12m disk "$0" && exec "$@""#;
+    command.args(["--map-root-user", "--mount", "sh", "-c", script, &node.store]);
+    command.arg(plain.get_program()).args(plain.get_args());
+    node.daemon.process = None;
+    node.daemon.process =
+        Some(Process::spawn(command.env("KUBECONFIG", deployment.namespace.kubeconfig)));
+    deployment.migrate(&on_node(0)).await;
+
+    let (client, mut taken) =
+        (deployment.add_router(&["--deadline-ms=3000"]).await.client().await, 0);
+    let refusal = loop {
+        match Keys::new("old", taken..taken + 50).set(&client, value_bytes, seconds).await {
+            Ok(()) => taken += 50,
+            Err(refusal) => break refusal.to_string(),
+        }
+        if deployment.nodes[0].daemon.process().log().contains("No space left") {
+            return (deployment, taken);
+        }
+    };
+    assert!(refusal.contains("No space left"), "{refusal}");
+    (deployment, taken)
+}
+
+#[tokio::test]
+async fn a_full_disk_takes_values_again_when_its_keys_expire() {
+    let (deployment, taken) = fill_disk(8000, Some(8)).await;
+    let client = deployment.routers[0].client().await;
+    for first in (0..taken / 2).step_by(50) {
+        let new = Keys::new("new", first..first + 50);
+        eventually("room", async || new.set(&client, 8000, None).await.ok()).await;
+    }
+    Keys::new("new", 0..taken / 2).assert_live(&client).await;
+}
+
+#[tokio::test]
+async fn a_full_disk_lets_keys_be_deleted_and_moved_off_it() {
+    let (mut deployment, taken) = fill_disk(1000, None).await;
+    let client = deployment.add_router(&[]).await.client().await;
+    let (deleted, kept) = (Keys::new("old", 0..10), Keys::new("old", 10..taken));
+    assert_eq!(deleted.count(&client, "DEL").await, 10);
+
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    deployment.migrate(&on_node(1)).await;
+    kept.assert_live(&client).await;
+    assert_eq!(deleted.count(&client, "EXISTS").await, 0);
+}
