@@ -59,8 +59,8 @@ pub(super) fn replies(node: Arc<Node>, inbox: Streaming<Request>) -> Replies {
     answers.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten().boxed()
 }
 
-/// The lookups, the deletes and the other writes, of those that there are. Deletes go to the store
-/// apart, because one that is full still takes them.
+/// Parts the lookups from the writes. Deletes go apart because a full store still takes them, and
+/// expiring values because they may have to wait for the collector.
 fn part_by_kind(
     node: &Node,
     requests: Vec<Result<Request, Status>>,
@@ -70,14 +70,21 @@ fn part_by_kind(
         requests.into_iter().partition(|request| request.writes.is_empty());
     let (mut deletes, puts): (Vec<_>, Vec<_>) = (writes.into_iter())
         .partition(|request| request.writes.iter().all(|record| record.value.is_none()));
+    let (expiring, lasting) =
+        puts.into_iter().partition(|request| expiring_sizes(request).next().is_some());
     let mut groups = vec![lookups];
-    // It may refuse the delete of an absent key, which must not take the others with it.
+    // A full store may refuse the delete of an absent key, which must not take the others with it.
     if deletes.len() > 1 && node.collector.pressure.may_be_full() {
         groups.extend(deletes.drain(..).map(|delete| vec![delete]));
     }
-    groups.extend([deletes, puts]);
+    groups.extend([deletes, lasting, expiring]);
     groups.retain(|group| !group.is_empty());
     Ok(groups)
+}
+
+fn expiring_sizes(request: &Request) -> impl Iterator<Item = usize> {
+    let expiring = request.writes.iter().filter(|record| record.expires_at.is_some());
+    expiring.filter_map(|record| Some(record.key.len() + record.value.as_ref()?.len()))
 }
 
 fn check(request: Request) -> Result<Request, Status> {
@@ -116,11 +123,7 @@ impl Exchange {
 
     /// The requests are all lookups or all writes.
     async fn answer(&self, mut requests: Vec<Request>) -> Vec<Reply> {
-        let writes = requests.iter().flat_map(|request| &request.writes);
-        let expiring = writes.filter(|record| record.expires_at.is_some());
-        let sizes = expiring.filter_map(|it| Some(it.key.len() + it.value.as_ref()?.len()));
-        self.node.collector.admit(sizes).await;
-
+        self.node.collector.admit(requests.iter().flat_map(expiring_sizes)).await;
         let pass = self.node.gate.enter().await;
         let mut replies = Vec::with_capacity(requests.len());
         requests.retain(|request| {

@@ -42,6 +42,11 @@ pub type Answers = Vec<Result<Vec<Version>, Error>>;
 
 /// Makes groups durable.
 pub trait Commit: Send + Sync + 'static {
+    /// A group stops growing at this many records, too.
+    fn record_limit(&self) -> usize {
+        usize::MAX
+    }
+
     /// Applies all of the changes that it answers for with success, or none of them.
     fn commit(self: Arc<Self>, group: Group)
     -> impl Future<Output = Result<Answers, Error>> + Send;
@@ -68,8 +73,9 @@ impl Queue {
 
 async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
     while let Some(first) = queue.recv().await {
-        let (changes, replies): (Vec<_>, Vec<_>) = gather(first, &mut queue).into_iter().unzip();
         let Some(store) = store.upgrade() else { return };
+        let waiting = gather(first, &mut queue, store.record_limit().min(GROUP_RECORDS));
+        let (changes, replies): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
         let mut outcome = store.commit(Group::new(changes)).await.map(Vec::into_iter);
         for reply in replies {
             _ = reply.send(match &mut outcome {
@@ -80,12 +86,12 @@ async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
     }
 }
 
-fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>) -> Vec<Waiting> {
+fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>, max_records: usize) -> Vec<Waiting> {
     let (mut records, mut bytes) = (0, 0);
     std::iter::successors(Some(first), |(change, _)| {
         records += change.records().len();
         bytes += change.records().iter().map(Record::size).sum::<usize>();
-        (records < GROUP_RECORDS && bytes < GROUP_BYTES).then(|| queue.try_recv().ok())?
+        (records < max_records && bytes < GROUP_BYTES).then(|| queue.try_recv().ok())?
     })
     .collect()
 }

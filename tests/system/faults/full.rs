@@ -52,9 +52,13 @@ async fn a_valkey_that_is_full_of_tiny_values_recovers_although_their_tombstones
 
 #[tokio::test]
 async fn a_full_valkey_lets_keys_be_deleted_and_moved_off_it() {
-    let (mut deployment, taken) = fill_up(2 * MIB, 2000, None).await;
+    let (deployment, taken) = fill_up(2 * MIB, 2000, None).await;
     let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
     valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    delete_and_move(deployment, taken).await;
+}
+
+async fn delete_and_move(mut deployment: Deployment, taken: usize) {
     let client = deployment.add_router(&[]).await.client().await;
     let (deleted, kept) = (Keys::new("old", 0..10), Keys::new("old", 10..taken));
     assert_eq!(deleted.count(&client, "DEL").await, 10);
@@ -157,13 +161,19 @@ async fn a_full_disk_takes_values_again_when_its_keys_expire() {
 
 #[tokio::test]
 async fn a_full_disk_lets_keys_be_deleted_and_moved_off_it() {
+    let (deployment, taken) = fill_disk(1000, None).await;
+    delete_and_move(deployment, taken).await;
+}
+
+#[tokio::test]
+async fn data_moves_off_a_disk_whose_freed_reserve_another_program_has_taken() {
     let (mut deployment, taken) = fill_disk(1000, None).await;
-    let client = deployment.add_router(&[]).await.client().await;
-    let (deleted, kept) = (Keys::new("old", 0..10), Keys::new("old", 10..taken));
-    assert_eq!(deleted.count(&client, "DEL").await, 10);
+    let node = &deployment.nodes[0];
+    let folder = format!("/proc/{}/root{}", node.daemon.process().id(), node.store);
+    _ = std::fs::remove_file(format!("{folder}/shardmap.reserve"));
+    std::fs::write(format!("{folder}/log"), vec![0; 12 * MIB]).unwrap_err();
 
     deployment.add_node(StoreKind::Folder, &[]).await;
     deployment.migrate(&on_node(1)).await;
-    kept.assert_live(&client).await;
-    assert_eq!(deleted.count(&client, "EXISTS").await, 0);
+    Keys::new("old", 0..taken).assert_live(&deployment.routers[0].client().await).await;
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -23,14 +23,15 @@ const FILE_NAME: &str = "shardmap.redb";
 const CACHE_BYTES: usize = 256 << 20;
 /// How long changes are refused after one failed. Each failure costs a repair, which stops reads.
 const REST: Duration = Duration::from_secs(1);
+const NO_LIMIT: usize = usize::MAX;
 
 pub struct Disk {
     folder: PathBuf,
     reserve: Reserve,
     identity: String,
     state: RwLock<State>,
-    /// From a failed write until the store has grown again.
-    is_short_of_room: AtomicBool,
+    /// The most records in a transaction, from a failed write until the store has grown again.
+    record_limit: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -53,13 +54,7 @@ struct Failure {
 impl Disk {
     pub fn new(folder: PathBuf, identity: String) -> Self {
         let reserve = Reserve::beside(&folder.join(FILE_NAME));
-        let (state, is_short_of_room) = Default::default();
-        Self { folder, reserve, identity, state, is_short_of_room }
-    }
-
-    /// The most records that a change should have, while it must fit into the reserve.
-    pub fn record_limit(&self) -> Option<usize> {
-        self.is_short_of_room.load(Relaxed).then(|| self.reserve.records())
+        Self { folder, reserve, identity, state: RwLock::default(), record_limit: NO_LIMIT.into() }
     }
 
     pub async fn blocking<T: Send + 'static>(
@@ -146,7 +141,7 @@ impl Disk {
         self.reserve.fill();
         let (edits, answers) = group.apply(&before);
         database.write(edits)?;
-        if self.is_short_of_room.swap(false, Relaxed) {
+        if self.record_limit.swap(NO_LIMIT, Relaxed) != NO_LIMIT {
             self.state.write().failure = None;
         }
         Ok(answers)
@@ -154,12 +149,15 @@ impl Disk {
 
     /// Closes the file once its readers have finished, which frees its lock.
     fn close(&self, mut database: Arc<Tables>, error: &Error) {
-        tracing::warn!(%error, "a write to the store failed; its file will be opened again");
+        let reserve_bytes = self.reserve.bytes();
+        tracing::warn!(%error, reserve_bytes, "a write to the store failed; its file will be opened again");
         let mut state = self.state.write();
         state.database = None;
         let has_made_room = self.reserve.release();
         state.failure = Some(Failure { at: Instant::now(), error: error.clone(), has_made_room });
-        self.is_short_of_room.store(true, Relaxed);
+        // With no reserve left to free, only a smaller transaction can fit.
+        let limit = self.record_limit().min(self.reserve.records());
+        self.record_limit.store(if has_made_room { limit } else { limit.div_ceil(2) }, Relaxed);
         while let Err(shared) = Arc::try_unwrap(database) {
             database = shared;
             std::thread::sleep(Duration::from_millis(1));
@@ -168,6 +166,10 @@ impl Disk {
 }
 
 impl Commit for Disk {
+    fn record_limit(&self) -> usize {
+        self.record_limit.load(Relaxed)
+    }
+
     async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
         let database = self.database().await?;
         self.blocking(move |disk| {

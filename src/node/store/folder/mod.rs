@@ -11,7 +11,7 @@ use bytes::Bytes;
 use self::disk::Disk;
 use super::{
     Error, Foreign, Identity, Opened, Provenance, Records, Store, async_trait,
-    group::{Change, Queue},
+    group::{Change, Commit, Queue},
 };
 use crate::engine::{
     Span,
@@ -45,9 +45,10 @@ impl Folder {
         change: fn(Vec<Record>) -> Change,
         records: Vec<Record>,
     ) -> Result<Vec<Version>, Error> {
-        let Some(limit) = self.disk.record_limit() else {
+        let limit = self.disk.record_limit();
+        if records.len() <= limit {
             return self.queue.submit(change(records)).await;
-        };
+        }
         let mut versions = Vec::new();
         for piece in records.chunks(limit) {
             versions.extend(self.queue.submit(change(piece.to_vec())).await?);

@@ -25,9 +25,13 @@ impl Reserve {
         Self { store: store.to_owned(), file: store.with_file_name(FILE_NAME) }
     }
 
+    pub fn bytes(&self) -> u64 {
+        length(&self.file)
+    }
+
     /// Takes what it lacks, or as much of that as the disk has.
     pub fn fill(&self) {
-        let lacking = self.wanted().saturating_sub(length(&self.file));
+        let lacking = self.wanted().saturating_sub(self.bytes());
         if lacking > 0 {
             let file = File::options().create(true).append(true).open(&self.file);
             _ = file.and_then(|mut file| io::copy(&mut io::repeat(0).take(lacking), &mut file));
