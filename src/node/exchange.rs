@@ -123,7 +123,9 @@ impl Exchange {
 
     /// The requests are all lookups or all writes.
     async fn answer(&self, mut requests: Vec<Request>) -> Vec<Reply> {
-        self.node.collector.admit(requests.iter().flat_map(expiring_sizes)).await;
+        if self.node.collector.admit(requests.iter().flat_map(expiring_sizes)).await {
+            self.node.metrics.slowed_writes.inc_by(requests.len() as u64);
+        }
         let pass = self.node.gate.enter().await;
         let mut replies = Vec::with_capacity(requests.len());
         requests.retain(|request| {

@@ -17,6 +17,7 @@ pub(super) struct Metrics {
     pub(super) purged_records: Counter,
     pub(super) reclaimed_bytes: Counter,
     pub(super) collector_scans: Counter,
+    pub(super) slowed_writes: Counter,
     pub(super) clock_skewed: Gauge,
     pub(super) lapsed_leases: Counter,
 }
@@ -40,6 +41,7 @@ impl Metrics {
             ),
             reclaimed_bytes: counter("node_reclaimed_bytes", "Bytes of dead keys and values freed"),
             collector_scans: counter("node_collector_scans", "Scans to find dead records"),
+            slowed_writes: counter("node_slowed_writes", "Writes that queued for the collector"),
             clock_skewed: gauge("node_clock_skewed", "1 if its clock and the API server's differ"),
             lapsed_leases: counter("node_lapsed_leases", "Subscriptions that ended unreleased"),
         }

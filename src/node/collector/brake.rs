@@ -21,10 +21,11 @@ struct Accounts {
 }
 
 impl Brake {
-    /// Returns when the collector has done enough to take on this much more work.
-    pub(super) async fn admit(&self, work: usize) {
+    /// Returns when the collector has done enough to take on this much more work, and says whether
+    /// it was behind.
+    pub(super) async fn admit(&self, work: usize) -> bool {
         if work == 0 {
-            return;
+            return false;
         }
         let mut turn = None;
         self.0.send_if_modified(|accounts| {
@@ -34,11 +35,12 @@ impl Brake {
             }
             false
         });
-        let Some(turn) = turn else { return };
+        let Some(turn) = turn else { return false };
         // Accounts that do not include this charge were opened after a release.
         let is_over = |it: &Accounts| it.allowed >= turn || it.charged < turn;
         let mut accounts = self.0.subscribe();
         _ = timeout(LONGEST_WAIT, accounts.wait_for(|it| it.as_ref().is_none_or(is_over))).await;
+        true
     }
 
     /// The collector has done this much work and is still behind. Writers get half, so that it
@@ -66,9 +68,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn writers_get_half_of_what_a_collector_that_is_behind_does() {
         let brake = Brake::default();
-        assert!(brake.admit(1000).now_or_never().is_some());
+        assert_eq!(brake.admit(1000).now_or_never(), Some(false));
         (0..9).for_each(|_| brake.apply(100));
-        assert!(brake.admit(50).now_or_never().is_some());
+        assert_eq!(brake.admit(50).now_or_never(), Some(true));
 
         let (mut first, mut second) = (pin!(brake.admit(100)), pin!(brake.admit(1000)));
         for _ in 0..2 {

@@ -73,8 +73,8 @@ impl Collector {
         }
     }
 
-    /// Waits until expiring values of these sizes may be written.
-    pub(super) fn admit(&self, sizes: impl Iterator<Item = usize>) -> impl Future<Output = ()> {
+    /// Waits until expiring values of these sizes may be written. True if they had to queue.
+    pub(super) fn admit(&self, sizes: impl Iterator<Item = usize>) -> impl Future<Output = bool> {
         self.brake.admit(work(sizes))
     }
 

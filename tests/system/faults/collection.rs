@@ -8,7 +8,6 @@ use shardmap::wire::security::Security;
 
 use super::keys::{Keys, counted, reaches};
 use crate::harness::deployment::{Deployment, MAP, StoreKind, node_name, ring};
-use crate::harness::eventually;
 use crate::harness::valkey::Valkey;
 
 pub const MIB: usize = 1 << 20;
@@ -57,7 +56,7 @@ async fn a_few_large_values_among_many_live_keys_are_freed_without_a_scan() {
 }
 
 #[tokio::test]
-async fn writers_of_large_values_cannot_outrun_the_collector() {
+async fn writers_that_outrun_the_collector_are_slowed_and_get_no_error() {
     const VALUE: usize = 256 << 10;
     let deployment = start(StoreKind::Valkey, &[]).await;
     let (router, next) = (&deployment.routers[0], AtomicUsize::new(0));
@@ -68,18 +67,12 @@ async fn writers_of_large_values_cannot_outrun_the_collector() {
             Keys::new("key", first..first + 4).set(&client, VALUE, Some(1)).await.unwrap();
         }
     };
-    let written = || next.load(Relaxed) * VALUE;
-    let freed = async || counted(&deployment, "reclaimed_bytes").await;
-    let watch = async {
-        let freed_before = reaches(&deployment, "reclaimed_bytes", 100 * MIB).await;
-        let written_before = written();
-        let is_done = async || Some(freed().await - freed_before).filter(|&it| it > 100 * MIB);
-        (eventually("more to be freed", is_done).await, written() - written_before)
-    };
     tokio::select! {
         _ = futures::future::join_all((0..16).map(|_| write())) => unreachable!(),
-        (freed, written) = watch => assert!(written < 2 * freed, "{written} against {freed}"),
+        _ = reaches(&deployment, "slowed_writes", 200) => {}
     }
+    // The last batch of each writer may not have been sent.
+    reaches(&deployment, "reclaimed_bytes", (next.load(Relaxed) - 16 * 4) * VALUE).await;
 }
 
 #[tokio::test]

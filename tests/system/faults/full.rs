@@ -166,14 +166,16 @@ async fn a_full_disk_lets_keys_be_deleted_and_moved_off_it() {
 }
 
 #[tokio::test]
-async fn data_moves_off_a_disk_whose_freed_reserve_another_program_has_taken() {
-    let (mut deployment, taken) = fill_disk(1000, None).await;
-    let node = &deployment.nodes[0];
+async fn a_disk_whose_reserve_another_program_has_taken_is_read_and_goes_on_once_it_has_room() {
+    let (deployment, taken) = fill_disk(1000, None).await;
+    let (node, client) = (&deployment.nodes[0], deployment.routers[0].client().await);
     let folder = format!("/proc/{}/root{}", node.daemon.process().id(), node.store);
+    let log = format!("{folder}/log");
     _ = std::fs::remove_file(format!("{folder}/shardmap.reserve"));
-    std::fs::write(format!("{folder}/log"), vec![0; 12 * MIB]).unwrap_err();
+    std::fs::write(&log, vec![0; 12 * MIB]).unwrap_err();
+    Keys::new("large", 0..1).set(&client, MIB, None).await.unwrap_err();
+    Keys::new("old", 0..taken).assert_live(&client).await;
 
-    deployment.add_node(StoreKind::Folder, &[]).await;
-    deployment.migrate(&on_node(1)).await;
-    Keys::new("old", 0..taken).assert_live(&deployment.routers[0].client().await).await;
+    std::fs::remove_file(log).unwrap();
+    delete_and_move(deployment, taken).await;
 }

@@ -193,3 +193,22 @@ impl Commit for Disk {
 fn sync_name(folder: &Path) -> std::io::Result<()> {
     folder.canonicalize()?.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn transactions_shrink_to_fit_the_reserve_and_then_halve_with_each_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = Disk::new(folder.path().into(), "owner".into());
+        disk.open().unwrap();
+        disk.reserve.fill();
+        let fail = || {
+            disk.close(disk.recover().unwrap(), &Error::failed("no space"));
+            disk.record_limit()
+        };
+        assert_eq!([(); 6].map(|()| fail()), [16, 8, 4, 2, 1, 1]);
+        assert_eq!(disk.reserve.bytes(), 0);
+    }
+}
