@@ -13,6 +13,8 @@ from traffic import KEYS, Traffic, client_token
 
 REPLICAS = 2
 NODES = "--selector=app.kubernetes.io/component=node"
+# kubectl may miss a deletion and wait for ever, if a StatefulSet uses the name again at once.
+NO_WAIT = "--wait=false"
 
 
 def node_pods(store: Namespace) -> list[str]:
@@ -124,7 +126,9 @@ def test_a_migration_outlives_a_store_that_it_copies_from(
     lost = store_id(store, "store-1")
     # Writes to the node's ranges fail until its empty successor reports and it is struck.
     with traffic.flowing(errors_allowed=True), in_mid_copy(store, 3):
-        store.kubectl("delete", "pvc/data-store-1", "pod/store-1")
+        uid = store.get("pod", "store-1")["metadata"]["uid"]
+        store.kubectl("delete", "pvc/data-store-1", "pod/store-1", NO_WAIT)
+        until("the pod is gone", lambda: uid not in store.kubectl("get", "pods", "--output=json"))
     assert store_id(store, "store-1") != lost
     assert stored_records(store, "store-1") > len(KEYS) * REPLICAS / 6
 
@@ -133,7 +137,7 @@ def test_a_migration_outlives_a_store_that_it_copies_from(
     "command",
     [
         pytest.param(("replace", "--filename", "examples/store/nodes.yaml"), id="replace"),
-        pytest.param(("delete", "pods", NODES), id="delete"),
+        pytest.param(("delete", "pods", NODES, NO_WAIT), id="delete"),
         pytest.param(("delete", "pods", NODES, "--force", "--grace-period=0"), id="force"),
     ],
 )
