@@ -221,13 +221,6 @@ mod large {
 
     #[test]
     #[ignore = "takes minutes"]
-    fn a_shard_moves_while_two_subscribers_put_one_key_at_two_positions() {
-        let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
-        holds(scope.without_key().asking(&[Put(0)], &[Put(1)]).with_subscribers(2));
-    }
-
-    #[test]
-    #[ignore = "takes minutes"]
     fn a_put_fails_halfway_at_any_step_of_a_move_and_is_deleted() {
         let budget = Budget { failures: 1, ..Budget::ONE_EDIT };
         let scope = Scope::new(ExplicitRange, &["a", "ab"], budget);

@@ -81,6 +81,10 @@ impl Fault {
         matches!(self, WipeFolder | WipeValkey | DeclareLost | RestoreOldCopy)
     }
 
+    pub fn hits_store(self) -> bool {
+        self.destroys() || matches!(self, RestartValkey | FillFolder | FillValkey | MissMount)
+    }
+
     /// Whether it can hit this node.
     pub fn suits(self, store: &Store) -> bool {
         match self {

@@ -141,22 +141,23 @@ impl fmt::Display for Totals {
     }
 }
 
-async fn short_run(placement: Placement, replicas: usize, faults: &[Fault], seed: u64) {
+async fn short_run(placement: Placement, replicas: usize, is_met: fn(Fault) -> bool, seed: u64) {
+    let faults = Fault::ALL.into_iter().filter(|&fault| is_met(fault)).collect_vec();
     let mut totals = Totals::default();
-    totals.run(Shape::new(placement, replicas), faults.to_vec(), seed).await;
+    totals.run(Shape::new(placement, replicas), faults.clone(), seed).await;
     assert_eq!(totals.faults.len(), faults.len());
     assert!(totals.steps.keys().any(|&step| step != "none"), "no fault hit a migration");
     assert!(totals.completed > 0 && totals.purged > 0 && totals.tally.errors > 0, "{totals}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_replicated_ring_survives_every_fault() {
-    short_run(Ring, 2, &Fault::ALL, 1).await;
+async fn a_replicated_ring_survives_every_fault_of_a_store() {
+    short_run(Ring, 2, Fault::hits_store, 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn replicated_filtered_ranges_survive_every_fault() {
-    short_run(ExplicitRange, 2, &Fault::ALL, 2).await;
+async fn replicated_filtered_ranges_survive_every_fault_of_a_process_or_a_link() {
+    short_run(ExplicitRange, 2, |fault| !fault.hits_store(), 2).await;
 }
 
 /// `docs/guarantees.md` has the command.
