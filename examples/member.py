@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A ShardMap member that keeps files on the right nodes. docs/members.md has the contract.
+"""A ShardMap member that keeps files on the right nodes, as docs/reference/members.md describes.
 
 usage: member.py MAP NODE ROOT [KUBECTL FLAGS]
 

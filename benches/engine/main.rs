@@ -1,4 +1,5 @@
-//! The engine against its peers, in one run. `docs/performance.md` has the method and the results.
+//! The engine against its peers, in one run. `docs/internals/performance.md` has the method and
+//! the results.
 //!
 //! `cargo bench --no-default-features --bench engine [-- NAME...]`
 

@@ -1,5 +1,5 @@
 # Prometheus alert rules. For the Prometheus Operator, this is the `spec` of a PrometheusRule.
-# docs/operations.md says what to do about each.
+# docs/do/operations.md says what to do about each.
 groups:
   - name: shardmap-controller
     rules:

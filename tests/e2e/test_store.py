@@ -159,7 +159,7 @@ def test_a_rolling_update_keeps_every_store_and_fails_no_read(
 def test_a_backup_is_restored_as_documented(
     store: Namespace, traffic: Traffic, tmp_path: Path
 ) -> None:
-    page = (ROOT / "docs/backup.md").read_text()
+    page = (ROOT / "docs/do/backup.md").read_text()
     variables = {"map": "store", "nodes": " ".join(node_pods(store)), "backup": str(tmp_path)}
 
     def commands(heading: str) -> list[str]:

@@ -1,4 +1,4 @@
-//! A filter as bytes. `docs/filters.md` has the layout.
+//! A filter as bytes. `docs/internals/filters.md` has the layout.
 
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,4 +1,4 @@
-//! Runs the commands of docs/backup.md. Those for the example store are left to tests/e2e.
+//! Runs the commands of docs/do/backup.md. Those for the example store are left to tests/e2e.
 
 use std::path::Path;
 use std::{env, fs};
@@ -63,7 +63,7 @@ fn spec() -> Value {
 
 /// The blocks of commands under a heading of the page.
 fn commands<const N: usize>(heading: &str) -> [String; N] {
-    let page = fs::read_to_string(format!("{ROOT}/docs/backup.md")).unwrap();
+    let page = fs::read_to_string(format!("{ROOT}/docs/do/backup.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
     let blocks = section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     Vec::from_iter(blocks.map(String::from)).try_into().expect("a block that no test runs")

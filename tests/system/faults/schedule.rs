@@ -160,7 +160,7 @@ async fn replicated_filtered_ranges_survive_every_fault_of_a_process_or_a_link()
     short_run(ExplicitRange, 2, |fault| !fault.hits_store(), 2).await;
 }
 
-/// `docs/guarantees.md` has the command.
+/// `docs/internals/guarantees.md` has the command.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "takes a quarter of an hour or more"]
 async fn the_long_run() {
