@@ -8,6 +8,8 @@ pub mod engine;
 #[cfg(feature = "runtime")]
 pub mod node;
 #[cfg(feature = "runtime")]
+mod retry;
+#[cfg(feature = "runtime")]
 pub mod router;
 #[cfg(feature = "runtime")]
 pub mod telemetry;
