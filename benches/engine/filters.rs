@@ -28,7 +28,7 @@ pub fn many_shards() {
     compare(&[1_000_000; 1000], true);
 }
 
-/// Leaves out `fastbloom` and the portable index, as the other two already take 14 GB.
+/// Leaves out `fastbloom`, as the other two already take 14 GB.
 pub fn full_size() {
     compare(&[50_000_000; 100], false);
 }
@@ -66,15 +66,15 @@ fn filter_of(shard: usize, size: u64) -> Filter {
     filter
 }
 
-/// Fills `index` as a router does, from each filter's bytes, and reports what that took.
-fn load(name: &str, index: FilterIndex, sizes: &[u64]) -> FilterIndex {
-    let mut copy = 0.0;
+/// Fills an index as a router does, from each filter's bytes, and reports what that took.
+fn load(sizes: &[u64]) -> FilterIndex {
+    let (index, mut copy) = (FilterIndex::new(), 0.0);
     for (shard, &size) in sizes.iter().enumerate() {
         let bytes = filter_of(shard, size).to_bytes();
         copy += seconds(|| index.replace(shard, &Filter::from_bytes(&bytes).unwrap()));
     }
     let transpose = seconds(|| index.compact());
-    println!("- {name}: {copy:.2} s to check and copy the filters, {transpose:.2} s to transpose");
+    println!("- {copy:.2} s to check and copy the filters, {transpose:.2} s to transpose");
     index
 }
 
@@ -134,17 +134,16 @@ impl<'a> Contestant<'a> {
     }
 }
 
-fn compare(sizes: &[u64], everyone: bool) {
+fn compare(sizes: &[u64], with_fastbloom: bool) {
     let mut rng = StdRng::seed_from_u64(1);
-    let index = load("index", FilterIndex::new(), sizes);
+    let index = load(sizes);
     report_size_and_fan_out(&index, sizes, &mut rng);
-    let portable = everyone.then(|| load("portable index", FilterIndex::portable(), sizes));
     let (mut sbbfs, mut blooms) = (Vec::new(), Vec::new());
     for (shard, &size) in sizes.iter().enumerate() {
         // Between header and checksum is a Parquet filter, so this peer has the very same bits.
         let bytes = filter_of(shard, size).to_bytes();
         sbbfs.push(sbbf_rs_safe::Filter::from_bytes(&bytes[32..bytes.len() - 8]).unwrap());
-        if everyone {
+        if with_fastbloom {
             let mut bloom = BloomFilter::with_false_pos(RATE).expected_items(size as usize);
             (0..size).for_each(|number| _ = bloom.insert_hash(key(shard, number).0));
             blooms.push(bloom);
@@ -153,10 +152,9 @@ fn compare(sizes: &[u64], everyone: bool) {
     let sbbf = |key: KeyHash| sbbfs.iter().filter(|peer| peer.contains_hash(key.0)).count();
     let bloom = |key: KeyHash| blooms.iter().filter(|peer| peer.contains_hash(key.0)).count();
     let mut contestants = vec![Contestant::looping("sbbf-rs-safe", sbbf)];
-    contestants.extend(everyone.then(|| Contestant::looping("fastbloom", bloom)));
+    contestants.extend(with_fastbloom.then(|| Contestant::looping("fastbloom", bloom)));
     let peers = contestants.len();
     contestants.push(Contestant::batching("index", &index, sizes.len()));
-    contestants.extend(portable.iter().map(|it| Contestant::batching("portable", it, sizes.len())));
 
     let mut best = vec![[f64::INFINITY; 2]; contestants.len()];
     for _ in 0..ROUNDS {

@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 
 use super::{
     Candidates, Filter, KeyHash, STRIPES,
-    cpu::Cpu,
     matrix::Matrix,
     stripe::{Stripe, View},
 };
@@ -33,25 +32,24 @@ pub struct FilterIndex {
     /// A writer holds its stripe's lock until it has published, so a merge cannot miss an insert.
     stripes: Box<[Mutex<Stripe>; STRIPES]>,
     views: ArcSwap<[View; STRIPES]>,
-    cpu: Cpu,
 }
 
 impl FilterIndex {
     /// Slots from this one on keep no filter, so they always may hold a key.
     pub const MAX_SLOTS: usize = 1 << 20;
 
-    /// An empty index that uses the best instructions that the processor has.
+    /// An empty index.
     pub fn new() -> Self {
-        Self { cpu: Cpu::detect(), ..Self::portable() }
-    }
-
-    /// An empty index that uses only the target's baseline instructions. Its answers are the same.
-    pub fn portable() -> Self {
         Self {
             stripes: Box::new(array::from_fn(|_| Mutex::default())),
             views: ArcSwap::from_pointee(array::from_fn(|_| View::default())),
-            cpu: Cpu::PORTABLE,
         }
+    }
+
+    #[doc(hidden)]
+    #[deprecated(note = "every index is portable: use `FilterIndex::new`")]
+    pub fn portable() -> Self {
+        Self::new()
     }
 
     /// Puts a copy of `filter` in `slot`. It costs a lookup one more read until it is compacted.
@@ -79,44 +77,33 @@ impl FilterIndex {
     pub fn lookup(&self, hash: KeyHash) -> Candidates {
         let (number, hash) = split(hash);
         let view = &self.views.load()[number];
-        self.cpu.run(
-            #[inline(always)]
-            |cpu| {
-                view.prefetch(hash, cpu);
-                view.lookup(hash, cpu)
-            },
-        )
+        view.prefetch(hash);
+        view.lookup(hash)
     }
 
     /// [`FilterIndex::lookup`] for each key. It is faster, as their waits for memory overlap.
     pub fn lookup_many(&self, hashes: &[KeyHash]) -> Vec<Candidates> {
         let mut answers = Vec::with_capacity(hashes.len());
         let views = self.views.load();
-        let views = &**views;
-        self.cpu.run(
-            #[inline(always)]
-            |cpu| {
-                let ahead = READ_AHEAD.div_ceil(views[0].matrices().max(1));
-                for turn in 0..hashes.len() + ahead {
-                    if let Some((number, hash)) = hashes.get(turn).copied().map(split) {
-                        views[number].prefetch(hash, cpu);
-                    }
-                    if let Some(due) = turn.checked_sub(ahead) {
-                        let (number, hash) = split(hashes[due]);
-                        answers.push(views[number].lookup(hash, cpu));
-                    }
-                }
-            },
-        );
+        let ahead = READ_AHEAD.div_ceil(views[0].matrices().max(1));
+        for turn in 0..hashes.len() + ahead {
+            if let Some((number, hash)) = hashes.get(turn).copied().map(split) {
+                views[number].prefetch(hash);
+            }
+            if let Some(due) = turn.checked_sub(ahead) {
+                let (number, hash) = split(hashes[due]);
+                answers.push(views[number].lookup(hash));
+            }
+        }
         answers
     }
 
     /// Transposes new filters in with the others of their size, and frees the replaced ones.
     ///
-    /// It changes no answer. It leaves a few strays alone, and otherwise copies every filter of
-    /// the sizes concerned, so run it where blocking is allowed.
+    /// It changes no answer. It does nothing if only a few filters of a size are new, and otherwise
+    /// copies every filter of that size, so run it where blocking is allowed.
     pub fn compact(&self) {
-        (0..STRIPES).for_each(|number| self.edit(number, |stripe| stripe.compact(self.cpu)));
+        (0..STRIPES).for_each(|number| self.edit(number, Stripe::compact));
     }
 
     /// The bytes that its matrices and their tables of slots take.

@@ -11,11 +11,7 @@ use std::{
     },
 };
 
-use super::{
-    BLOCK_WORDS, KeyHash, LANES,
-    candidates::low_bits,
-    cpu::{Cpu, prefetch},
-};
+use super::{BLOCK_WORDS, KeyHash, LANES, candidates::low_bits, prefetch::prefetch};
 
 /// Bits are only ever set, and no bit vouches for other memory, so relaxed access is enough: a
 /// lookup that happens after an insert sees it. Clones share their bits.
@@ -44,7 +40,6 @@ impl Matrix {
     }
 
     /// A matrix of the chosen columns of `sources`, which all have `blocks` blocks.
-    #[inline(always)]
     pub(super) fn merge(blocks: usize, sources: &[(&Self, Vec<usize>)]) -> Self {
         let width = sources.iter().map(|(_, chosen)| chosen.len()).sum();
         let words: Arc<[_]> =
@@ -82,20 +77,19 @@ impl Matrix {
     }
 
     #[inline(always)]
-    pub(super) fn rows(&self, hash: KeyHash, cpu: Cpu) -> Rows<'_> {
+    pub(super) fn rows(&self, hash: KeyHash) -> Rows<'_> {
         let words = &self.words[hash.block(self.blocks) * BLOCK_WORDS * self.width..];
-        Rows { words, starts: cpu.scaled_bits(hash, self.width as u32), width: self.width }
+        Rows { words, starts: hash.bits().map(|bit| bit * self.width as u32), width: self.width }
     }
 
     pub(super) fn insert(&self, column: usize, hash: KeyHash) {
-        let rows = self.rows(hash, Cpu::PORTABLE);
+        let rows = self.rows(hash);
         for bit in rows.starts.map(|start| start as usize + column) {
             rows.words[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
         }
     }
 
     /// Fills `columns` with one word for each column, and some junk after them.
-    #[inline(always)]
     fn unpack_band(&self, band: usize, columns: &mut Vec<u64>) {
         columns.clear();
         for first in (0..self.width).step_by(64) {
@@ -150,7 +144,6 @@ fn read(words: &[AtomicU64], bit: usize) -> u64 {
 }
 
 /// Turns one word for each column into 64 packed rows. `packed` has one spare word.
-#[inline(always)]
 fn pack_band(columns: &[u64], packed: &mut [u64]) {
     packed.fill(0);
     for (chunk, first) in columns.chunks(64).zip((0..).step_by(64)) {
@@ -167,7 +160,6 @@ fn pack_band(columns: &[u64], packed: &mut [u64]) {
 }
 
 /// Transposes 64 by 64 bits, by swapping the off-diagonal quarters of ever smaller squares.
-#[inline(always)]
 fn transpose(square: &mut [u64; 64]) {
     swap_quarters::<32>(square);
     swap_quarters::<16>(square);

@@ -13,10 +13,10 @@
 //! ```
 
 mod candidates;
-mod cpu;
 mod format;
 mod index;
 mod matrix;
+mod prefetch;
 mod sizing;
 mod stripe;
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Candidates, KeyHash, candidates::ones, cpu::Cpu, matrix::Matrix};
+use super::{Candidates, KeyHash, candidates::ones, matrix::Matrix};
 
 /// Filters of one size are merged again once they have a stray matrix or a dead column for every
 /// this many filters. Each merge copies them all, so it should not follow every swap.
@@ -70,7 +70,7 @@ impl Stripe {
         }
     }
 
-    pub(super) fn compact(&mut self, cpu: Cpu) {
+    pub(super) fn compact(&mut self) {
         let by_size = self.groups.drain(..).into_group_map_by(|group| group.matrix.blocks());
         for (blocks, alike) in by_size {
             let columns = alike.iter().flat_map(|group| group.slots.iter().copied());
@@ -82,10 +82,7 @@ impl Stripe {
             }
             let sources = alike.iter().map(|group| (&group.matrix, group.live().collect()));
             let sources = sources.collect_vec();
-            let matrix = cpu.run(
-                #[inline(always)]
-                |_| Matrix::merge(blocks, &sources),
-            );
+            let matrix = Matrix::merge(blocks, &sources);
             for (column, &slot) in slots.iter().enumerate() {
                 self.homes.insert(slot as usize, (matrix.clone(), column));
             }
@@ -106,18 +103,18 @@ impl View {
     }
 
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: KeyHash, cpu: Cpu) {
+    pub(super) fn prefetch(&self, hash: KeyHash) {
         for group in &*self.groups {
-            group.matrix.rows(hash, cpu).prefetch();
+            group.matrix.rows(hash).prefetch();
         }
     }
 
     #[inline(always)]
-    pub(super) fn lookup(&self, hash: KeyHash, cpu: Cpu) -> Candidates {
+    pub(super) fn lookup(&self, hash: KeyHash) -> Candidates {
         let mut candidates = Candidates { ruled_out: SmallVec::from_slice(&self.known) };
         let ruled_out = candidates.ruled_out.as_mut_slice();
         for Group { matrix, slots } in &*self.groups {
-            let rows = matrix.rows(hash, cpu);
+            let rows = matrix.rows(hash);
             for (chunk, slots) in slots.chunks(64).enumerate() {
                 for slot in ones(rows.matches(64 * chunk)).map(|column| slots[column]) {
                     if let Some(word) = ruled_out.get_mut(slot as usize / 64) {

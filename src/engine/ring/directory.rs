@@ -8,11 +8,11 @@ use std::{array, hint::cold_path};
 
 use itertools::Itertools;
 
-use super::{Node, firsts::Firsts};
+use super::Node;
 
 /// How many owners an entry holds.
 pub(super) const OWNERS: usize = 3;
-pub(super) const NODE_BITS: usize = 10;
+const NODE_BITS: usize = 10;
 /// With more nodes than this, their indexes do not fit in an entry.
 pub(super) const MAX_NODES: usize = 1 << NODE_BITS;
 
@@ -44,7 +44,6 @@ pub(super) struct Directory {
     /// How many of a position's bits do not count towards its home.
     low_bits: u32,
     entries: Vec<Entry>,
-    firsts: Option<Firsts>,
 }
 
 impl Directory {
@@ -64,18 +63,8 @@ impl Directory {
             entries.resize(home.max(entries.len()) + 1, point);
         }
         entries.shrink_to_fit();
-        let first_owner = |entry: &Entry| (entry.position, entry.owners % MAX_NODES as u32);
-        let firsts = Firsts::new(entries.iter().map(first_owner), low_bits, homes / points.len());
         let name = |index| nodes.get(index).map_or("", |node: &Node| &node.name).into();
-        Some(Self { names: Box::new(array::from_fn(name)), low_bits, entries, firsts })
-    }
-
-    #[inline(always)]
-    pub(super) fn owner_at(&self, position: u32) -> &str {
-        match &self.firsts {
-            Some(firsts) => &self.names[firsts.node_at(position)],
-            None => self.owners_at(position)[0],
-        }
+        Some(Self { names: Box::new(array::from_fn(name)), low_bits, entries })
     }
 
     /// If the ring has fewer nodes than this, the names beyond them mean nothing.

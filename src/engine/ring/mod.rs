@@ -12,7 +12,6 @@
 mod arcs;
 mod bounded;
 mod directory;
-mod firsts;
 mod points;
 
 use std::{collections::HashMap, fmt, mem};
@@ -136,7 +135,7 @@ impl Ring {
         ring
     }
 
-    /// Saves lookups of few owners their search and their walk.
+    /// Precomputes the first owners at every point, so that most lookups need not walk the ring.
     fn write_directory(&mut self) {
         let points = self.points.all().iter().rev().zip(self.owners_backward(directory::OWNERS));
         let mut entries =
@@ -174,7 +173,7 @@ impl Ring {
     pub fn owner(&self, key: impl AsRef<[u8]>) -> Option<&str> {
         let position = hash(key.as_ref());
         match &self.directory {
-            Some(directory) => Some(directory.owner_at(position)),
+            Some(directory) => Some(directory.owners_at(position)[0]),
             None => self.walk(position, 1).first().copied(),
         }
     }
@@ -192,10 +191,7 @@ impl Ring {
         let count = count.min(self.live_nodes);
         match &self.directory {
             Some(directory) if count <= directory::OWNERS => {
-                let [first, second, third] = match count {
-                    1 => [directory.owner_at(position), "", ""],
-                    _ => directory.owners_at(position),
-                };
+                let [first, second, third] = directory.owners_at(position);
                 Owners::from_buf_and_len([first, second, third, ""], count)
             }
             _ => self.walk(position, count),

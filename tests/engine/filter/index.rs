@@ -25,17 +25,16 @@ fn assert_agrees(index: &FilterIndex, filters: &BTreeMap<usize, Filter>, keys: &
 }
 
 #[test]
-fn rows_of_any_width_give_the_filters_own_answers_on_both_paths() {
+fn rows_of_any_width_give_the_filters_own_answers() {
     for width in [1, 2, 63, 64, 65, 100, 128, 129, 600] {
         // Overfull, so that many columns match.
         let filter = |slot: u64| filter_of(slot * 50..slot * 50 + 3000, 1000, 0.01);
         let filters: BTreeMap<_, _> =
             (0..width).map(|slot| (slot as usize, filter(slot))).collect();
-        for index in [FilterIndex::new(), FilterIndex::portable()] {
-            filters.iter().for_each(|(&slot, filter)| index.replace(slot, filter));
-            index.compact();
-            assert_agrees(&index, &filters, &(0..300).map(|n| n * 111).collect_vec());
-        }
+        let index = FilterIndex::new();
+        filters.iter().for_each(|(&slot, filter)| index.replace(slot, filter));
+        index.compact();
+        assert_agrees(&index, &filters, &(0..300).map(|n| n * 111).collect_vec());
     }
 }
 
@@ -147,8 +146,8 @@ proptest! {
     #![proptest_config(seeded(150))]
 
     #[test]
-    fn any_edits_leave_the_filters_own_answers(edits in vec(edit(), 0..50), portable: bool) {
-        let index = if portable { FilterIndex::portable() } else { FilterIndex::new() };
+    fn any_edits_leave_the_filters_own_answers(edits in vec(edit(), 0..50)) {
+        let index = FilterIndex::new();
         let mut filters = BTreeMap::new();
         for edit in edits {
             match edit {
