@@ -55,7 +55,8 @@ impl Clock {
         Self { started: Instant::now(), api_server, peers, skewed }
     }
 
-    /// It takes no lock. Until the API server has answered once, it could be any time.
+    /// Bounds on the present time, without a lock. They are wide open until the API server has
+    /// answered once.
     pub(crate) fn now(&self) -> Now {
         let at = Instant::now();
         let own = wall_clock();
@@ -66,7 +67,8 @@ impl Clock {
     }
 
     /// Takes what peers' clocks showed, each with when it was received. It keeps the median of those
-    /// that agree with the API server, or else of those that agree with the wall clock, if any do.
+    /// that agree with the API server, or else of those that agree with the wall clock. Returns
+    /// whether there were any.
     pub(crate) fn hear(&self, peers: impl IntoIterator<Item = (u64, Instant)>) -> bool {
         let (at, own) = (Instant::now(), wall_clock());
         let Some(range) = self.range(at) else { return false };
@@ -147,8 +149,8 @@ impl Reading {
     /// What the API server's clock may show `at` a later moment.
     fn range(&self, at: Instant) -> RangeInclusive<u64> {
         let age = millis(at - self.received);
-        let (least, doubt) = (self.date + age, TOLERANCE_MS + age / DRIFT);
-        least.saturating_sub(doubt)..=least + RESOLUTION_MS + millis(self.round_trip) + doubt
+        let (least, margin) = (self.date + age, TOLERANCE_MS + age / DRIFT);
+        least.saturating_sub(margin)..=least + RESOLUTION_MS + millis(self.round_trip) + margin
     }
 
     /// How far the wall clock lies beyond the range, unless it is within.

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration
 
 use futures::StreamExt;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     core::DeserializeGuard,
     runtime::{WatchStreamExt, watcher},
 };
@@ -40,21 +40,15 @@ impl Followed {
             map_sender.send_replace(Some(Arc::new(map)));
         });
         let of_map = format!("spec.shardMap={name}");
-        let all_members = follow(client.clone(), of_map, move |stored| {
-            if let Some(member) = genuine(stored) {
+        let all_members = follow(client.clone(), of_map, move |stored: DeserializeGuard<_>| {
+            // A member that cannot be parsed must not hide the others.
+            if let Some(member) = stored.0.ok().filter(ShardMember::has_expected_name) {
                 member_sender.send_modify(|all| drop(all.insert(member.spec.node.clone(), member)));
             }
         });
         let watching = tokio::spawn(futures::future::join(maps, all_members));
         Self { map, members, _watching: AbortOnDropHandle::new(watching) }
     }
-}
-
-/// A member that cannot be parsed, or that is not the controller's, must not hide the others.
-fn genuine(stored: DeserializeGuard<ShardMember>) -> Option<ShardMember> {
-    stored.0.ok().filter(|member| {
-        member.name_any() == ShardMember::name_for(&member.spec.shard_map, &member.spec.node)
-    })
 }
 
 /// Where each node that has said so can be reached.

@@ -59,6 +59,13 @@ impl ShardMember {
         Self::new(&Self::name_for(map, node), spec)
     }
 
+    /// Whether it has the name that its spec implies. Any other object must be ignored: RBAC guards
+    /// names, so a node that may write one member could otherwise report for another node.
+    #[doc(hidden)]
+    pub fn has_expected_name(&self) -> bool {
+        self.metadata.name == Some(Self::name_for(&self.spec.shard_map, &self.spec.node))
+    }
+
     /// `MAP.NODE`, or a hashed name where that would be illegal. A node with a dot in its name is
     /// hashed too, or node `b.c` of map `a` would meet node `c` of map `a.b`.
     pub fn name_for(map: &str, node: &str) -> String {

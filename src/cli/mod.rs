@@ -1,33 +1,21 @@
-//! Argument parsing and printing. Each verb has a file, and the library makes every decision.
+//! The command line. It parses and prints, and leaves every decision to the library.
+//!
+//! A command is parsed here, with the [`flags`] that verbs share, and handed to one of the
+//! [`verbs`]. That reads files through [`input`] or a cluster through [`client`], calls the
+//! library, and prints through [`output`].
 
-mod cluster;
-mod controller;
-mod crd;
-mod daemon;
-mod declare_lost;
-mod edit;
+mod client;
+mod flags;
 mod input;
-mod live;
-mod locate;
-mod manifest;
-mod node;
 mod output;
-mod plan;
-mod rebalance;
-mod recover;
-mod router;
-mod security;
-mod size;
-mod status;
-mod steer;
-mod text;
+mod verbs;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use cluster::Cluster;
+use self::flags::ClusterFlags;
 
 /// Keep which keys live where in Git, and change it under traffic without losing a key.
 #[derive(Parser)]
@@ -36,43 +24,43 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterFlags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Show what applying a manifest would do, with no cluster
-    Plan(plan::Plan),
-    /// Trim overlapping ranges to a limit and close their holes
-    Rebalance(rebalance::Rebalance),
+    Plan(verbs::plan::Args),
+    /// Trim shards that overlap too much, and close the gaps between them
+    Rebalance(verbs::rebalance::Args),
     /// Print a manifest with one shard cut in two
-    Split(edit::Split),
+    Split(verbs::edit::SplitArgs),
     /// Print a manifest with time partitions added ahead and the oldest retired
-    Roll(edit::Roll),
-    /// Work out the memory and fan-out of routing by filter
-    Size(size::Size),
+    Roll(verbs::edit::RollArgs),
+    /// Estimate the memory that Bloom filters take, and how many shards a lookup asks
+    Size(verbs::size::Args),
     /// Say where a key lives
-    Locate(locate::Locate),
+    Locate(verbs::locate::Args),
     /// Show a map's steps, progress and nodes
-    Status(status::Status),
-    /// Start no further step of a migration
-    Pause(steer::Steer),
-    /// Let a paused map go on
-    Resume(steer::Steer),
-    /// Let a plan run under manual approval
-    Approve(steer::Approve),
-    /// Go on without a node whose store will not come back
-    DeclareLost(declare_lost::DeclareLost),
-    /// Go on from stores as they are: a backup, an older copy or another map's data
-    Recover(recover::Recover),
+    Status(verbs::status::Args),
+    /// Pause a migration once its current step is done
+    Pause(verbs::steer::Args),
+    /// Resume a paused migration
+    Resume(verbs::steer::Args),
+    /// Approve the migration that is waiting for manual approval
+    Approve(verbs::steer::ApproveArgs),
+    /// Declare a node's store lost for good, so that the map continues without it
+    DeclareLost(verbs::declare_lost::Args),
+    /// Put quarantined stores back in service: a backup, an older copy or another map's data
+    Recover(verbs::recover::Args),
     /// Run the controller, which carries out every change of a ShardMap
-    Controller(controller::Args),
+    Controller(verbs::controller::Args),
     /// Run a node, which keeps its share of a map's records in a store
-    Node(node::Args),
+    Node(verbs::node::Args),
     /// Run a router, which serves a map to Redis clients
-    Router(router::Args),
+    Router(verbs::router::Args),
     /// Print the CustomResourceDefinitions
-    Crd(crd::Args),
+    Crd(verbs::crd::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell that will source the script
@@ -81,7 +69,7 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, cluster: &Cluster) -> Result<()> {
+    async fn run(self, cluster: &ClusterFlags) -> Result<()> {
         match self {
             Self::Plan(args) => args.run(),
             Self::Rebalance(args) => args.run(),
@@ -108,8 +96,8 @@ impl Command {
 pub async fn run() -> ExitCode {
     let Cli { command, cluster } = Cli::parse();
     match command.run(&cluster).await {
-        Err(error) if !error.is::<output::ReaderLeft>() => {
-            output::note(&format!("error: {}", output::explained(&error)));
+        Err(error) if !error.is::<output::BrokenPipe>() => {
+            output::note(&format!("error: {}", output::with_causes(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

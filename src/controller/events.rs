@@ -11,12 +11,15 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::{NAME, maps, watch::MapHead};
+use super::{
+    NAME,
+    maps::{self, MapMetadata},
+};
 use crate::{api::ShardMap, engine::migration};
 
 const ACTION: &str = "Reconcile";
 const MAX_NOTE_BYTES: usize = 1024;
-const PUBLISH_WITHIN: Duration = Duration::from_secs(5);
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Events {
     client: Client,
@@ -52,7 +55,7 @@ impl Events {
             regarding: Some(map.object_ref(&())),
             type_: Some(if warning { "Warning" } else { "Normal" }.into()),
             reason: Some(reason),
-            note: Some(clipped(note)),
+            note: Some(truncated(note)),
             action: Some(ACTION.into()),
             event_time: Some(MicroTime(now)),
             reporting_controller: Some(NAME.into()),
@@ -60,31 +63,31 @@ impl Events {
             ..Event::default()
         };
         let events = Api::namespaced(self.client.clone(), &map.namespace().unwrap_or_default());
-        attempt(events.create(&maps::as_controller(), &event)).await;
+        send_or_log(events.create(&maps::as_controller(), &event)).await;
     }
 
     /// A failure repeats with every retry, so here folding is right.
-    pub async fn publish_failure(&self, map: &MapHead, note: String) {
+    pub async fn publish_failure(&self, map: &MapMetadata, note: String) {
         let event = events::Event {
             type_: EventType::Warning,
             reason: "ReconcileFailed".into(),
-            note: Some(clipped(note)),
+            note: Some(truncated(note)),
             action: ACTION.into(),
             secondary: None,
         };
-        attempt(self.failures.publish(&event, &map.object_ref(&()))).await;
+        send_or_log(self.failures.publish(&event, &map.object_ref(&()))).await;
     }
 }
 
-async fn attempt<T>(request: impl Future<Output = kube::Result<T>>) {
-    match timeout(PUBLISH_WITHIN, request).await {
+async fn send_or_log<T>(request: impl Future<Output = kube::Result<T>>) {
+    match timeout(PUBLISH_TIMEOUT, request).await {
         Ok(Ok(_)) => {}
         Ok(Err(error)) => warn!(%error, "cannot publish an event"),
         Err(error) => warn!(%error, "cannot publish an event"),
     }
 }
 
-fn clipped(mut note: String) -> String {
+fn truncated(mut note: String) -> String {
     note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
     note
 }

@@ -14,10 +14,10 @@ const LEASE_SECONDS: u64 = 15;
 /// The leader renews the Lease when this much of it is left.
 const GRACE_SECONDS: u64 = 10;
 /// How often a standby looks at the Lease.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A dead connection must not keep a standby out of the election.
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
-const RESIGN_WITHIN: Duration = Duration::from_secs(5);
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(60);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Election {
     client: Client,
@@ -33,12 +33,12 @@ impl Election {
     pub async fn while_leading(&self, work: impl Future<Output = ()>) {
         info!(identity = self.identity, "waiting for the lease");
         let lease = loop {
-            match timeout(LONGEST_ATTEMPT, self.try_to_win()).await.unwrap_or(Ok(None)) {
+            match timeout(ACQUIRE_TIMEOUT, self.try_acquire()).await.unwrap_or(Ok(None)) {
                 Ok(Some(lease)) => break lease,
                 Ok(None) => {}
                 Err(error) => {
                     warn!(%error, "cannot take part in the election");
-                    sleep(LOOK_EVERY).await;
+                    sleep(POLL_INTERVAL).await;
                 }
             }
         };
@@ -54,14 +54,14 @@ impl Election {
     /// Lets a standby take over without waiting for the Lease to run out.
     pub async fn resign(self) {
         let release = async { self.lease().await?.release().await };
-        if !matches!(timeout(RESIGN_WITHIN, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(RELEASE_TIMEOUT, release).await, Ok(Ok(()))) {
             warn!("cannot release the lease; it runs out within {LEASE_SECONDS} s");
         }
     }
 
     /// A manager that has seen another holder sleeps until that lease would run out, so on a
     /// resignation we give up, and start again with a new one.
-    async fn try_to_win(&self) -> Result<Option<LeaseManager>, LeaseManagerError> {
+    async fn try_acquire(&self) -> Result<Option<LeaseManager>, LeaseManagerError> {
         let lease = self.lease().await?;
         let won = tokio::select! {
             won = lease.changed() => won?,
@@ -82,7 +82,7 @@ impl Election {
                 }
                 was_held = is_held;
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 

@@ -8,14 +8,17 @@ use serde::Serialize;
 use super::NAME;
 use crate::{api::ShardMap, engine::status::Status};
 
+/// Only metadata is watched, so memory does not grow with the size of the maps at rest.
+pub(super) type MapMetadata = PartialObjectMeta<ShardMap>;
+
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 pub(super) fn api(client: &Client, map: &impl Resource) -> Api<ShardMap> {
     Api::namespaced(client.clone(), &map.namespace().unwrap_or_default())
 }
 
-/// Whether nobody has written the map since it was read. Asked before removing anything on its
-/// word, since a controller may have been suspended for any length of time.
+/// Whether nobody has written the map since it was read. Check this before deleting anything that
+/// the map does not need: the controller may have been suspended, and its copy be old.
 pub(super) async fn is_current(client: &Client, map: &ShardMap) -> kube::Result<bool> {
     let latest = api(client, map).get_metadata_opt(&map.name_any()).await?;
     Ok(latest.is_some_and(|latest| latest.resource_version() == map.resource_version()))
@@ -47,7 +50,7 @@ pub(super) async fn write_status(
         .replace_subresource("status", name, &as_controller(), body)
         .map_err(kube::Error::BuildRequest)?;
     request.headers_mut().insert("accept", ONLY_METADATA.parse().expect("it is ASCII"));
-    Ok(client.request::<PartialObjectMeta<ShardMap>>(request).await?.metadata)
+    Ok(client.request::<MapMetadata>(request).await?.metadata)
 }
 
 pub(super) fn as_controller() -> PostParams {

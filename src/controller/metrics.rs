@@ -21,22 +21,30 @@ type ConditionLabels = [(&'static str, String); 3];
 #[derive(Clone)]
 pub(super) struct Metrics {
     leader: Gauge,
-    passes: Family<Label, Counter>,
+    reconciles: Family<Label, Counter>,
     status_writes: Counter,
     step_seconds: Family<Label, Histogram, fn() -> Histogram>,
     migrations: Family<Label, Counter>,
     moves: Counter,
     conditions: Family<ConditionLabels, Gauge>,
     /// The namespaces and names in `conditions`.
-    described: Arc<Mutex<HashSet<(String, String)>>>,
+    exported: Arc<Mutex<HashSet<(String, String)>>>,
 }
 
 impl Metrics {
     pub fn register(telemetry: &Telemetry) -> Self {
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(1.0, 3.0, 11));
         Self {
-            leader: telemetry.register("leader", "1 while it reconciles", Gauge::default()),
-            passes: telemetry.register("reconciles", "Passes over a map", Family::default()),
+            leader: telemetry.register(
+                "leader",
+                "1 while this controller is the active one",
+                Gauge::default(),
+            ),
+            reconciles: telemetry.register(
+                "reconciles",
+                "Reconciles of a map, by result",
+                Family::default(),
+            ),
             status_writes: telemetry.register(
                 "status_writes",
                 "Statuses of ShardMaps written",
@@ -50,7 +58,7 @@ impl Metrics {
             migrations: telemetry.register("migrations", "Migrations ended", Family::default()),
             moves: telemetry.register(
                 "moves",
-                "Ranges whose holders completed migrations changed",
+                "Ranges moved by completed migrations",
                 Counter::default(),
             ),
             conditions: telemetry.register(
@@ -58,7 +66,7 @@ impl Metrics {
                 "1 while a map's condition is True",
                 Family::default(),
             ),
-            described: Arc::default(),
+            exported: Arc::default(),
         }
     }
 
@@ -67,8 +75,8 @@ impl Metrics {
         Term(self)
     }
 
-    pub fn count_pass(&self, result: &'static str) {
-        self.passes.get_or_create(&[("result", result)]).inc();
+    pub fn count_reconcile(&self, result: &'static str) {
+        self.reconciles.get_or_create(&[("result", result)]).inc();
     }
 
     pub fn count_write(&self, before: Option<&Status>, after: &Status) {
@@ -90,26 +98,25 @@ impl Metrics {
         }
     }
 
-    pub fn describe(&self, map: &ShardMap) {
+    pub fn set_conditions(&self, map: &ShardMap) {
         let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
-        let mut described = self.described.lock();
+        let mut exported = self.exported.lock();
         for condition in CONDITIONS {
             let holds = map.status.as_ref().is_some_and(|status| status.is(condition));
             self.conditions.get_or_create(&labels(&namespace, &name, condition)).set(holds.into());
         }
-        described.insert((namespace, name));
+        exported.insert((namespace, name));
     }
 }
 
-/// A time as leader. Afterwards the maps' conditions are no longer ours to tell.
+/// A term as leader. When it ends, the maps' conditions are no longer exported: they would go stale.
 pub(super) struct Term<'a>(&'a Metrics);
 
 impl Term<'_> {
     /// Forgets the maps for whose namespace and name `exists` is false.
     pub fn retain_maps(&self, exists: impl Fn(&str, &str) -> bool) {
-        let mut described = self.0.described.lock();
-        for (namespace, name) in described.extract_if(|(namespace, name)| !exists(namespace, name))
-        {
+        let mut exported = self.0.exported.lock();
+        for (namespace, name) in exported.extract_if(|(namespace, name)| !exists(namespace, name)) {
             for condition in CONDITIONS {
                 self.0.conditions.remove(&labels(&namespace, &name, condition));
             }

@@ -1,6 +1,6 @@
 //! Watches ShardMaps, asks the engine for each one's next status, and writes it.
 //!
-//! It remembers nothing: every pass starts from a fresh read, and every status write is guarded by
+//! It remembers nothing: every reconcile starts from a fresh read, and every status write is guarded by
 //! the version that was read. So it may stop at any moment, and two may run at once.
 
 mod events;

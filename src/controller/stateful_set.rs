@@ -11,15 +11,15 @@ use crate::api::{MAP_ANNOTATION, ShardMap};
 use crate::engine::spec::StatefulSetRef;
 use crate::engine::status::{Condition, Status};
 
-/// A StatefulSet that has agreed to be scaled by a map.
-pub(super) struct Pods {
+/// Scales a StatefulSet whose annotation allows the map to.
+pub(super) struct Scaler {
     client: Client,
     wanted: StatefulSetRef,
     replicas: u32,
     resource_version: Option<String>,
 }
 
-impl Pods {
+impl Scaler {
     /// Finds the set, or says why the map may not scale it and what to do.
     pub async fn find(
         client: &Client,

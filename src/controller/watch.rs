@@ -1,4 +1,4 @@
-//! Turns changes in the cluster into passes over the maps that they concern.
+//! Turns changes in the cluster into reconciles of the maps that they concern.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +14,10 @@ use kube::runtime::{WatchStreamExt, utils::Backoff, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use tracing::{info, warn};
 
-use super::{Config, Error, events::Events, members, metrics::Metrics, reconcile};
-use crate::api::{MAP_ANNOTATION, ShardMap};
-
-/// Only metadata is watched, so memory does not grow with the size of the maps at rest.
-pub(super) type MapHead = PartialObjectMeta<ShardMap>;
+use super::{
+    Config, Error, events::Events, maps::MapMetadata, members, metrics::Metrics, reconcile,
+};
+use crate::api::MAP_ANNOTATION;
 
 /// How many maps are worked on at once. It bounds memory and the load on the API server.
 const CONCURRENT_MAPS: u16 = 16;
@@ -42,9 +41,9 @@ impl Backoff for SteadyRetry {
     fn reset(&mut self) {}
 }
 
-/// Fails at once for what a watch would retry for ever.
+/// Reports a missing CRD or permission at start-up. A watch would only retry for ever.
 pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(), Error> {
-    match watched::<MapHead>(client, config).list(&ListParams::default().limit(1)).await {
+    match scoped_api::<MapMetadata>(client, config).list(&ListParams::default().limit(1)).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NoCrd),
         Err(error) => Err(Error::List(error)),
@@ -58,20 +57,20 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
     let watch = watcher::Config::default().timeout(WATCH_SECONDS);
 
     let (member_cache, writer) = reflector::store();
-    let member_changes = watcher(watched::<members::Stored>(client, config), watch.clone())
+    let member_changes = watcher(scoped_api::<members::Stored>(client, config), watch.clone())
         .modify(|member| member.managed_fields_mut().clear())
         .reflect(writer)
         .touched_objects();
-    let controller = Controller::new(watched::<MapHead>(client, config), watch.clone())
+    let controller = Controller::new(scoped_api::<MapMetadata>(client, config), watch.clone())
         .watches_stream(member_changes, |member| {
             let map = match &member.0 {
                 Ok(member) => &member.spec.shard_map,
                 Err(_) => &member.owner_references().first()?.name,
             };
-            Some(beside(&member, map))
+            Some(map_ref(&member, map))
         })
-        .watches(watched::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
-            Some(beside(&set, set.annotations().get(MAP_ANNOTATION)?))
+        .watches(scoped_api::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
+            Some(map_ref(&set, set.annotations().get(MAP_ANNOTATION)?))
         })
         .trigger_backoff(SteadyRetry)
         .with_config(controller::Config::default().concurrency(CONCURRENT_MAPS));
@@ -92,18 +91,19 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
         metrics: metrics.clone(),
         watching_since: Timestamp::now(),
     });
-    let passes = controller.run(reconcile::pass, reconcile::retry, context).for_each(async |end| {
-        if let Err(controller::Error::QueueError(error)) = end {
-            warn!(%error, "a watch failed and will be retried");
-        }
-    });
+    let reconciles =
+        controller.run(reconcile::run, reconcile::error_policy, context).for_each(async |end| {
+            if let Err(controller::Error::QueueError(error)) = end {
+                warn!(%error, "a watch failed and will be retried");
+            }
+        });
     tokio::select! {
-        () = passes => {}
+        () = reconciles => {}
         () = forget_deleted => {}
     }
 }
 
-fn watched<K>(client: &Client, config: &Config) -> Api<K>
+fn scoped_api<K>(client: &Client, config: &Config) -> Api<K>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
 {
@@ -114,6 +114,6 @@ where
 }
 
 /// The map of this name in the namespace of `object`.
-fn beside(object: &impl Resource, map: &str) -> ObjectRef<MapHead> {
+fn map_ref(object: &impl Resource, map: &str) -> ObjectRef<MapMetadata> {
     ObjectRef::new(map).within(&object.namespace().unwrap_or_default())
 }

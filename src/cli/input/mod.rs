@@ -1,0 +1,6 @@
+//! What a verb reads from files and standard input.
+
+mod file;
+pub mod manifest;
+
+pub use self::file::Input;

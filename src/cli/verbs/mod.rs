@@ -1,0 +1,20 @@
+//! A module for each verb, or pair of verbs: its arguments, and a `run` that carries it out.
+
+// These need no cluster.
+pub mod crd;
+pub mod edit;
+pub mod plan;
+pub mod rebalance;
+pub mod size;
+
+// These read or change a ShardMap in a cluster.
+pub mod declare_lost;
+pub mod locate;
+pub mod recover;
+pub mod status;
+pub mod steer;
+
+// These run until they are stopped.
+pub mod controller;
+pub mod node;
+pub mod router;

@@ -1,0 +1,61 @@
+//! `shardmap node`
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use shardmap::node::{self, Config, store};
+
+use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ShardMap that it belongs to
+    #[arg(long, value_name = "NAME")]
+    map: String,
+    /// Its name in that map
+    #[arg(long, value_name = "NODE")]
+    name: String,
+    /// Where its records go: a folder, or redis://HOST:PORT
+    #[arg(long, value_name = "DIR|URL", env = "SHARDMAP_STORE", hide_env_values = true)]
+    store: String,
+    /// Use only data that was written under this map and node name. Without this, data under other
+    /// names is reported, so that `shardmap recover` can take it over
+    #[arg(long)]
+    own_store_only: bool,
+    /// Where to serve routers and other nodes
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:7070")]
+    listen: SocketAddr,
+    /// The address that others should use [default: the one listened on]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How long to keep the tombstones of deleted and expired keys; keep it far above any router's deadline
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    tombstone_grace_seconds: u32,
+    #[command(flatten)]
+    security: SecurityFlags,
+    #[command(flatten)]
+    daemon: DaemonFlags,
+}
+
+impl Args {
+    pub async fn run(self, cluster: &ClusterFlags) -> Result<()> {
+        let mut config = Config::new(&self.map, &self.name, self.listen);
+        config.advertise = self.advertise;
+        config.tombstone_grace = Duration::from_secs(self.tombstone_grace_seconds.into());
+        config.security = self.security.load()?;
+        config.security.check_listen(self.listen)?;
+        let (telemetry, stop) = self.daemon.start().await?;
+        config.telemetry = telemetry;
+
+        let client = cluster.client().await?;
+        let namespace = client.default_namespace();
+        let identity = store::Identity { namespace, map: &self.map, node: &self.name };
+        let store = if self.own_store_only {
+            store::connect(&self.store, identity).await?
+        } else {
+            store::connect_to_any(&self.store, identity).await?
+        };
+        Ok(node::run(config, client, store, stop).await?)
+    }
+}

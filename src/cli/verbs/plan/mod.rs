@@ -1,0 +1,127 @@
+//! `shardmap plan`: what applying a manifest would do, with no cluster.
+
+mod bars;
+mod report;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::json;
+use shardmap::api::ShardMap;
+use shardmap::engine::preview::Preview;
+use shardmap::engine::status::Status;
+
+use self::report::Report;
+use crate::cli::input::{Input, manifest::Manifest};
+use crate::cli::output::{self, Output, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Manifest to plan, or - for standard input. Other kinds in it are skipped
+    #[arg(short, long = "filename", value_name = "FILE")]
+    file: Input,
+    /// The manifest as it is now, or the output of kubectl get -o yaml [default: a new map]
+    #[arg(long, value_name = "FILE")]
+    from: Option<Input>,
+    /// Plan only the ShardMap of this name
+    #[arg(long)]
+    name: Option<String>,
+    /// Also fail if a shard is dropped or a range discarded
+    #[arg(long)]
+    strict: bool,
+    /// List every move, not only the first 20
+    #[arg(long)]
+    all_moves: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// One map of the file.
+struct Planned<'a> {
+    manifest: &'a Manifest,
+    /// The map that it replaces.
+    old: Option<&'a Manifest>,
+    before: Status,
+    preview: Preview,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let both_stdin = self.file == Input::Stdin && self.from == Some(Input::Stdin);
+        ensure!(!both_stdin, "only one of --filename and --from can be standard input");
+        let new = match &self.name {
+            Some(name) => vec![Manifest::read_one(&self.file, Some(name))?],
+            None => Manifest::read_all(&self.file)?,
+        };
+        let old = self.from.as_ref().map(Manifest::read_all).transpose()?.unwrap_or_default();
+        let planned: Vec<Planned> = new.iter().map(|new| Planned::of(new, &old)).try_collect()?;
+
+        let is_kept = |old: &&Manifest| new.iter().any(|new| new.replaces(old));
+        for gone in old.iter().filter(|old| self.name.is_none() && !is_kept(old)) {
+            output::note(&format!("warning: the ShardMap {} is not in {}", gone.name(), self.file));
+        }
+        // A reader that has seen enough, such as head, must not turn a failed check into a pass.
+        let printed = self.print(&planned);
+        let failures = planned.iter().flat_map(|planned| planned.failures(self.strict)).join("\n");
+        ensure!(failures.is_empty(), failures);
+        printed
+    }
+
+    fn print(&self, planned: &[Planned]) -> Result<()> {
+        let text = || planned.iter().map(|map| Report::of(map, self.all_moves)).join("\n");
+        match planned.iter().map(Planned::settled).collect_vec().as_slice() {
+            [only] => self.output.format.print(only, |_| text()),
+            several => {
+                let list = json!({"apiVersion": "v1", "kind": "List", "items": several});
+                self.output.format.print(&list, |_| text())
+            }
+        }
+    }
+}
+
+impl<'a> Planned<'a> {
+    fn of(manifest: &'a Manifest, old: &'a [Manifest]) -> Result<Self> {
+        let name = manifest.name();
+        let old = old.iter().filter(|old| manifest.replaces(old)).at_most_one().ok();
+        let old =
+            old.with_context(|| format!("--from has several maps {name}; give it a namespace"))?;
+        let before = match old {
+            Some(old) => {
+                let allowed = manifest.spec.validate_change_from(&old.spec);
+                allowed
+                    .map_err(|invalid| manifest.field_error(&invalid.field, &invalid.problem))?;
+                let status = old.status().context("cannot plan from a map with no layout")?;
+                ensure!(
+                    status.migration.is_none(),
+                    "the status of {name} in --from shows a migration under way; wait for its end, \
+                     or plan from the manifest in Git"
+                );
+                status
+            }
+            None => Status::default(),
+        };
+        let preview = Preview::of(&manifest.spec, &before, Timestamp::now());
+        Ok(Self { manifest, old, before, preview })
+    }
+
+    fn settled(&self) -> ShardMap {
+        let (metadata, spec) = (self.manifest.metadata.clone(), self.manifest.spec.clone());
+        ShardMap { metadata, spec, status: Some(self.preview.settled.clone()) }
+    }
+
+    fn failures(&self, strict: bool) -> Vec<String> {
+        let (name, preview) = (self.manifest.name(), &self.preview);
+        let mut failures = Vec::new();
+        if let Some(stall) = preview.stall() {
+            failures.push(format!("{name} would be Stalled ({}): {}", stall.reason, stall.message));
+        }
+        if let ([first, ..], true) = (preview.dropped(), strict) {
+            let dropped = text::count(preview.dropped().len(), "shard");
+            failures.push(format!("--strict: {name} drops {dropped}, starting with {}", first.id));
+        }
+        if let (Some(discarded), true) = (preview.discarded(), strict) {
+            failures.push(format!("--strict: {name} discards positions {discarded}"));
+        }
+        failures
+    }
+}

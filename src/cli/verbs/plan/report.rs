@@ -1,0 +1,146 @@
+//! A plan, for a reviewer.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display, Formatter};
+
+use itertools::Itertools;
+use shardmap::engine::Span;
+use shardmap::engine::arrangement::PlacedShard;
+use shardmap::engine::preview::{Balance, Change};
+use shardmap::engine::spec::Approval;
+
+use super::{Planned, bars};
+use crate::cli::output::escaped;
+use crate::cli::output::text::{count, names, table};
+
+const LISTED_MOVES: usize = 20;
+
+pub struct Report<'a> {
+    map: &'a Planned<'a>,
+    all_moves: bool,
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Planned { manifest, old, preview, .. } = self.map;
+        let (placement, mode) = (manifest.spec.placement, manifest.spec.migration.mode);
+        let new = if old.is_none() { ", new" } else { "" };
+        writeln!(f, "ShardMap {} ({placement:?}, {mode:?}{new})", manifest.name())?;
+        let Some(change) = &preview.change else { return Ok(()) };
+
+        self.shards(f, change)?;
+        self.nodes(f, change)?;
+        if old.is_some() {
+            self.moves(f, change)?;
+            self.approval(f, change)?;
+        }
+        match &preview.settled.coverage_warning {
+            Some(warning) => writeln!(f, "\nWarning: {warning}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn of(map: &'a Planned<'a>, all_moves: bool) -> Self {
+        Self { map, all_moves }
+    }
+
+    fn shards(&self, f: &mut Formatter<'_>, Change { wanted, .. }: &Change) -> fmt::Result {
+        let written = self.map.manifest.spec.shards.iter();
+        let written = written.map(|shard| (shard.id.as_str(), shard.span())).collect_vec();
+        let asked: HashMap<_, _> = written.iter().copied().collect();
+        let kept = &wanted.arrangement.shards;
+        if !kept.is_empty() {
+            let rows = kept.iter().map(|shard| {
+                let differs = asked.get(shard.id.as_str()).filter(|&&span| span != shard.span());
+                let asked = differs.map(Span::to_string).unwrap_or_default();
+                [shard.id.clone(), shard.span().to_string(), names(&shard.owners), asked]
+            });
+            write!(f, "\nShards\n{}", table(&["ID", "RANGE", "OWNERS", "WRITTEN AS"], rows))?;
+        }
+        if !wanted.dropped.is_empty() {
+            let rows = wanted.dropped.iter().map(|shard| [shard.id.clone(), shard.reason.clone()]);
+            write!(f, "\nDropped shards\n{}", table(&[], rows))?;
+        }
+        let (title, before) = match self.map.old {
+            Some(_) => ("before and after", ranges(&self.map.before.shards)),
+            None => ("as written and after rebalancing", written),
+        };
+        match bars::draw(&before, &ranges(kept)) {
+            Some(drawing) => write!(f, "\nRanges, {title}\n{drawing}"),
+            None => Ok(()),
+        }
+    }
+
+    fn nodes(&self, f: &mut Formatter<'_>, Change { wanted, .. }: &Change) -> fmt::Result {
+        let after = Balance::of(&wanted.arrangement, &self.map.manifest.spec);
+        let before = self.map.old.map(|old| Balance::of(&self.map.before.arrangement(), &old.spec));
+        // A figure of the new layout, after that of the old one if they differ.
+        let both = |figure: &dyn Fn(&Balance) -> String| {
+            before.iter().chain([&after]).map(figure).dedup().join(" -> ")
+        };
+        let earlier = before.iter().flat_map(|before| before.loads.keys());
+        let nodes = wanted.nodes.iter().chain(earlier).sorted().dedup().collect_vec();
+        if nodes.is_empty() {
+            return Ok(());
+        }
+
+        let has_shards = wanted.arrangement.ring.is_none();
+        let columns = if has_shards { 3 } else { 2 };
+        let rows = nodes.into_iter().map(|node| {
+            let shards =
+                |of: &Balance| of.loads.get(node).map_or(0, |load| load.shards).to_string();
+            [node.clone(), both(&|of| of.share(node)), both(&shards)][..columns].to_vec()
+        });
+        write!(f, "\nNodes\n{}", table(&["NODE", "SHARE", "SHARDS"][..columns], rows))?;
+
+        let times = |ratio: Option<f64>| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}"));
+        write!(f, "  Imbalance (busiest node over its fair share): ")?;
+        write!(f, "{} by positions", both(&|balance| times(balance.imbalance)))?;
+        if has_shards {
+            write!(f, ", {} by shards", both(&|balance| times(balance.shard_imbalance)))?;
+        }
+        writeln!(f)
+    }
+
+    fn moves(&self, f: &mut Formatter<'_>, Change { plan, .. }: &Change) -> fmt::Result {
+        if plan.moves.is_empty() {
+            return writeln!(f, "\nNothing moves.");
+        }
+        let ranges = count(plan.moves.len(), "range");
+        writeln!(f, "\nMoves: {ranges}; {} of positions change holders", plan.percent_moved())?;
+        let listed = if self.all_moves { plan.moves.len() } else { LISTED_MOVES };
+        let rows = (plan.moves.iter().take(listed))
+            .map(|moved| [moved.span().to_string(), names(&moved.from), names(&moved.to)]);
+        write!(f, "{}", table(&["RANGE", "FROM", "TO"], rows))?;
+        if plan.moves.len() > listed {
+            writeln!(f, "  and {} more; --all-moves lists them", plan.moves.len() - listed)?;
+        }
+        if !plan.discarded.is_empty() {
+            let rows = plan.discarded.spans().iter().map(|span| [span.to_string()]);
+            write!(f, "\nDiscarded: these positions lose their last copy\n{}", table(&[], rows))?;
+        }
+        Ok(())
+    }
+
+    fn approval(&self, f: &mut Formatter<'_>, change: &Change) -> fmt::Result {
+        let Some(id) = &change.plan_id else { return Ok(()) };
+        writeln!(f, "\nPlan id: {id}")?;
+        let migration = &self.map.manifest.spec.migration;
+        match &migration.approved_plan {
+            _ if migration.approval != Approval::Manual => Ok(()),
+            Some(approved) if approved == id => writeln!(f, "It is approved."),
+            Some(other) => {
+                writeln!(f, "It waits for approval: approvedPlan names {}.", escaped(other))
+            }
+            None => {
+                writeln!(f, "It waits for approval: set spec.migration.approvedPlan to its id.")
+            }
+        }
+    }
+}
+
+fn ranges(shards: &[PlacedShard]) -> Vec<(&str, Span)> {
+    shards.iter().map(|shard| (shard.id.as_str(), shard.span())).collect()
+}

@@ -1,0 +1,63 @@
+//! `shardmap router`
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use shardmap::router::{Config, Router, resp};
+
+use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ShardMap to serve
+    #[arg(long, value_name = "NAME")]
+    map: String,
+    /// Where to serve Redis clients
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:6379")]
+    listen: SocketAddr,
+    /// Refuse clients beyond this many
+    #[arg(long, value_name = "COUNT", default_value = "1000")]
+    max_connections: NonZeroUsize,
+    /// How long a request is retried before the client gets an error
+    #[arg(long, value_name = "MS", default_value = "10000")]
+    deadline_ms: NonZeroU32,
+    /// Keep no Bloom filters, so that a lookup in a TimeRange or ExplicitRange map asks every shard
+    #[arg(long)]
+    no_filters: bool,
+    #[command(flatten)]
+    security: SecurityFlags,
+    /// Authenticate to nodes with the token in this file
+    #[arg(long, value_name = "FILE")]
+    node_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    daemon: DaemonFlags,
+}
+
+impl Args {
+    pub async fn run(self, cluster: &ClusterFlags) -> Result<()> {
+        let mut port = resp::Config::default();
+        port.security = self.security.load()?;
+        port.max_connections = self.max_connections.get();
+        let mut config = Config::new(self.map);
+        config.use_filters = !self.no_filters;
+        config.deadline = Duration::from_millis(self.deadline_ms.get().into());
+        config.security = self.security.node_authority()?;
+        if let Some(path) = &self.node_token_file {
+            config.security = config.security.with_token_file(path)?;
+        }
+        let listener = port.security.listen(self.listen).await?;
+        let (telemetry, stop) = self.daemon.start().await?;
+        (config.telemetry, port.telemetry) = (telemetry.clone(), telemetry);
+
+        let connecting = Router::connect(config, cluster.client().await?);
+        if let Some(router) = stop.run_until_cancelled(connecting).await.transpose()? {
+            tracing::info!(bound = %listener.local_addr()?, "listening");
+            resp::serve(router.clone(), listener, port, stop).await;
+            router.close().await;
+        }
+        Ok(())
+    }
+}
