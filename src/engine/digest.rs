@@ -1,4 +1,4 @@
-//! Short, stable names for layouts and plans. They are stored, so they must never change.
+//! Short hashes that identify layouts and plans. They are stored, so they must never change.
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};

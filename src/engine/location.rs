@@ -30,7 +30,7 @@ pub enum Nowhere {
     /// It lies in a hole, or outside every shard.
     #[error("nothing covers position {0}")]
     Uncovered(i64),
-    /// Its last holder was struck.
+    /// The last node that held it lost its store.
     #[error("the last copy of position {0} was on a lost store")]
     Lost(i64),
 }
@@ -65,6 +65,7 @@ impl Status {
     }
 
     /// The positions of `node` that no other is sure to hold whole, but for those that are `gone`.
+    #[doc(hidden)]
     pub fn last_copies_on(&self, node: &str, gone: &[&str]) -> SpanSet {
         self.last_copies(|holder| holder == node, |holder| gone.contains(&holder))
     }

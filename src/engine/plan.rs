@@ -18,6 +18,7 @@ use super::{
 const NAMED_HOLDERS: usize = 16;
 
 /// What it takes to get from one layout to another.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Plan {
@@ -41,10 +42,11 @@ pub struct Move {
     pub start: i64,
     /// Its last position, included.
     pub end: i64,
-    /// Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+    /// Up to 16 of the nodes that held it before, or of the shards in a map without nodes. Empty if
+    /// the range is new.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<String>,
-    /// The same after. None if it is discarded.
+    /// Up to 16 of the nodes, or shards, that hold it afterwards. Empty if the range is discarded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub to: Vec<String>,
 }

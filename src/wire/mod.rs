@@ -1,4 +1,4 @@
-//! The gRPC contract between routers and nodes.
+//! The gRPC contract between routers and nodes, and the tokens and TLS that guard their ports.
 
 mod convert;
 pub mod security;

@@ -40,6 +40,7 @@ const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 32 << 20;
 
 /// A connection to a node that presents the token with every call.
+#[doc(hidden)]
 pub type Channel = InterceptedService<transport::Channel, PresentToken>;
 
 /// The token and certificates of one port. The default has none, and listens only on loopback.
@@ -143,11 +144,13 @@ impl Security {
     }
 
     /// Whether callers must present a token.
+    #[doc(hidden)]
     pub fn requires_token(&self) -> bool {
         self.token.is_some()
     }
 
     /// Whether `presented` is the token, in constant time. Without a token, anything is.
+    #[doc(hidden)]
     pub fn accepts(&self, presented: &[u8]) -> bool {
         (self.token.as_ref())
             .is_none_or(|token| Sha256::digest(presented)[..].ct_eq(&token.digest).into())
@@ -167,11 +170,13 @@ impl Security {
     }
 
     /// The connections for [`server`](Self::server), which leaves their options to its caller.
+    #[doc(hidden)]
     pub fn incoming(listener: TcpListener) -> TcpIncoming {
         TcpIncoming::from(listener).with_nodelay(Some(true))
     }
 
     /// A gRPC server. Each of its services must be wrapped in [`require_token`](Self::require_token).
+    #[doc(hidden)]
     pub fn server(&self) -> Result<Server, Error> {
         let server = Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
@@ -184,11 +189,13 @@ impl Security {
     }
 
     /// Lets only calls with the token reach `service`.
+    #[doc(hidden)]
     pub fn require_token<S>(&self, service: S) -> InterceptedService<S, RequireToken> {
         InterceptedService::new(service, RequireToken(self.clone()))
     }
 
     /// A channel to the node at `host:port`. It connects on first use, and again after a failure.
+    #[doc(hidden)]
     pub fn channel(&self, address: &str) -> Result<Channel, Error> {
         let malformed = || Error::Address(address.to_owned());
         let scheme = if self.authority.is_some() { "https" } else { "http" };
@@ -212,6 +219,7 @@ impl Security {
     }
 
     /// Terminates TLS for a protocol other than gRPC, if there is a certificate.
+    #[doc(hidden)]
     pub fn acceptor(&self) -> Option<&TlsAcceptor> {
         self.identity.as_ref().map(|identity| &identity.plain)
     }
@@ -229,6 +237,7 @@ impl fmt::Debug for Security {
 }
 
 /// Refuses calls that lack the token.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct RequireToken(Security);
 
@@ -244,6 +253,7 @@ impl Interceptor for RequireToken {
 }
 
 /// Adds the token to calls.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct PresentToken(Option<AsciiMetadataValue>);
 

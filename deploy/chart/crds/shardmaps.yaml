@@ -121,7 +121,7 @@ spec:
                 minimum: 1.0
                 type: integer
               loadLimit:
-                description: The most that the loads of the shards over one position may add up to. A later shard yields wherever it would pass this.
+                description: The most that the loads of the shards over one position may add up to. A later shard is trimmed wherever it would exceed this.
                 format: int64
                 maximum: 9007199254740991.0
                 minimum: 1.0
@@ -130,7 +130,7 @@ spec:
               migration:
                 default:
                   mode: Immediate
-                description: How a change of layout is carried out.
+                description: How a change of layout, which is where each position lives, is carried out.
                 properties:
                   approval:
                     description: With Automatic, the default, a migration starts as soon as the spec changes. With Manual it waits until approvedPlan names its plan.
@@ -144,7 +144,7 @@ spec:
                     nullable: true
                     type: string
                   discardRanges:
-                    description: The positions that may lose their last copy. In Acknowledged mode, a change that leaves any other position without a holder is Stalled.
+                    description: The ranges whose data may be deleted for good. In Acknowledged mode, a change that would leave any other position on no node is Stalled.
                     items:
                       description: A range of positions, both ends included.
                       properties:
@@ -174,7 +174,7 @@ spec:
                     maxItems: 5000
                     type: array
                   holdSourcesSeconds:
-                    description: How long writes keep going to the old holders too after reads have switched. A revert in that time copies nothing.
+                    description: How long writes keep going to the old nodes too after reads have switched. A revert in that time copies nothing.
                     format: int64
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -188,7 +188,7 @@ spec:
                     type: integer
                   mode:
                     default: Immediate
-                    description: With Immediate the steps run at once and no data moves, which suits caches. With Acknowledged each step waits until every node has reported it done. Immutable.
+                    description: With Immediate, the default, a change takes effect at once and no data moves, which suits caches. With Acknowledged the nodes copy the data, and each step waits until every node has reported it done. Immutable.
                     enum:
                     - Immediate
                     - Acknowledged
@@ -216,7 +216,7 @@ spec:
                 type: integer
               placement:
                 default: KeyRange
-                description: How a record gets its position. KeyRange reads the key's tag as an integer. HashRange hashes it to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix second of the first write. ExplicitRange takes a position from the writer. Immutable.
+                description: How a record gets its position, the integer that decides which shard it is in. KeyRange reads the key, or its {tag} if it has one, as an integer. HashRange hashes that to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix second of the first write. ExplicitRange takes a position from the writer. Immutable.
                 enum:
                 - KeyRange
                 - HashRange
@@ -387,7 +387,7 @@ spec:
                 properties:
                   sequence:
                     default: 0
-                    description: The sequence that the map went on from.
+                    description: The status.sequence with which the map resumed.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -399,10 +399,10 @@ spec:
                     type: array
                 type: object
               adopting:
-                description: True while nodes hold data that this status does not describe. Every node must then stop serving and report what it holds.
+                description: True while the map takes over data that its nodes already hold, as after it was recreated or restored from a backup. Meanwhile every node stops serving, and reports what it holds.
                 type: boolean
               checksum:
-                description: Names the layouts as the controller wrote them. Nobody acts on layouts that differ from it.
+                description: A hash of the layouts in this status, to detect edits by anything but the controller. Nodes and routers ignore a status that does not match it.
                 type: string
               conditions:
                 description: The seven steps of a migration in order, then Ready, Reconciling and Stalled.
@@ -420,7 +420,7 @@ spec:
                       type: string
                     observedGeneration:
                       default: 0
-                      description: The generation of the spec that it speaks of.
+                      description: The metadata.generation that this condition is for.
                       format: int64
                       type: integer
                     reason:
@@ -446,7 +446,7 @@ spec:
                 nullable: true
                 type: string
               digest:
-                description: Names the last settled layout as it was planned, before any store was lost.
+                description: A hash of the layout that the last completed migration aimed for. Losing a store does not change it.
                 type: string
               droppedCount:
                 default: 0
@@ -463,7 +463,7 @@ spec:
                       description: The shard's id.
                       type: string
                     reason:
-                      description: Which shards it yielded to.
+                      description: Which shards cover its range instead.
                       type: string
                   required:
                   - id
@@ -471,9 +471,9 @@ spec:
                   type: object
                 type: array
               exceptions:
-                description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                description: Overrides shards and ring for the ranges whose last owner lost its store.
                 items:
-                  description: A range whose holders are not those that its shards or the ring give.
+                  description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
                   properties:
                     end:
                       default: 0
@@ -497,7 +497,7 @@ spec:
                 type: array
               formatVersion:
                 default: 0
-                description: The lowest version of the format that can say what this status does. A controller leaves a later one than its own alone.
+                description: The oldest version of the status format that can express this status. A controller does not touch a map whose format is newer than it knows.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -539,7 +539,7 @@ spec:
                           format: int64
                           type: integer
                         from:
-                          description: Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+                          description: Up to 16 of the nodes that held it before, or of the shards in a map without nodes. Empty if the range is new.
                           items:
                             type: string
                           type: array
@@ -549,7 +549,7 @@ spec:
                           format: int64
                           type: integer
                         to:
-                          description: The same after. None if it is discarded.
+                          description: Up to 16 of the nodes, or shards, that hold it afterwards. Empty if the range is discarded.
                           items:
                             type: string
                           type: array
@@ -625,7 +625,7 @@ spec:
                           format: int64
                           type: integer
                         from:
-                          description: Up to 16 of its holders before, or of its shards in a map without owners. None if it is new.
+                          description: Up to 16 of the nodes that held it before, or of the shards in a map without nodes. Empty if the range is new.
                           items:
                             type: string
                           type: array
@@ -635,7 +635,7 @@ spec:
                           format: int64
                           type: integer
                         to:
-                          description: The same after. None if it is discarded.
+                          description: Up to 16 of the nodes, or shards, that hold it afterwards. Empty if the range is discarded.
                           items:
                             type: string
                           type: array
@@ -643,7 +643,7 @@ spec:
                     type: array
                   plan:
                     default: ''
-                    description: The id of the plan, made from both layouts.
+                    description: The id of the plan, which is a hash of the old and the new layout.
                     type: string
                   progress:
                     description: How far the copy has come.
@@ -685,9 +685,9 @@ spec:
                     nullable: true
                     properties:
                       exceptions:
-                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        description: Overrides shards and ring for the ranges whose last owner lost its store.
                         items:
-                          description: A range whose holders are not those that its shards or the ring give.
+                          description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
                           properties:
                             end:
                               default: 0
@@ -728,7 +728,7 @@ spec:
                                   type: boolean
                                 weight:
                                   default: 0
-                                  description: Scales its points.
+                                  description: 'Scales its share of the keys: 200 takes about twice that of 100.'
                                   format: int64
                                   minimum: 0.0
                                   type: integer
@@ -791,9 +791,9 @@ spec:
                     nullable: true
                     properties:
                       exceptions:
-                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        description: Overrides shards and ring for the ranges whose last owner lost its store.
                         items:
-                          description: A range whose holders are not those that its shards or the ring give.
+                          description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
                           properties:
                             end:
                               default: 0
@@ -834,7 +834,7 @@ spec:
                                   type: boolean
                                 weight:
                                   default: 0
-                                  description: Scales its points.
+                                  description: 'Scales its share of the keys: 200 takes about twice that of 100.'
                                   format: int64
                                   minimum: 0.0
                                   type: integer
@@ -865,7 +865,7 @@ spec:
                     type: object
                   targetDigest:
                     default: ''
-                    description: Names the new layout as it was planned, before any store was lost.
+                    description: A hash of the new layout as the spec asked for it. Losing a store does not change it.
                     type: string
                   waitingFor:
                     description: The nodes that have not reported this step.
@@ -893,18 +893,18 @@ spec:
                   description: A node, and its part of the layout that reads use.
                   properties:
                     filterVersion:
-                      description: In a Ring map, the sequence of the step that last published the node's filter.
+                      description: In a Ring map, the status.sequence at which a migration last updated the node's Bloom filter.
                       format: int64
                       minimum: 0.0
                       nullable: true
                       type: integer
                     lossNoticedAt:
-                      description: When its store was found to be lost. One filter lease later it leaves every layout.
+                      description: When its store was found to be lost. The node is removed from the layout at least 3 seconds later, when no router can still trust its Bloom filters.
                       format: date-time
                       nullable: true
                       type: string
                     lostStoreID:
-                      description: A store of this node that was lost. The node rejoins with another, or empties this one.
+                      description: The id of a store that this node has lost. It can rejoin only with another store, or after emptying this one.
                       nullable: true
                       type: string
                     name:
@@ -919,21 +919,21 @@ spec:
                       type: integer
                     share:
                       default: ''
-                      description: The part of all covered positions that it holds, as a percentage.
+                      description: The percentage of the map's positions that it holds.
                       type: string
                     storeID:
-                      description: The store that holds its data. The node refuses requests that are meant for another.
+                      description: The id of the store that holds its data. A node that runs on any other store refuses requests.
                       nullable: true
                       type: string
                   type: object
                 type: array
               observedGeneration:
                 default: 0
-                description: The generation of the spec that this status answers, or -1 before the first answer.
+                description: The metadata.generation that this status is for, or -1 until the controller has seen the map.
                 format: int64
                 type: integer
               planAwaitingApproval:
-                description: The id of the plan that waits for migration.approvedPlan to name it.
+                description: The id of a plan that waits for approval. To start it, set spec.migration.approvedPlan to this.
                 nullable: true
                 type: string
               recovery:
@@ -941,16 +941,16 @@ spec:
                 nullable: true
                 properties:
                   displaced:
-                    description: Those of them that may have records which belong on other nodes.
+                    description: The nodes that may have records which belong on other nodes.
                     items:
                       type: string
                     type: array
                   merged:
-                    description: True once every record is where it belongs, while the displaced ones are deleted.
+                    description: True once every record is where it belongs, and the displaced nodes are deleting theirs.
                     type: boolean
                   nodes:
                     default: []
-                    description: Their nodes. Until merged is true, these serve only each other.
+                    description: The nodes whose stores are being recovered. Until merged is true, they serve no clients.
                     items:
                       type: string
                     type: array
@@ -962,7 +962,7 @@ spec:
                 nullable: true
                 type: integer
               reportedSequence:
-                description: The last sequence that every holder has reported. A store that is behind it is an older copy.
+                description: The last sequence that every node with data has reported. A store whose own sequence is lower must be an older copy, such as a restored backup.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -985,7 +985,7 @@ spec:
                           type: boolean
                         weight:
                           default: 0
-                          description: Scales its points.
+                          description: 'Scales its share of the keys: 200 takes about twice that of 100.'
                           format: int64
                           minimum: 0.0
                           type: integer
@@ -1010,7 +1010,7 @@ spec:
                 type: object
               sequence:
                 default: 0
-                description: Rises whenever nodes and routers must act, and is never reused.
+                description: A counter that rises whenever nodes and routers must act, such as at each step of a migration. A node reports the last one that it has carried out. No value is reused.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -1031,7 +1031,7 @@ spec:
                       type: integer
                     filterVersion:
                       default: 0
-                      description: The sequence of the step that last published its filter.
+                      description: The status.sequence at which a migration last updated its Bloom filter.
                       format: int64
                       minimum: 0.0
                       type: integer

@@ -63,7 +63,7 @@ spec:
             - message: 'shardMap and node are immutable: change the nodes in the ShardMap'
               rule: self.shardMap == oldSelf.shardMap && self.node == oldSelf.node
           status:
-            description: What a node has done, in its own words.
+            description: What a node reports to the controller. Only the node writes it.
             nullable: true
             properties:
               address:
@@ -76,24 +76,24 @@ spec:
                 minimum: 0.0
                 type: integer
               held:
-                description: What it holds, while that is not what the map's status describes, or the map is adopting.
+                description: The layout of the data in its store. Set only if the map's status does not describe that data, as after the map was recreated, or while the map's status.adopting is true.
                 nullable: true
                 properties:
                   agrees:
-                    description: True if the node has no quarrel with the map's status, and reports this only because the map is adopting.
+                    description: True if the map's status does describe this node's data. The node then reports held only because the map's status.adopting asks every node to.
                     type: boolean
                   digest:
                     default: ''
-                    description: Names the layout that its reads used, as that was planned.
+                    description: A hash of the layout that reads used under that status, as the spec asked for it.
                     type: string
                   layout:
                     description: The layout itself, if a lost store made it differ from its plan.
                     nullable: true
                     properties:
                       exceptions:
-                        description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                        description: Overrides shards and ring for the ranges whose last owner lost its store.
                         items:
-                          description: A range whose holders are not those that its shards or the ring give.
+                          description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
                           properties:
                             end:
                               default: 0
@@ -134,7 +134,7 @@ spec:
                                   type: boolean
                                 weight:
                                   default: 0
-                                  description: Scales its points.
+                                  description: 'Scales its share of the keys: 200 takes about twice that of 100.'
                                   format: int64
                                   minimum: 0.0
                                   type: integer
@@ -182,39 +182,39 @@ spec:
                     nullable: true
                     properties:
                       displaced:
-                        description: Those of them that may have records which belong on other nodes.
+                        description: The nodes that may have records which belong on other nodes.
                         items:
                           type: string
                         type: array
                       merged:
-                        description: True once every record is where it belongs, while the displaced ones are deleted.
+                        description: True once every record is where it belongs, and the displaced nodes are deleting theirs.
                         type: boolean
                       nodes:
                         default: []
-                        description: Their nodes. Until merged is true, these serve only each other.
+                        description: The nodes whose stores are being recovered. Until merged is true, they serve no clients.
                         items:
                           type: string
                         type: array
                     type: object
                   reportedSequence:
-                    description: Its reportedSequence.
+                    description: The reportedSequence of that status.
                     format: int64
                     minimum: 0.0
                     type: integer
                   sequence:
                     default: 0
-                    description: Its sequence.
+                    description: The sequence of the last status that the node acted on.
                     format: int64
                     minimum: 0.0
                     type: integer
                   shardMapUID:
                     default: ''
-                    description: The UID of the ShardMap that the status belonged to.
+                    description: The UID of the ShardMap that the data was written under.
                     type: string
                   stores:
                     additionalProperties:
                       type: string
-                    description: The store id of every node that may have served reads under it, by node.
+                    description: The store id of every node that may have served reads under that status, by node.
                     type: object
                 type: object
               message:
@@ -239,13 +239,13 @@ spec:
                     type: integer
                   sequence:
                     default: 0
-                    description: The sequence that it copies for.
+                    description: The map's status.sequence that this copy is for.
                     format: int64
                     minimum: 0.0
                     type: integer
                 type: object
               quarantine:
-                description: What is in its store, while it neither serves nor deletes that.
+                description: Set while the node does not trust its store, and neither serves nor deletes its records. shardmap recover can put such a store back in service.
                 nullable: true
                 properties:
                   blocks:
@@ -265,7 +265,7 @@ spec:
                     description: True if it has no records.
                     type: boolean
                   origin:
-                    description: The status that the store was last used under, if it says.
+                    description: The map and layout that the store was last used under, if it has recorded them.
                     nullable: true
                     properties:
                       layout:
@@ -273,9 +273,9 @@ spec:
                         description: The layout, which tells what that node held.
                         properties:
                           exceptions:
-                            description: The ranges whose holders are not those that shards or ring give, because a store was lost.
+                            description: Overrides shards and ring for the ranges whose last owner lost its store.
                             items:
-                              description: A range whose holders are not those that its shards or the ring give.
+                              description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
                               properties:
                                 end:
                                   default: 0
@@ -316,7 +316,7 @@ spec:
                                       type: boolean
                                     weight:
                                       default: 0
-                                      description: Scales its points.
+                                      description: 'Scales its share of the keys: 200 takes about twice that of 100.'
                                       format: int64
                                       minimum: 0.0
                                       type: integer
@@ -361,7 +361,7 @@ spec:
                         type: string
                       sequence:
                         default: 0
-                        description: Its sequence.
+                        description: The sequence of the last status that the store was used under.
                         format: int64
                         minimum: 0.0
                         type: integer
@@ -381,41 +381,41 @@ spec:
                 type: object
               sequence:
                 default: 0
-                description: The last sequence whose duty the node has durably finished.
+                description: The last status.sequence of the map for which the node has durably done its work.
                 format: int64
                 minimum: 0.0
                 type: integer
               shardMapUID:
                 default: ''
-                description: The UID of the ShardMap that this report answers.
+                description: The UID of the ShardMap that this report is for.
                 type: string
               storeID:
                 default: ''
-                description: A random id that the node keeps with its data. Under another id, it lacks that data.
+                description: A random id that the node keeps in its store. If it changes, the store was lost or replaced.
                 type: string
               survivedLossAt:
-                description: The latest lossNoticedAt in the map's status, once the node has seen it and still has its own store. Another node is struck only after such a sign of life.
+                description: Echoes the latest lossNoticedAt in the map's status, to show that this node still had its store after that loss. The controller waits for this before it relies on this node's copy.
                 format: date-time
                 nullable: true
                 type: string
               watermark:
-                description: How far the store that last served had come. The node checks its store against this when it starts.
+                description: Counters of the store that the node last served from. At start-up the node compares its store with them, to notice an older copy.
                 nullable: true
                 properties:
                   changes:
-                    description: The store's count of its changes. Set only while the store takes none.
+                    description: How many changes the store has counted. Set only while it takes no writes, as after a clean stop.
                     format: int64
                     minimum: 0.0
                     nullable: true
                     type: integer
                   epoch:
                     default: 0
-                    description: Rises, here and in the store, each time that the node starts or stops.
+                    description: A counter that rises each time the node starts or stops. The store keeps it too, so an older copy has a lower one.
                     format: int64
                     minimum: 0.0
                     type: integer
                   sequence:
-                    description: The last sequence that the node reported with it, once it reports another store.
+                    description: The last sequence that the node reported with this store. Set once the node runs on another.
                     format: int64
                     minimum: 0.0
                     type: integer

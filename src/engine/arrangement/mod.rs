@@ -11,12 +11,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::resolve::{Resolved, Unresolvable};
+pub use self::resolve::{DroppedShard, Resolved, Unresolvable};
 use super::{
     Span, SpanSet, digest,
     ring::{Node, Ring},
+    skip::is_false,
     spec::{NodeSpec, limits::MAX_COUNT},
-    status::is_false,
 };
 
 /// The shards or the ring of one layout.
@@ -33,7 +33,7 @@ pub struct Arrangement {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ring: Option<PlacedRing>,
 
-    /// The ranges whose holders are not those that shards or ring give, because a store was lost.
+    /// Overrides shards and ring for the ranges whose last owner lost its store.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exceptions: Vec<Exception>,
 }
@@ -52,7 +52,7 @@ pub struct PlacedShard {
     /// The nodes that hold its records, in the order that reads try them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub owners: Vec<String>,
-    /// The sequence of the step that last published its filter.
+    /// The status.sequence at which a migration last updated its Bloom filter.
     #[serde(default)]
     pub filter_version: u64,
 }
@@ -65,6 +65,9 @@ impl PlacedShard {
 }
 
 /// The inputs of a Ring map's ring.
+// `Arrangement::digest` hashes the JSON of this type and of `RingNode`. A new, renamed or reordered
+// field changes every ring's digest, which starts a migration on every map and fails the checksum
+// of its status. Skip a new field in the JSON while it has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -78,20 +81,21 @@ pub struct PlacedRing {
 }
 
 impl PlacedRing {
-    /// The ring itself. Struck nodes are still on it.
+    /// The ring itself. Nodes whose stores are lost are still on it.
     pub fn build(&self) -> Ring {
         Ring::with_nodes(self.vnodes, self.nodes.iter().map(RingNode::to_node))
     }
 }
 
 /// A node on a Ring map's ring.
+// Digests hash its JSON: see `PlacedRing` before changing a field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct RingNode {
     /// The node's name.
     pub name: String,
-    /// Scales its points.
+    /// Scales its share of the keys: 200 takes about twice that of 100.
     pub weight: u32,
     /// Its failure domain.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,7 +119,10 @@ impl RingNode {
     }
 }
 
-/// A range whose holders are not those that its shards or the ring give.
+/// A range that is not held by the nodes that its shards or the ring name, because a store was lost.
+// `Arrangement::digest` hashes the JSON of this type. A new, renamed or reordered field changes the
+// digest, which starts a migration on every map that has an exception and fails the checksum of its
+// status. Skip a new field in the JSON while it has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
@@ -144,7 +151,7 @@ impl Exception {
 }
 
 impl Arrangement {
-    /// A short name for it that ignores filter versions. That of an empty one is empty.
+    /// A hash of it that ignores filter versions, or `""` if it is empty. Statuses store it.
     pub fn digest(&self) -> String {
         if *self == Self::default() {
             return String::new();

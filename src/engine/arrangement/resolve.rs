@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{Arrangement, PlacedRing, PlacedShard, RingNode};
 use crate::engine::{
     prose,
     ranges::{self, Rules, Shard},
     ring::Ring,
     spec::{Invalid, Mode, Placement, RingSpec, Spec},
-    status::DroppedShard,
 };
 
-/// What a spec comes to.
+/// The outcome of trimming and placing a spec's shards.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resolved {
@@ -23,6 +26,16 @@ pub struct Resolved {
     pub dropped: Vec<DroppedShard>,
     /// Every node on its ring or with a shard pinned to it, in order.
     pub nodes: Vec<String>,
+}
+
+/// A shard of the spec that was trimmed to nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct DroppedShard {
+    /// The shard's id.
+    pub id: String,
+    /// Which shards cover its range instead.
+    pub reason: String,
 }
 
 /// Why a spec has no layout.
@@ -41,7 +54,7 @@ pub enum Unresolvable {
 }
 
 impl Resolved {
-    /// Trims, closes holes and places.
+    /// Trims the shards, closes the holes between them and gives them owners.
     pub fn of(spec: &Spec) -> Result<Self, Unresolvable> {
         spec.validate()?;
         let ring = spec.ring.as_ref().map(placed_ring).unwrap_or_default();

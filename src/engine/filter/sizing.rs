@@ -6,6 +6,7 @@ use super::{BLOCK_BITS, LANES, STRIPES};
 pub(super) const MAX_BLOCKS: usize = 1 << 27;
 
 /// What it costs to route by filter, for keys spread evenly over the shards.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

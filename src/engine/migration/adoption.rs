@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Stall, Turn, Wait, Wanted};
+use super::{Stall, Transition, Wait, Wanted};
 use crate::engine::{
     arrangement::{Arrangement, Resolved},
     prose::counted,
@@ -17,8 +17,9 @@ use crate::engine::{
 /// Leaves room to go on counting in a signed 64-bit integer.
 const MAX_SEQUENCE: u64 = 1 << 62;
 
-impl<'a> Turn<'a> {
-    /// Deals with what nodes hold. Returns whether the map is frozen, or has just adopted it.
+impl<'a> Transition<'a> {
+    /// Adopts the layout that nodes claim to hold, or waits until that is safe. Returns whether it
+    /// did either, in which case nothing else may happen.
     pub(super) fn adopt(&mut self, wanted: &Wanted) -> bool {
         let latest = self.latest_claim();
         self.status.adopting = latest.is_some();
@@ -54,7 +55,7 @@ impl<'a> Turn<'a> {
         true
     }
 
-    /// Of the reports that put this map's own layout in doubt, the one with the latest sequence.
+    /// Of the claims that contradict this map's own layout, the one with the latest sequence.
     pub(super) fn latest_claim(&self) -> Option<(&'a str, &'a Held)> {
         let has_data = self.status.has_stores();
         let concerns_us = |node: &str, report: &Report, held: &Held| {
@@ -66,7 +67,7 @@ impl<'a> Turn<'a> {
         claims.map(|(node, _, held)| (node, held)).max_by_key(|(_, held)| held.sequence)
     }
 
-    /// The reports of data that this status does not describe.
+    /// A claim is a node's report that it holds data which this status does not describe.
     fn claims(&self) -> impl Iterator<Item = (&'a str, &'a Report, &'a Held)> {
         self.seen.members.keys().filter_map(|node| {
             let report = self.report(node)?;
@@ -121,7 +122,19 @@ impl<'a> Turn<'a> {
         unseen.map(|(node, _)| node.clone()).collect()
     }
 
-    /// The nodes that may still serve reads under the status that `held` describes.
+    /// The nodes that may still serve reads under the status that `held` describes. Adoption waits
+    /// for them, or one could answer from data that no longer gets writes.
+    ///
+    /// Say the map was deleted and applied again, and `held` records the stores of `a`, `b` and `c`:
+    ///
+    /// | Node | Its ShardMember | Stopped? |
+    /// |---|---|---|
+    /// | `a` | reports `held` | Yes: a node stops serving before it reports that. |
+    /// | `b` | has no report for the new map | No: it may be cut off, and still serve old routers. |
+    /// | `c` | declares the recorded store lost, or reports another | Yes: that store is out of use. |
+    /// | `d`, in `layout` but not recorded | reports `held` with another digest | No: nothing shows that it has this layout's data. |
+    ///
+    /// The answer is `[b, d]`.
     fn yet_to_stop(&self, held: &Held, layout: &Arrangement) -> Vec<String> {
         let has_stopped = |node: &str| {
             let recorded = held.stores.get(node);
@@ -141,7 +154,7 @@ impl<'a> Turn<'a> {
         let holders: BTreeSet<String> = layout.nodes().into_iter().map(str::to_owned).collect();
         let reported = |node: &String| Some((node.clone(), self.report(node)?.store_id.clone()));
         let mut stores: BTreeMap<_, _> = holders.iter().filter_map(reported).collect();
-        // Where a node now reports another store, the next turn strikes it.
+        // Where a node now reports another store, the next transition strikes it.
         stores.extend(held.stores.clone());
         // A node that was only being copied to is free to join, whatever it was sent.
         let same_map = |(_, _, own): &(_, _, &Held)| own.shard_map_uid == held.shard_map_uid;
@@ -167,7 +180,7 @@ impl<'a> Turn<'a> {
         self.status.adopted = Some(Adoption { sequence, stores: all.into_iter().collect() });
         self.mark_adopted();
         let nodes = counted(holders.len(), "node");
-        self.announce("Adopted", format!("Took over the layout that {nodes} already held."));
+        self.inform("Adopted", format!("Took over the layout that {nodes} already held."));
     }
 }
 

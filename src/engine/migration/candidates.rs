@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Candidate, Turn, Unrecoverable};
+use super::{Transition, Unrecoverable};
 use crate::engine::{
     SpanSet,
     arrangement::Arrangement,
@@ -10,10 +10,28 @@ use crate::engine::{
     status::{Origin, Quarantine, RECOVERY_FORMAT, Report},
 };
 
+/// One store of a [`Proposal`](super::Proposal).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its node.
+    pub node: String,
+    /// The id that the node reports.
+    pub store_id: String,
+    /// Why the node has quarantined it, if it has.
+    pub quarantine: Option<Quarantine>,
+    /// Whether it is the store that the map records.
+    pub is_recorded: bool,
+    /// The positions that it held, or should have if it does not say. None if it is empty.
+    pub positions: SpanSet,
+    /// Whether it may have records that belong on other nodes.
+    pub(super) is_displaced: bool,
+}
+
 /// The reports of the nodes whose stores are taken.
 pub(super) type Chosen<'a> = BTreeMap<&'a str, &'a Report>;
 
-impl<'a> Turn<'a> {
+impl<'a> Transition<'a> {
     /// The `named` nodes or else those in doubt, and all `holders` if none of them can be trusted.
     pub(super) fn choose(
         &self,
@@ -45,8 +63,9 @@ impl<'a> Turn<'a> {
                 && (status.is_new() || status.store_id(node).is_some())
         };
         let chosen = all().filter(|&node| is_asked_for(node) || (takes_all && is_holder(node)));
-        let chosen: Chosen =
-            chosen.map(|node| Ok((node, self.able_report(node)?))).collect::<Result<_, _>>()?;
+        let chosen: Chosen = chosen
+            .map(|node| Ok((node, self.supported_report(node)?)))
+            .collect::<Result<_, _>>()?;
 
         for (&node, origin) in chosen.keys().filter_map(|node| Some((node, self.origin_of(node)?)))
         {
@@ -59,7 +78,7 @@ impl<'a> Turn<'a> {
         // Every node that takes part in the map must read the status that a recovery writes.
         for node in holders {
             if status.store_id(node).is_some_and(|store| !self.is_declared_lost(node, store)) {
-                self.able_report(node)?;
+                self.supported_report(node)?;
             }
         }
         Ok(chosen)
@@ -71,7 +90,7 @@ impl<'a> Turn<'a> {
         node: &str,
         report: &Report,
         share: &SpanSet,
-        layouts: &mut Layouts,
+        layouts: &mut LayoutCache,
     ) -> Result<Candidate, Unrecoverable> {
         let quarantine = report.quarantine.clone();
         if quarantine.as_ref().is_some_and(|found| found.owners.len() > 1) {
@@ -126,7 +145,7 @@ impl<'a> Turn<'a> {
         self.records_of(node)?.origin.as_ref()
     }
 
-    fn able_report(&self, node: &str) -> Result<&'a Report, Unrecoverable> {
+    fn supported_report(&self, node: &str) -> Result<&'a Report, Unrecoverable> {
         match self.report(node) {
             Some(report) if report.format_version >= RECOVERY_FORMAT => Ok(report),
             Some(_) => Err(Unrecoverable::EarlierRelease(node.to_owned())),
@@ -137,9 +156,9 @@ impl<'a> Turn<'a> {
 
 /// The stores of one backup all name the same layout, and a large ring takes long to unfold.
 #[derive(Default)]
-pub(super) struct Layouts(HashMap<String, Layout>);
+pub(super) struct LayoutCache(HashMap<String, Layout>);
 
-impl Layouts {
+impl LayoutCache {
     pub(super) fn of(&mut self, arrangement: &Arrangement) -> &Layout {
         self.0.entry(arrangement.digest()).or_insert_with(|| Layout::of(arrangement))
     }

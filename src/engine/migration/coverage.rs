@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Turn;
+use super::Transition;
 use crate::engine::{SpanSet, spec::Placement};
 
 /// The warning comes one shard's length ahead, but no earlier than this.
 const LONGEST_NOTICE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-impl Turn<'_> {
+impl Transition<'_> {
     pub(super) fn watch_coverage(&mut self) {
         let warning = self.coverage_warning();
         if let Some(warning) = &warning
@@ -33,9 +33,7 @@ impl Turn<'_> {
             if let Some(start) = next.and_then(|span| Timestamp::from_second(span.start).ok()) {
                 self.has_passed(start, Duration::ZERO);
             }
-            return Some(format!(
-                "No shard covers the present, so new keys are refused. {WAY_OUT}"
-            ));
+            return Some(format!("No shard covers the present, so new keys are refused. {REMEDY}"));
         };
         let end = Timestamp::from_second(present.end.checked_add(1)?).ok()?;
         let last = shards.iter().filter(|shard| shard.end == present.end);
@@ -43,8 +41,8 @@ impl Turn<'_> {
         let notice = Duration::from_secs(length.try_into().unwrap_or(u64::MAX)).min(LONGEST_NOTICE);
         let due = self.has_passed(end.checked_sub(notice).ok()?, Duration::ZERO);
         (due && !self.has_passed(end, Duration::ZERO))
-            .then(|| format!("From {end} no shard covers new keys. {WAY_OUT}"))
+            .then(|| format!("From {end} no shard covers new keys. {REMEDY}"))
     }
 }
 
-const WAY_OUT: &str = "Add shards ahead, for example with shardmap roll.";
+const REMEDY: &str = "Add shards ahead, for example with shardmap roll.";

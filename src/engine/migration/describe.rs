@@ -1,6 +1,6 @@
 //! The conditions and the summary: what a status says to people and to GitOps tools.
 
-use super::{Stall, Turn, Wait, Wanted};
+use super::{Stall, Transition, Wait, Wanted};
 use crate::engine::{
     prose::{counted, listed, percent, quoted},
     status::{Condition, Migration, Outcome, Step, Truth},
@@ -9,7 +9,7 @@ use crate::engine::{
 const SUMMARY_MOVES: usize = 3;
 const SUMMARY_NODES: usize = 5;
 
-impl Turn<'_> {
+impl Transition<'_> {
     pub(super) fn describe(&mut self, wanted: &Wanted) {
         self.status.format_version = self.status.lowest_format();
         self.status.observed_generation = self.seen.generation;
@@ -17,7 +17,7 @@ impl Turn<'_> {
             Some(Wait::Approval { plan }) => Some(plan.clone()),
             _ => None,
         };
-        let lost = self.not_allowed(&self.status.arrangement().lost());
+        let lost = self.not_discardable(&self.status.arrangement().lost());
         if !lost.is_empty() {
             self.stall(Stall::data_lost(&lost));
         }
@@ -60,7 +60,7 @@ impl Turn<'_> {
         if !step.is_rollback() {
             self.set(step.name(), true, reason, &message);
         }
-        self.announce(step.name(), message);
+        self.inform(step.name(), message);
     }
 
     pub(super) fn abandon_steps(&mut self) {
@@ -113,7 +113,7 @@ impl Turn<'_> {
                 (reason, format!("{place}, {step}. {state}."))
             }
             (None, None) if is_ready => ("Settled", format!("{}.", self.extent())),
-            (None, None) => ("Planning", "The layout is not yet the spec's.".to_owned()),
+            (None, None) => ("Planning", "The layout does not match the spec yet.".to_owned()),
         }
     }
 
@@ -133,7 +133,7 @@ impl Turn<'_> {
         if let sources @ [_, ..] = &self.sources_of_lost()[..] {
             let sources = listed(sources);
             lines.push(format!(
-                "They may not be deleted yet on {sources}: name those to shardmap recover."
+                "The lost positions may still be on {sources}: name those to shardmap recover."
             ));
         }
         let names = status.nodes.iter().map(|node| &node.name);
@@ -245,9 +245,11 @@ fn waiting(wait: &Wait) -> (&'static str, String) {
         ),
         Wait::Lease { node } => (
             "StoreLost",
-            format!("The store of {node} is lost. Its filter leases must lapse first."),
+            format!(
+                "The store of {node} is lost. Waiting for routers to stop trusting its filters."
+            ),
         ),
-        Wait::RollCall { node, survivors } => (
+        Wait::Survivors { node, survivors } => (
             "StoreLost",
             format!(
                 "The store of {node} is not the recorded one. Before it is given up, {} must show \
@@ -257,7 +259,7 @@ fn waiting(wait: &Wait) -> (&'static str, String) {
         ),
         Wait::Recovery { nodes } => (
             "Recovering",
-            format!("Making the accepted stores equal. Waiting for {}.", listed(nodes)),
+            format!("Bringing the recovered stores in sync. Waiting for {}.", listed(nodes)),
         ),
         Wait::Adoption { nodes } => (
             "Adopting",

@@ -6,8 +6,8 @@
 mod adoption;
 mod candidates;
 mod coverage;
+mod derived;
 mod describe;
-mod inventory;
 mod proposal;
 mod recovery;
 mod reports;
@@ -15,14 +15,17 @@ mod stall;
 mod start;
 mod steps;
 mod strike;
+mod unrecoverable;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
 pub use self::{
-    proposal::{Candidate, Proposal, RecoveryRequest, Unrecoverable},
+    candidates::Candidate,
+    proposal::{Proposal, RecoveryRequest},
     stall::Stall,
+    unrecoverable::Unrecoverable,
 };
 use super::{
     arrangement::Resolved,
@@ -49,15 +52,17 @@ pub struct Observation<'a> {
     pub generation: i64,
     /// The map's members, by node.
     pub members: &'a BTreeMap<String, Member>,
-    /// Whether `members` was just read past every cache; see [`Next::needs_fresh_members`].
+    /// Whether `members` was just read from the API server, and not from a cache;
+    /// see [`Next::needs_fresh_members`].
     pub members_are_fresh: bool,
-    /// Since when the caller has been watching. A wait that another clock began counts from here.
+    /// When the caller began to watch. A wait for leases counts from here at the earliest, as an
+    /// earlier controller may have timed its start by another clock.
     pub watching_since: Timestamp,
     /// The stored size of the object without its status.
     pub overhead_bytes: usize,
-    /// A reason of the caller's own why no migration may start.
+    /// Why no migration may start, if the caller knows a reason, such as a missing StatefulSet.
     pub obstacle: Option<Stall>,
-    /// The stores that a person has accepted.
+    /// What `shardmap recover` has asked for.
     pub recovery_request: Option<RecoveryRequest>,
 }
 
@@ -108,7 +113,8 @@ pub struct Next {
     pub events: Vec<Event>,
     /// When time alone may change the answer.
     pub recheck_at: Option<Timestamp>,
-    /// A cached report must not cost a node its data: ask again with fresh members.
+    /// If true, nothing was decided: the next status would give up or take over a store, which must
+    /// not rest on a stale cache. Read the members from the API server, and call again.
     pub needs_fresh_members: bool,
 }
 
@@ -126,23 +132,23 @@ pub struct Event {
 
 /// The next status.
 pub fn advance(seen: &Observation) -> Next {
-    let mut turn = Turn::new(seen);
-    let soundness = seen.status.check();
+    let mut transition = Transition::new(seen);
+    let usable = seen.status.check();
     // A later release wrote it, and what it added would be lost by rewriting.
-    if soundness != Err(Unusable::LaterFormat) {
+    if usable != Err(Unusable::LaterFormat) {
         let wanted = Resolved::of(seen.spec).map_err(Stall::from);
-        if soundness.is_ok() {
-            turn.decide(&wanted);
-        } else if !turn.adopt(&wanted) {
-            turn.stall(Stall::layout_edited());
+        if usable.is_ok() {
+            transition.decide(&wanted);
+        } else if !transition.adopt(&wanted) {
+            transition.stall(Stall::layout_edited());
         }
-        // Only an adoption mends an edited layout, which until then must keep its old checksum.
-        if soundness.is_ok() || turn.status.adopted != seen.status.adopted {
-            turn.take_inventory(wanted.as_ref().ok());
+        // A new checksum would make an edited layout look valid. Only adoption may replace it.
+        if usable.is_ok() || transition.status.adopted != seen.status.adopted {
+            transition.update_derived(wanted.as_ref().ok());
         }
-        turn.describe(&wanted);
+        transition.describe(&wanted);
     }
-    let Turn { status, events, recheck_at, needs_fresh_members, .. } = turn;
+    let Transition { status, events, recheck_at, needs_fresh_members, .. } = transition;
     if needs_fresh_members {
         let status = seen.status.clone();
         return Next { status, events: Vec::new(), recheck_at: None, needs_fresh_members };
@@ -188,7 +194,7 @@ const ASSUMED_STORE: &str = "assumed";
 type Wanted = Result<Resolved, Stall>;
 
 /// One call of [`advance`]: the status being worked on, and what was found on the way.
-struct Turn<'a> {
+struct Transition<'a> {
     seen: &'a Observation<'a>,
     /// The time in whole seconds, as Kubernetes keeps it.
     now: Timestamp,
@@ -202,19 +208,19 @@ struct Turn<'a> {
     wait: Option<Wait>,
 }
 
-/// A wait that the spec asks for, or that safety does.
+/// What the map is waiting for, when it needs no person to put anything right.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Wait {
     Paused,
     Approval { plan: String },
     Hold { until: Timestamp },
     Lease { node: String },
-    RollCall { node: String, survivors: Vec<String> },
+    Survivors { node: String, survivors: Vec<String> },
     Adoption { nodes: Vec<String> },
     Recovery { nodes: Vec<String> },
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Transition<'a> {
     fn new(seen: &'a Observation<'a>) -> Self {
         Self {
             seen,
@@ -228,13 +234,14 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The order is that of urgency: whose data is it, is it still there, and only then the spec.
+    /// Makes at most one transition. What the stores hold comes first (recovery, adoption, lost
+    /// stores), as a migration is only safe from a layout that matches them.
     fn decide(&mut self, wanted: &Wanted) {
         if self.is_acknowledged()
             && (self.start_recovery(wanted)
                 || self.adopt(wanted)
                 || self.strike()
-                || self.carry_on_recovery())
+                || self.advance_recovery())
         {
             return;
         }
@@ -245,7 +252,7 @@ impl<'a> Turn<'a> {
             (Some(step), Ok(wanted)) if step.can_roll_back() && self.is_outdated(wanted) => {
                 self.roll_back();
             }
-            (Some(_), _) => self.carry_on(),
+            (Some(_), _) => self.advance_step(),
             (None, Ok(wanted)) if self.seen.obstacle.is_none() => self.start(wanted),
             (None, _) => {}
         }
@@ -269,7 +276,7 @@ impl<'a> Turn<'a> {
         self.seen.now >= end
     }
 
-    fn announce(&mut self, reason: impl Into<String>, note: String) {
+    fn inform(&mut self, reason: impl Into<String>, note: String) {
         self.events.push(Event { warning: false, reason: reason.into(), note });
     }
 

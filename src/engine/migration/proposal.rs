@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Observation, Turn, candidates::Layouts};
-use crate::engine::{
-    SpanSet,
-    arrangement::Arrangement,
-    layout::Layout,
-    spec::Placement,
-    status::{Quarantine, Step},
+use super::{
+    Observation, Transition, Unrecoverable,
+    candidates::{Candidate, LayoutCache},
 };
+use crate::engine::{SpanSet, arrangement::Arrangement, layout::Layout, status::Step};
 
 /// A person's decision to go on from these stores. It holds only while the map is as they saw it,
 /// so it is carried out once at most.
@@ -52,65 +49,12 @@ pub struct Proposal {
     pub still_lost: SpanSet,
 }
 
-/// One store of a [`Proposal`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Candidate {
-    /// Its node.
-    pub node: String,
-    /// The id that the node reports.
-    pub store_id: String,
-    /// What the node says of it, if it doubts it.
-    pub quarantine: Option<Quarantine>,
-    /// Whether it is the store that the map records.
-    pub is_recorded: bool,
-    /// The positions that it held, or should have if it does not say. None if it is empty.
-    pub positions: SpanSet,
-    /// Whether it may have records that belong on other nodes.
-    pub(super) is_displaced: bool,
-}
-
-/// Why a recovery cannot start.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each has its message")]
-pub enum Unrecoverable {
-    #[error("the map is in Immediate mode, and tracks no stores")]
-    Immediate,
-    #[error("the map's status cannot be built on yet: see its summary")]
-    Unsettled,
-    #[error("no node doubts its store; name the nodes to make them equal to the other holders")]
-    NothingInDoubt,
-    #[error("the map has no node {0:?}")]
-    NoSuchNode(String),
-    #[error("{0} has not reported: start it, or run shardmap declare-lost")]
-    Silent(String),
-    #[error("{0} does not report that it can take part: upgrade it, and apply the CRDs")]
-    EarlierRelease(String),
-    #[error("the store of {0} is missing too: name it as well, bring it back, or declare it lost")]
-    LeftOut(String),
-    #[error("{0} has the store of {1}: give it back, or name both nodes")]
-    Misplaced(String, String),
-    #[error("the records of {0} were placed by {1:?}, so they need a map with that placement")]
-    OtherPlacement(String, Placement),
-    #[error(
-        "the server of {0} has several unused stores: delete those that are not wanted, or rename \
-         the keys of the right one"
-    )]
-    Ambiguous(String),
-    #[error(
-        "{0} held positions {1}, which the map does not cover: add a shard for them, or list them \
-         in spec.migration.discardRanges"
-    )]
-    Uncovered(String, SpanSet),
-}
-
 impl Proposal {
     /// The recovery of the stores of `nodes`, or of every store in doubt if none is named.
     pub fn of(seen: &Observation, nodes: &[String]) -> Result<Self, Unrecoverable> {
-        let turn = Turn::new(seen);
+        let transition = Transition::new(seen);
         let status = seen.status;
-        if !turn.is_acknowledged() {
+        if !transition.is_acknowledged() {
             return Err(Unrecoverable::Immediate);
         }
         if status.check().is_err() || (status.adopting && !status.is_new()) {
@@ -124,18 +68,18 @@ impl Proposal {
             true => whole[0].nodes().into_iter().map(str::to_owned).collect(),
             false => status.holders(),
         };
-        let chosen = turn.choose(nodes, &holders)?;
+        let chosen = transition.choose(nodes, &holders)?;
         let whole: Vec<Layout> = whole.iter().map(Layout::of).collect();
         let in_any = |of: &dyn Fn(&Layout) -> SpanSet| {
             whole.iter().fold(SpanSet::default(), |all, layout| all.union(&of(layout)))
         };
 
         let (covered, mut layouts, mut stores) =
-            (in_any(&Layout::covered), Layouts::default(), vec![]);
+            (in_any(&Layout::covered), LayoutCache::default(), vec![]);
         for (&node, report) in &chosen {
             let store =
-                turn.examine(node, report, &in_any(&|it| it.held_by(node)), &mut layouts)?;
-            let outside = turn.not_allowed(&store.positions.difference(&covered));
+                transition.examine(node, report, &in_any(&|it| it.held_by(node)), &mut layouts)?;
+            let outside = transition.not_discardable(&store.positions.difference(&covered));
             if !outside.is_empty() {
                 return Err(Unrecoverable::Uncovered(node.to_owned(), outside));
             }
@@ -150,7 +94,7 @@ impl Proposal {
         let mut emptied = untrusted.difference(&in_stores);
         if status.is_new() {
             // A range that the stores' own map did not have is not missing.
-            let origins = chosen.keys().filter_map(|node| turn.origin_of(node));
+            let origins = chosen.keys().filter_map(|node| transition.origin_of(node));
             let had =
                 origins.flat_map(|origin| layouts.of(&origin.layout).covered().spans().to_vec());
             emptied = emptied.intersection(&had.collect());

@@ -1,10 +1,10 @@
-//! Going on from stores that a person has accepted as they are.
+//! Recovery: putting back in service the stores that a person has accepted with `shardmap recover`.
 //!
 //! First their nodes, which serve nothing meanwhile, bring each of their positions up to date: from
 //! a trusted holder if it has one, and else by merging what all accepted stores have of it. Then
 //! they delete what belongs on other nodes.
 
-use super::{Proposal, RecoveryRequest, Turn, Wait, Wanted};
+use super::{Proposal, RecoveryRequest, Transition, Wait, Wanted};
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception, Resolved},
@@ -12,7 +12,7 @@ use crate::engine::{
     status::{Recovery, Step},
 };
 
-impl Turn<'_> {
+impl Transition<'_> {
     /// Starts the recovery that a person asks for, if the stores are still those that they saw.
     pub(super) fn start_recovery(&mut self, wanted: &Wanted) -> bool {
         let Some(request) = &self.seen.recovery_request else { return false };
@@ -67,7 +67,7 @@ impl Turn<'_> {
 
     /// Takes a recovery to its next stage once its nodes have reported. Returns whether there is
     /// one, in which case no migration may go on.
-    pub(super) fn carry_on_recovery(&mut self) -> bool {
+    pub(super) fn advance_recovery(&mut self) -> bool {
         let Some(Recovery { nodes, displaced, merged }) = self.status.recovery.clone() else {
             return false;
         };
@@ -82,12 +82,12 @@ impl Turn<'_> {
         } else {
             self.status.recovery = None;
             self.repeat_step();
-            self.announce("Recovered", "The holders of each position are equal again.".to_owned());
+            self.inform("Recovered", "The replicas are in sync again.".to_owned());
         }
         true
     }
 
-    /// A first migration would clear the stores, and has nothing to copy.
+    /// Gives a new map its layout directly. A first migration would clear the stores.
     fn start_from(&mut self, wanted: &Resolved) {
         let mut target = wanted.arrangement.clone();
         let sequence = self.status.sequence + 1;

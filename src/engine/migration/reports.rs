@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Stall, Turn};
+use super::{Stall, Transition};
 use crate::engine::status::{Cause, CopyProgress, Report, Step};
 
-impl<'a> Turn<'a> {
+impl<'a> Transition<'a> {
     /// The node's report, if it answers this map.
     pub(super) fn report(&self, node: &str) -> Option<&'a Report> {
         let report = &self.seen.members.get(node)?.report;

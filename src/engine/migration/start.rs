@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Stall, Turn, Wait, inventory};
+use super::{Stall, Transition, Wait, derived};
 use crate::engine::{
     SpanSet,
     arrangement::Resolved,
@@ -21,7 +21,7 @@ const NODE_BYTES: usize = 128;
 const VERSION_DIGITS: usize = 4;
 const LISTED_MOVES: usize = 20;
 
-impl Turn<'_> {
+impl Transition<'_> {
     pub(super) fn start(&mut self, wanted: &Resolved) {
         let current = self.status.arrangement();
         // Even an empty first layout is migrated to, so that a new map has every condition.
@@ -44,7 +44,7 @@ impl Turn<'_> {
         }
 
         let mut target = wanted.arrangement.clone();
-        inventory::inherit_filter_versions(&mut target, &current);
+        derived::inherit_filter_versions(&mut target, &current);
         self.status.migration = Some(Migration {
             plan: id,
             target_digest: wanted.digest.clone(),
@@ -64,18 +64,18 @@ impl Turn<'_> {
     pub(super) fn is_outdated(&self, wanted: &Resolved) -> bool {
         self.status.migration.as_ref().is_some_and(|migration| {
             let discards: SpanSet = migration.discards.iter().copied().collect();
-            migration.target_digest != wanted.digest || !self.not_allowed(&discards).is_empty()
+            migration.target_digest != wanted.digest || !self.not_discardable(&discards).is_empty()
         })
     }
 
     /// Those of `positions` that the spec does not allow to lose their last copy.
-    pub(super) fn not_allowed(&self, positions: &SpanSet) -> SpanSet {
+    pub(super) fn not_discardable(&self, positions: &SpanSet) -> SpanSet {
         let allowed = self.seen.spec.migration.discard_ranges.iter().map(|range| range.span());
         positions.difference(&allowed.collect())
     }
 
     fn check_discards(&self, plan: &Plan) -> Result<(), Stall> {
-        let at_risk = self.not_allowed(&plan.discarded);
+        let at_risk = self.not_discardable(&plan.discarded);
         if !self.is_acknowledged() || at_risk.is_empty() {
             return Ok(());
         }
@@ -87,7 +87,7 @@ impl Turn<'_> {
     fn check_size(&self, wanted: &Resolved) -> Result<(), Stall> {
         let (old, new) = (&self.status.arrangement(), &wanted.arrangement);
         let listed = |shards, dropped| json_size(shards) + json_size(dropped);
-        let (dropped_now, dropped_next) = (&self.status.dropped_shards, inventory::dropped(wanted));
+        let (dropped_now, dropped_next) = (&self.status.dropped_shards, derived::dropped(wanted));
         let before_switch = listed(&old.shards, dropped_now) + json_size(new);
         let after_switch = listed(&new.shards, &dropped_next) + json_size(old);
         let mut nodes = &old.nodes() | &new.nodes();

@@ -4,23 +4,23 @@ use std::{mem, time::Duration};
 
 use itertools::Itertools;
 
-use super::{Turn, Wait};
+use super::{Transition, Wait};
 use crate::engine::{
     arrangement::Arrangement,
     layout::Layout,
     status::{LastMigration, Migration, Outcome, Side, Step},
 };
 
-impl Turn<'_> {
+impl Transition<'_> {
     /// Ends the step under way if every node has reported it, and starts the next if it may.
-    pub(super) fn carry_on(&mut self) {
+    pub(super) fn advance_step(&mut self) {
         let Some(Migration { step, step_done_at, .. }) = self.status.migration else { return };
         if step_done_at.is_none() {
             if !self.all_have_reported() || !self.sources_of_lost().is_empty() {
                 return;
             }
             self.complete(step);
-            // Whoever watches sees the targets' filters published before reads move to them.
+            // Store this on its own, so that watchers see the new filter versions before reads move.
             if step == Step::TargetFiltersUpdated {
                 return;
             }
@@ -31,16 +31,16 @@ impl Turn<'_> {
             return;
         }
         self.begin(next);
-        // Having just spent a write on starting it, Immediate mode ends it in the same one.
+        // In Immediate mode nobody has to report, so this step starts and ends in one write.
         if next == Step::RoutingSwitched && !self.is_acknowledged() {
-            self.carry_on();
+            self.advance_step();
         }
     }
 
     /// The old holders of ranges whose new holders were lost while the sources were being released.
     /// The step does not end, or the status would forget who may still have them.
     pub(super) fn sources_of_lost(&self) -> Vec<String> {
-        let lost = self.not_allowed(&self.status.arrangement().lost());
+        let lost = self.not_discardable(&self.status.arrangement().lost());
         if self.status.step() != Some(Step::SourcesReleased) || lost.is_empty() {
             return Vec::new();
         }
@@ -52,7 +52,7 @@ impl Turn<'_> {
 
     pub(super) fn roll_back(&mut self) {
         let note = "The spec no longer asks for this migration, so it is rolled back.";
-        self.announce("RollingBack", note.to_owned());
+        self.inform("RollingBack", note.to_owned());
         self.abandon_steps();
         // Once the data is copied, some router may already read from the new holders.
         let copied = self.status.is_copied();
@@ -84,7 +84,7 @@ impl Turn<'_> {
         self.set_arrangements(old, new);
     }
 
-    /// Puts the one that reads use at the top of the status, and freezes the other.
+    /// Stores the one that reads use at the top of the status, and the other under `migration`.
     pub(super) fn set_arrangements(&mut self, old: Arrangement, new: Arrangement) {
         let read = match &mut self.status.migration {
             Some(migration) if migration.reads == Side::New => {
@@ -104,7 +104,9 @@ impl Turn<'_> {
     fn complete(&mut self, step: Step) {
         match step {
             Step::Planned => self.record_stores(),
-            Step::TargetFiltersUpdated | Step::SourceFiltersRebuilt => self.stamp_filters(step),
+            Step::TargetFiltersUpdated | Step::SourceFiltersRebuilt => {
+                self.set_filter_versions(step)
+            }
             _ => {}
         }
         if let Some(migration) = &mut self.status.migration {
@@ -136,10 +138,10 @@ impl Turn<'_> {
         self.status.sequence += 1;
         let seconds = self.now.duration_since(migration.started_at).as_secs().max(0).unsigned_abs();
         let outcome = if migration.step.is_rollback() {
-            self.announce("RolledBack", "The old layout is in use again.".to_owned());
+            self.inform("RolledBack", "The old layout is in use again.".to_owned());
             Outcome::RolledBack
         } else {
-            self.announce("Migrated", format!("The new layout is in use, after {seconds}s."));
+            self.inform("Migrated", format!("The new layout is in use, after {seconds}s."));
             self.status.digest = mem::take(&mut migration.target_digest);
             Outcome::Completed
         };

@@ -1,4 +1,4 @@
-//! Taking a node whose store is lost out of both layouts.
+//! Striking a node: taking it out of the old and the new layout, because its store is lost.
 //!
 //! Only a person gives up the last copy of a position. A node that reports another store may just
 //! have missed its volume, so it is struck only where other nodes hold all that it did, and have
@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{FILTER_LEASE, Stall, Turn, Wait};
+use super::{FILTER_LEASE, Stall, Transition, Wait};
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception},
@@ -14,7 +14,7 @@ use crate::engine::{
     status::{NodeStatus, RECOVERY_FORMAT, Side},
 };
 
-impl Turn<'_> {
+impl Transition<'_> {
     /// Deals with stores that are lost or missing. Returns whether there is one, in which case
     /// nothing else may happen.
     pub(super) fn strike(&mut self) -> bool {
@@ -33,15 +33,13 @@ impl Turn<'_> {
         // A router may trust the lost store's filters until its lease is over.
         if !self.has_passed(latest.max(self.seen.watching_since), FILTER_LEASE) {
             self.wait = names.into_iter().next().map(|node| Wait::Lease { node });
-        } else if let Some(roll_call) = self.await_survivors(&names) {
-            // A store that a person has given up waits for nobody.
+        } else if let Some(survivors) = self.await_survivors(&names) {
+            // A store that a person has declared lost is struck without waiting for survivors.
             let (absent, declared): (Vec<_>, Vec<_>) =
                 names.into_iter().partition(|node| self.reports_other_store(node));
             if declared.is_empty() {
-                self.wait = absent
-                    .into_iter()
-                    .next()
-                    .map(|node| Wait::RollCall { node, survivors: roll_call });
+                self.wait =
+                    absent.into_iter().next().map(|node| Wait::Survivors { node, survivors });
             } else {
                 self.remove_from_layouts(&declared);
             }
@@ -67,7 +65,7 @@ impl Turn<'_> {
             names().filter(|node| self.is_gone(node) || is_unconfirmed(node)).collect();
         let at_stake =
             self.status.last_copies(|node| absent.contains(node), |node| doubtful.contains(node));
-        let at_stake = self.not_allowed(&at_stake);
+        let at_stake = self.not_discardable(&at_stake);
         let survivors = self.holders_of(&at_stake).into_iter().filter(|node| !self.is_gone(node));
         (!at_stake.is_empty()).then(|| survivors.collect())
     }
@@ -97,7 +95,7 @@ impl Turn<'_> {
         let gone: BTreeSet<&str> = names().filter(|node| self.is_gone(node)).collect();
         let last =
             self.status.last_copies(|node| absent.contains(node), |node| gone.contains(node));
-        let last = self.not_allowed(&last);
+        let last = self.not_discardable(&last);
 
         // An accepted store may have the last copy of positions that its node does not even hold.
         let holders = self.holders_of(&last);
@@ -110,9 +108,21 @@ impl Turn<'_> {
         missing
     }
 
+    /// Strikes these nodes, and starts the step under way again.
+    ///
+    /// A range that still has a replica just loses a holder. One that is left with none borrows the
+    /// holders of the other layout, as an [`Exception`], if those have every write, and is marked
+    /// lost if not. Say `0..9` is moving from `a` to `b`, with one replica:
+    ///
+    /// | When | `a` is struck | `b` is struck |
+    /// |---|---|---|
+    /// | Until the copy is done | Lost in both layouts: `b` has only part of it. | `a` holds it in the new layout too. |
+    /// | From then, while writes go to both | `b` holds it in the old layout too. | `a` holds it in the new layout too. |
+    /// | From `SourcesReleased` | Nothing is lost. | Lost: `a` gets no more writes, and may have deleted it. |
     fn remove_from_layouts(&mut self, names: &[String]) {
         let (mut old, mut new) = self.status.arrangements();
-        // A node that is merging may have deleted its own copy, to take that of a node that is struck.
+        // In a recovery, a node may have deleted its own copy of a range to fetch that of a node that
+        // is now struck. It is still a holder, but has only part of the range.
         let was_trusted =
             |node: &str| names.iter().any(|name| name == node) && !self.status.is_merging(node);
         let half_copied = match self.status.recovery {
@@ -126,11 +136,11 @@ impl Turn<'_> {
             new.mark_lost(&new_orphans);
         } else {
             let lost = if self.status.is_copied() {
-                stand_in(&mut old, &old_orphans, &new_left)
+                borrow_holders(&mut old, &old_orphans, &new_left)
             } else {
                 old_orphans
             };
-            let unheld = stand_in(&mut new, &new_orphans, &old_left);
+            let unheld = borrow_holders(&mut new, &new_orphans, &old_left);
             old.mark_lost(&lost);
             // Left as it is, a lost range would come up in the new layout as an empty one.
             new.mark_lost(&lost.intersection(&unheld.union(&new_left.held())));
@@ -168,7 +178,7 @@ fn remove(arrangement: &mut Arrangement, names: &[String]) -> SpanSet {
 }
 
 /// Gives `orphans` the holders that they have in `other`, and returns those that have none there.
-fn stand_in(arrangement: &mut Arrangement, orphans: &SpanSet, other: &Layout) -> SpanSet {
+fn borrow_holders(arrangement: &mut Arrangement, orphans: &SpanSet, other: &Layout) -> SpanSet {
     let found = orphans.spans().iter().flat_map(|&span| other.within(span));
     for (span, holders) in found.filter(|(_, holders)| !holders.is_empty()) {
         let holders = holders.iter().map(|holder| holder.to_string()).collect();

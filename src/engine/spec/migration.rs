@@ -10,13 +10,14 @@ use super::{Bounds, limits, rules};
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct MigrationSpec {
-    /// With Immediate the steps run at once and no data moves, which suits caches. With
-    /// Acknowledged each step waits until every node has reported it done. Immutable.
+    /// With Immediate, the default, a change takes effect at once and no data moves, which suits
+    /// caches. With Acknowledged the nodes copy the data, and each step waits until every node has
+    /// reported it done. Immutable.
     #[schemars(extend("x-kubernetes-validations" = [rules::MODE_IS_IMMUTABLE]))]
     pub mode: Mode,
 
-    /// The positions that may lose their last copy. In Acknowledged mode, a change that leaves any
-    /// other position without a holder is Stalled.
+    /// The ranges whose data may be deleted for good. In Acknowledged mode, a change that would
+    /// leave any other position on no node is Stalled.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = limits::MAX_SHARDS))]
     pub discard_ranges: Vec<Bounds>,
@@ -36,7 +37,7 @@ pub struct MigrationSpec {
     #[schemars(length(max = limits::MAX_NAME_BYTES))]
     pub approved_plan: Option<String>,
 
-    /// How long writes keep going to the old holders too after reads have switched. A revert in
+    /// How long writes keep going to the old nodes too after reads have switched. A revert in
     /// that time copies nothing.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(max = limits::MAX_COUNT))]

@@ -32,9 +32,10 @@ use super::{Span, ranges::GapPolicy};
 ]))]
 #[non_exhaustive]
 pub struct Spec {
-    /// How a record gets its position. KeyRange reads the key's tag as an integer. HashRange
-    /// hashes it to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix
-    /// second of the first write. ExplicitRange takes a position from the writer. Immutable.
+    /// How a record gets its position, the integer that decides which shard it is in. KeyRange
+    /// reads the key, or its {tag} if it has one, as an integer. HashRange hashes that to 32 bits.
+    /// Ring does too, and has nodes but no shards. TimeRange takes the Unix second of the first
+    /// write. ExplicitRange takes a position from the writer. Immutable.
     #[schemars(extend("x-kubernetes-validations" = [rules::PLACEMENT_IS_IMMUTABLE]))]
     pub placement: Placement,
 
@@ -63,8 +64,8 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<Bounds>,
 
-    /// The most that the loads of the shards over one position may add up to. A later shard yields
-    /// wherever it would pass this.
+    /// The most that the loads of the shards over one position may add up to. A later shard is
+    /// trimmed wherever it would exceed this.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = limits::MAX_BARE_INTEGER))]
     pub load_limit: Option<u64>,
@@ -77,7 +78,7 @@ pub struct Spec {
     /// The Bloom filters that tell routers which shards may hold a key.
     pub filter: FilterSpec,
 
-    /// How a change of layout is carried out.
+    /// How a change of layout, which is where each position lives, is carried out.
     pub migration: MigrationSpec,
 }
 

@@ -20,7 +20,7 @@ pub struct Condition {
     pub message: String,
     /// When status last changed.
     pub last_transition_time: Timestamp,
-    /// The generation of the spec that it speaks of.
+    /// The metadata.generation that this condition is for.
     pub observed_generation: i64,
 }
 

@@ -25,10 +25,10 @@ pub struct Migration {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
 
-    /// The id of the plan, made from both layouts.
+    /// The id of the plan, which is a hash of the old and the new layout.
     pub plan: String,
 
-    /// Names the new layout as it was planned, before any store was lost.
+    /// A hash of the new layout as the spec asked for it. Losing a store does not change it.
     pub target_digest: String,
 
     /// The new layout, while reads go to the old one.
@@ -125,19 +125,19 @@ pub enum Outcome {
     RolledBack,
 }
 
-/// Stores that a person has accepted as they are, while their nodes make the replicas equal.
+/// A run of shardmap recover: the nodes whose stores it accepted are bringing them in sync.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// Their nodes. Until merged is true, these serve only each other.
+    /// The nodes whose stores are being recovered. Until merged is true, they serve no clients.
     pub nodes: Vec<String>,
 
-    /// Those of them that may have records which belong on other nodes.
+    /// The nodes that may have records which belong on other nodes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub displaced: Vec<String>,
 
-    /// True once every record is where it belongs, while the displaced ones are deleted.
+    /// True once every record is where it belongs, and the displaced nodes are deleting theirs.
     #[serde(skip_serializing_if = "is_false")]
     pub merged: bool,
 }

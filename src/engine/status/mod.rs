@@ -23,24 +23,28 @@ pub use self::{
     step::{Side, Step},
     store::{Cause, Origin, Quarantine, Watermark},
 };
+pub use super::arrangement::DroppedShard;
 use super::arrangement::{Arrangement, Exception, PlacedRing, PlacedShard};
+pub(crate) use super::skip::{is_false, is_zero};
 
 /// Where keys live now, and how far a change has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Status {
-    /// The lowest version of the format that can say what this status does. A controller leaves a
-    /// later one than its own alone.
+    /// The oldest version of the status format that can express this status. A controller does not
+    /// touch a map whose format is newer than it knows.
     pub format_version: u32,
 
-    /// The generation of the spec that this status answers, or -1 before the first answer.
+    /// The metadata.generation that this status is for, or -1 until the controller has seen the map.
     pub observed_generation: i64,
 
-    /// Rises whenever nodes and routers must act, and is never reused.
+    /// A counter that rises whenever nodes and routers must act, such as at each step of a
+    /// migration. A node reports the last one that it has carried out. No value is reused.
     pub sequence: u64,
 
-    /// The last sequence that every holder has reported. A store that is behind it is an older copy.
+    /// The last sequence that every node with data has reported. A store whose own sequence is
+    /// lower must be an older copy, such as a restored backup.
     #[serde(skip_serializing_if = "is_zero")]
     pub reported_sequence: u64,
 
@@ -52,7 +56,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ring: Option<PlacedRing>,
 
-    /// The ranges whose holders are not those that shards or ring give, because a store was lost.
+    /// Overrides shards and ring for the ranges whose last owner lost its store.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exceptions: Vec<Exception>,
 
@@ -77,20 +81,22 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
 
-    /// Names the last settled layout as it was planned, before any store was lost.
+    /// A hash of the layout that the last completed migration aimed for. Losing a store does not
+    /// change it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub digest: String,
 
-    /// Names the layouts as the controller wrote them. Nobody acts on layouts that differ from it.
+    /// A hash of the layouts in this status, to detect edits by anything but the controller. Nodes
+    /// and routers ignore a status that does not match it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub checksum: String,
 
-    /// The id of the plan that waits for migration.approvedPlan to name it.
+    /// The id of a plan that waits for approval. To start it, set spec.migration.approvedPlan to this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_awaiting_approval: Option<String>,
 
-    /// True while nodes hold data that this status does not describe. Every node must then stop
-    /// serving and report what it holds.
+    /// True while the map takes over data that its nodes already hold, as after it was recreated or
+    /// restored from a backup. Meanwhile every node stops serving, and reports what it holds.
     #[serde(skip_serializing_if = "is_false")]
     pub adopting: bool,
 
@@ -159,7 +165,8 @@ impl Status {
         self.nodes.iter().any(|node| node.store_id.is_some())
     }
 
-    /// When the latest loss of a store was noticed, while its node has yet to be struck.
+    /// When the latest loss of a store was noticed, while its node is still in the layout.
+    #[doc(hidden)]
     pub fn latest_loss(&self) -> Option<Timestamp> {
         self.nodes.iter().filter_map(|node| node.loss_noticed_at).max()
     }
@@ -170,6 +177,7 @@ impl Status {
     }
 
     /// Whether a person has accepted this node's store, and it has yet to be brought up to date.
+    #[doc(hidden)]
     pub fn is_merging(&self, node: &str) -> bool {
         let merging = self.recovery.as_ref().filter(|recovery| !recovery.merged);
         merging.is_some_and(|recovery| recovery.nodes.iter().any(|name| name == node))
@@ -183,7 +191,8 @@ impl Status {
         })
     }
 
-    /// The arrangements whose holders have every acknowledged write.
+    /// The arrangements whose holders have every acknowledged write: the one that reads use, or
+    /// both between the end of the copy and the release of the sources.
     pub(crate) fn whole(&self) -> Vec<Arrangement> {
         if self.is_copied() {
             <[_; 2]>::from(self.arrangements()).into()
@@ -226,37 +235,29 @@ pub struct NodeStatus {
     /// The node's name.
     pub name: String,
 
-    /// The part of all covered positions that it holds, as a percentage.
+    /// The percentage of the map's positions that it holds.
     pub share: String,
 
     /// How many shards it owns.
     pub shards: usize,
 
-    /// In a Ring map, the sequence of the step that last published the node's filter.
+    /// In a Ring map, the status.sequence at which a migration last updated the node's Bloom filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter_version: Option<u64>,
 
-    /// The store that holds its data. The node refuses requests that are meant for another.
+    /// The id of the store that holds its data. A node that runs on any other store refuses requests.
     #[serde(rename = "storeID", skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
 
-    /// A store of this node that was lost. The node rejoins with another, or empties this one.
+    /// The id of a store that this node has lost. It can rejoin only with another store, or after
+    /// emptying this one.
     #[serde(rename = "lostStoreID", skip_serializing_if = "Option::is_none")]
     pub lost_store_id: Option<String>,
 
-    /// When its store was found to be lost. One filter lease later it leaves every layout.
+    /// When its store was found to be lost. The node is removed from the layout at least 3 seconds
+    /// later, when no router can still trust its Bloom filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loss_noticed_at: Option<Timestamp>,
-}
-
-/// A shard of the spec that was trimmed to nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct DroppedShard {
-    /// The shard's id.
-    pub id: String,
-    /// Which shards it yielded to.
-    pub reason: String,
 }
 
 /// The taking over of data that nodes already held.
@@ -264,15 +265,15 @@ pub struct DroppedShard {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Adoption {
-    /// The sequence that the map went on from.
+    /// The status.sequence with which the map resumed.
     pub sequence: u64,
     /// The ids of the stores that were taken over.
     pub stores: Vec<String>,
 }
 
 impl Adoption {
-    /// How far it lies above the status that was adopted. That skips the sequences which a router,
-    /// but no node, may have seen.
+    /// How far the sequence jumps at an adoption. A router may have seen a few sequences that no
+    /// node did, and those must not be used again.
     pub(crate) const MARGIN: u64 = 100;
 
     /// Whether the layout that it took over has all that this store had by `sequence`. A store that
@@ -282,15 +283,8 @@ impl Adoption {
     }
 
     /// Whether it took over this store, whose node had last acted on `sequence`.
+    #[doc(hidden)]
     pub fn covers(&self, store_id: &str, sequence: u64) -> bool {
         sequence < self.sequence && self.stores.iter().any(|store| store == store_id)
     }
-}
-
-pub(crate) fn is_false(flag: &bool) -> bool {
-    !flag
-}
-
-pub(crate) fn is_zero(number: &u64) -> bool {
-    *number == 0
 }

@@ -9,20 +9,20 @@ use serde::{Deserialize, Serialize};
 use super::{Quarantine, Recovery, Watermark, is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
-/// What a node has done, in its own words.
+/// What a node reports to the controller. Only the node writes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Report {
-    /// The UID of the ShardMap that this report answers.
+    /// The UID of the ShardMap that this report is for.
     #[serde(rename = "shardMapUID")]
     pub shard_map_uid: String,
 
-    /// A random id that the node keeps with its data. Under another id, it lacks that data.
+    /// A random id that the node keeps in its store. If it changes, the store was lost or replaced.
     #[serde(rename = "storeID")]
     pub store_id: String,
 
-    /// The last sequence whose duty the node has durably finished.
+    /// The last status.sequence of the map for which the node has durably done its work.
     pub sequence: u64,
 
     /// The highest formatVersion of the map's status that the node reads. Absent means 1.
@@ -41,21 +41,23 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
-    /// What it holds, while that is not what the map's status describes, or the map is adopting.
+    /// The layout of the data in its store. Set only if the map's status does not describe that
+    /// data, as after the map was recreated, or while the map's status.adopting is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
 
-    /// The latest lossNoticedAt in the map's status, once the node has seen it and still has its
-    /// own store. Another node is struck only after such a sign of life.
+    /// Echoes the latest lossNoticedAt in the map's status, to show that this node still had its
+    /// store after that loss. The controller waits for this before it relies on this node's copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survived_loss_at: Option<Timestamp>,
 
-    /// What is in its store, while it neither serves nor deletes that.
+    /// Set while the node does not trust its store, and neither serves nor deletes its records.
+    /// shardmap recover can put such a store back in service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
 
-    /// How far the store that last served had come. The node checks its store against this when
-    /// it starts.
+    /// Counters of the store that the node last served from. At start-up the node compares its
+    /// store with them, to notice an older copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
 }
@@ -70,6 +72,18 @@ impl Report {
         let (shard_map_uid, store_id) = (shard_map_uid.to_owned(), store_id.to_owned());
         Self { shard_map_uid, store_id, sequence, ..Self::default() }
     }
+
+    /// The watermark that a node which starts after this report must check its store against.
+    #[doc(hidden)]
+    pub fn last_watermark(&self) -> Option<Watermark> {
+        // A node of an earlier release reports none, but its sequence still tells something.
+        let implied = || Watermark { store_id: self.store_id.clone(), ..Watermark::default() };
+        let mut watermark = self.watermark.clone().or_else(|| (self.sequence > 0).then(implied))?;
+        if watermark.store_id == self.store_id {
+            watermark.sequence = watermark.sequence.max(self.sequence);
+        }
+        Some(watermark)
+    }
 }
 
 /// How far one node has come with a copy.
@@ -77,7 +91,7 @@ impl Report {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The sequence that it copies for.
+    /// The map's status.sequence that this copy is for.
     pub sequence: u64,
     /// The bytes of keys and values copied.
     pub bytes_done: u64,
@@ -97,25 +111,25 @@ impl Progress {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Held {
-    /// The UID of the ShardMap that the status belonged to.
+    /// The UID of the ShardMap that the data was written under.
     #[serde(rename = "shardMapUID")]
     pub shard_map_uid: String,
 
-    /// Its sequence.
+    /// The sequence of the last status that the node acted on.
     pub sequence: u64,
 
-    /// Its reportedSequence.
+    /// The reportedSequence of that status.
     #[serde(skip_serializing_if = "is_zero")]
     pub reported_sequence: u64,
 
-    /// Names the layout that its reads used, as that was planned.
+    /// A hash of the layout that reads used under that status, as the spec asked for it.
     pub digest: String,
 
     /// The placement of that ShardMap, by which the records got their positions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 
-    /// The store id of every node that may have served reads under it, by node.
+    /// The store id of every node that may have served reads under that status, by node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: BTreeMap<String, String>,
 
@@ -131,8 +145,8 @@ pub struct Held {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,
 
-    /// True if the node has no quarrel with the map's status, and reports this only because the
-    /// map is adopting.
+    /// True if the map's status does describe this node's data. The node then reports held only
+    /// because the map's status.adopting asks every node to.
     #[serde(skip_serializing_if = "is_false")]
     pub agrees: bool,
 }

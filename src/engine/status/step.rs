@@ -105,6 +105,7 @@ impl Step {
     }
 
     /// Whether the old and the new holders both have every record from the moment it starts.
+    #[doc(hidden)]
     pub fn both_sides_are_whole(self) -> bool {
         matches!(self, Self::TargetFiltersUpdated | Self::RoutingSwitched | Self::RoutingRestored)
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Report, is_false, is_zero};
+use super::{is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// How far a store had come when it last served. An older copy of it falls short of this.
@@ -15,29 +15,17 @@ pub struct Watermark {
     #[serde(rename = "storeID")]
     pub store_id: String,
 
-    /// Rises, here and in the store, each time that the node starts or stops.
+    /// A counter that rises each time the node starts or stops. The store keeps it too, so an
+    /// older copy has a lower one.
     pub epoch: u64,
 
-    /// The last sequence that the node reported with it, once it reports another store.
+    /// The last sequence that the node reported with this store. Set once the node runs on another.
     #[serde(skip_serializing_if = "is_zero")]
     pub sequence: u64,
 
-    /// The store's count of its changes. Set only while the store takes none.
+    /// How many changes the store has counted. Set only while it takes no writes, as after a clean stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<u64>,
-}
-
-impl Report {
-    /// The watermark that a node which starts after this report must check its store against.
-    pub fn last_watermark(&self) -> Option<Watermark> {
-        // A node of an earlier release reports none, but its sequence still tells something.
-        let implied = || Watermark { store_id: self.store_id.clone(), ..Watermark::default() };
-        let mut watermark = self.watermark.clone().or_else(|| (self.sequence > 0).then(implied))?;
-        if watermark.store_id == self.store_id {
-            watermark.sequence = watermark.sequence.max(self.sequence);
-        }
-        Some(watermark)
-    }
 }
 
 /// A store whose records the node neither serves nor deletes. shardmap recover can accept it.
@@ -64,7 +52,7 @@ pub struct Quarantine {
     #[serde(skip_serializing_if = "is_false")]
     pub blocks: bool,
 
-    /// The status that the store was last used under, if it says.
+    /// The map and layout that the store was last used under, if it has recorded them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
 }
@@ -88,6 +76,7 @@ pub enum Cause {
 
 impl Cause {
     /// What is the matter with the store, to follow "its store".
+    #[doc(hidden)]
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Unrecorded => "has records that the map does not know of",
@@ -107,7 +96,7 @@ pub struct Origin {
     /// The UID of the ShardMap.
     #[serde(rename = "shardMapUID")]
     pub shard_map_uid: String,
-    /// Its sequence.
+    /// The sequence of the last status that the store was used under.
     pub sequence: u64,
     /// The placement by which the records got their positions.
     pub placement: Placement,

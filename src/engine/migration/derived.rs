@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Turn;
+use super::Transition;
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, PlacedShard, Resolved},
@@ -14,8 +14,8 @@ use crate::engine::{
 const LISTED_DROPS: usize = 500;
 const ANNOUNCED_DROPS: usize = 5;
 
-impl Turn<'_> {
-    pub(super) fn take_inventory(&mut self, wanted: Option<&Resolved>) {
+impl Transition<'_> {
+    pub(super) fn update_derived(&mut self, wanted: Option<&Resolved>) {
         self.list_nodes(wanted);
         self.status.shard_count = self.status.shards.len();
         if let Some(wanted) = wanted.filter(|wanted| wanted.digest == self.read_digest()) {
@@ -46,7 +46,7 @@ impl Turn<'_> {
 
     /// Gives the filters that `step` has published its sequence: those that grew when the targets
     /// are updated, and those that shrank when the sources are rebuilt.
-    pub(super) fn stamp_filters(&mut self, step: Step) {
+    pub(super) fn set_filter_versions(&mut self, step: Step) {
         let (old, mut new) = self.status.arrangements();
         let (sequence, grown) = (self.status.sequence, step == Step::TargetFiltersUpdated);
         if new.ring.is_some() {

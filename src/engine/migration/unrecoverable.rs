@@ -1,0 +1,38 @@
+//! Every reason why `shardmap recover` refuses, each with the way out.
+
+use crate::engine::{SpanSet, spec::Placement};
+
+/// Why a recovery cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each has its message")]
+pub enum Unrecoverable {
+    #[error("the map is in Immediate mode, and tracks no stores")]
+    Immediate,
+    #[error("the map has no usable layout yet: see shardmap status")]
+    Unsettled,
+    #[error("no node doubts its store; to copy a node's data anew from its replicas, name it")]
+    NothingInDoubt,
+    #[error("the map has no node {0:?}")]
+    NoSuchNode(String),
+    #[error("{0} has not reported: start it, or run shardmap declare-lost")]
+    Silent(String),
+    #[error("{0} does not report that it can take part: upgrade it, and apply the CRDs")]
+    EarlierRelease(String),
+    #[error("the store of {0} is missing too: name it as well, bring it back, or declare it lost")]
+    LeftOut(String),
+    #[error("{0} has the store of {1}: give it back, or name both nodes")]
+    Misplaced(String, String),
+    #[error("the records of {0} were placed by {1:?}, so they need a map with that placement")]
+    OtherPlacement(String, Placement),
+    #[error(
+        "the server of {0} has several unused stores: delete those that are not wanted, or rename \
+         the keys of the right one"
+    )]
+    Ambiguous(String),
+    #[error(
+        "{0} held positions {1}, which the map does not cover: add a shard for them, or list them \
+         in spec.migration.discardRanges"
+    )]
+    Uncovered(String, SpanSet),
+}
