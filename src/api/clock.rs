@@ -19,7 +19,10 @@ use kube::{Client, client::Body};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{sleep, timeout};
 
-use crate::engine::clock::{Now, are_alike};
+use crate::{
+    engine::clock::{Now, are_alike},
+    retry::Backoff,
+};
 
 const TICK: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -86,9 +89,10 @@ impl Clock {
 
     /// Returns once the API server has told the time.
     pub(crate) async fn set(&self, client: &Client) {
+        let mut backoff = Backoff::new(TICK / 4, TICK);
         while let Err(error) = self.read(client).await {
             tracing::warn!(%error, "cannot read the API server's clock; trying again");
-            sleep(TICK).await;
+            backoff.wait().await;
         }
     }
 

@@ -14,9 +14,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ShardMap, ShardMember};
+use super::{ShardMap, ShardMember, watch_backoff};
 
-const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A connection that dies in silence is noticed only when its watch should have ended, and until
 /// then this node holds up every migration.
 const WATCH_SECONDS: u32 = 20;
@@ -64,13 +64,13 @@ where
     K: Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECONDS);
-    let mut objects = pin!(watcher(Api::<K>::default_namespaced(client), config).applied_objects());
+    let objects = watcher(Api::<K>::default_namespaced(client), config).applied_objects();
+    let mut objects = pin!(objects.backoff(watch_backoff(LONGEST_PAUSE)));
     while let Some(object) = objects.next().await {
         match object {
             Ok(object) => seen(object),
             Err(error) => {
-                tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; trying again");
-                tokio::time::sleep(RETRY).await;
+                tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; trying again")
             }
         }
     }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns may share a type")]
 
+mod backoff;
 pub(crate) mod clock;
 mod crd;
 pub(crate) mod follow;
@@ -9,6 +10,7 @@ mod map;
 mod member;
 
 pub use self::{
+    backoff::watch_backoff,
     crd::crds,
     map::ShardMap,
     member::{MemberSpec, ShardMember},

@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::NAME;
+use crate::retry::Backoff;
 
 const LEASE_SECONDS: u64 = 15;
 /// The leader renews the Lease when this much of it is left.
@@ -32,13 +33,14 @@ impl Election {
     /// Waits for the Lease, then runs `work` until the Lease is lost or cannot be renewed.
     pub async fn while_leading(&self, work: impl Future<Output = ()>) {
         info!(identity = self.identity, "waiting for the lease");
+        let mut backoff = Backoff::new(POLL_INTERVAL / 2, POLL_INTERVAL);
         let lease = loop {
             match timeout(ACQUIRE_TIMEOUT, self.try_acquire()).await.unwrap_or(Ok(None)) {
                 Ok(Some(lease)) => break lease,
                 Ok(None) => {}
                 Err(error) => {
                     warn!(%error, "cannot take part in the election");
-                    sleep(POLL_INTERVAL).await;
+                    backoff.wait().await;
                 }
             }
         };

@@ -22,6 +22,7 @@ use super::{
 use crate::api::ShardMap;
 use crate::engine::migration::{self, Member, Next, Observation, RecoveryRequest, Stall};
 use crate::engine::status::FORMAT_VERSION;
+use crate::retry::Backoff;
 
 /// A dead connection must not hold a map for ever. The next reconcile picks up from there.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -83,7 +84,9 @@ pub(super) fn error_policy(
     failure: &ReconcileError,
     _: Arc<Context>,
 ) -> Action {
-    Action::requeue(if failure.is_conflict() { RETRY_AFTER_CONFLICT } else { RETRY_AFTER_ERROR })
+    let pause = if failure.is_conflict() { RETRY_AFTER_CONFLICT } else { RETRY_AFTER_ERROR };
+    // Nothing is remembered of a map, so the pause does not grow. Jitter spreads the maps out.
+    Action::requeue(Backoff::new(pause, pause).next_pause())
 }
 
 async fn reconcile(

@@ -10,36 +10,23 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::runtime::controller::{self, Controller};
 use kube::runtime::reflector::{self, ObjectRef};
-use kube::runtime::{WatchStreamExt, utils::Backoff, watcher};
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use tracing::{info, warn};
 
 use super::{
     Config, Error, events::Events, maps::MapMetadata, members, metrics::Metrics, reconcile,
 };
-use crate::api::MAP_ANNOTATION;
+use crate::api::{MAP_ANNOTATION, watch_backoff};
 
 /// How many maps are worked on at once. It bounds memory and the load on the API server.
 const CONCURRENT_MAPS: u16 = 16;
 /// Some load balancers silently cut a connection that has been idle for four minutes.
 const WATCH_SECONDS: u32 = 200;
 const FORGET_DELETED_EVERY: Duration = Duration::from_secs(2);
-
-/// The pause after a watch fails. The default grows to a minute, which the three watches would
-/// each wait out in turn once a restarted API server is back.
-struct SteadyRetry;
-
-impl Iterator for SteadyRetry {
-    type Item = Duration;
-
-    fn next(&mut self) -> Option<Duration> {
-        Some(Duration::from_secs(1))
-    }
-}
-
-impl Backoff for SteadyRetry {
-    fn reset(&mut self) {}
-}
+/// The three watches share one back-off, and each waits it out in turn once a restarted API server
+/// is back. So it is far shorter than kube's default.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Reports a missing CRD or permission at start-up. A watch would only retry for ever.
 pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(), Error> {
@@ -72,7 +59,7 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
         .watches(scoped_api::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
             Some(map_ref(&set, set.annotations().get(MAP_ANNOTATION)?))
         })
-        .trigger_backoff(SteadyRetry)
+        .trigger_backoff(watch_backoff(LONGEST_PAUSE))
         .with_config(controller::Config::default().concurrency(CONCURRENT_MAPS));
 
     let maps = controller.store();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
-use shardmap::api::ShardMap;
+use shardmap::api::{ShardMap, watch_backoff};
 use shardmap::engine::status::Condition;
 
 use self::view::View;
@@ -19,6 +19,8 @@ use crate::cli::input::manifest::check_name;
 use crate::cli::output::{self, Format, Output};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+/// Between the tries of a watch that fails, each of which prints a warning.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +52,7 @@ impl Args {
 
     async fn follow(&self, maps: &Maps, mut map: ShardMap) -> Result<()> {
         let changes = watcher::watch_object(maps.api.clone(), &self.name);
-        let mut changes = pin!(changes.default_backoff());
+        let mut changes = pin!(changes.backoff(watch_backoff(LONGEST_PAUSE)));
         let mut last_line = String::new();
         loop {
             let settled = has_settled(&map);
