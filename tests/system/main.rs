@@ -4,6 +4,7 @@ mod cli;
 mod controller;
 mod custody;
 mod deploy;
+mod docs;
 #[cfg(target_os = "linux")]
 mod faults;
 mod harness;

@@ -1,0 +1,63 @@
+//! Compares the list of metrics with what the three daemons export.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::page;
+use crate::harness::deployment::{Deployment, StoreKind, ring};
+use crate::harness::eventually;
+
+#[derive(Debug, PartialEq)]
+struct Metric {
+    kind: String,
+    labels: BTreeSet<String>,
+}
+
+#[tokio::test]
+async fn each_daemon_exports_exactly_the_metrics_that_are_listed() {
+    // The first migration gives a series to every metric that has labels.
+    let spec = json!({"placement": "Ring", "ring": ring(0..1, 1)});
+    let store = Deployment::start(StoreKind::Folder, 1, &spec).await;
+    let controller = store.controller.as_ref().unwrap();
+    let counted =
+        async || (controller.metric("shardmap_migrations_total").await > 0.0).then_some(());
+    eventually("the controller to count the migration", counted).await;
+
+    let (node, router) = (store.nodes[0].daemon.process(), store.routers[0].process());
+    for (heading, daemon) in [("Controller", controller), ("Node", node), ("Router", router)] {
+        let (listed, exported) = (listed(heading), exported(&daemon.page("/metrics").await.1));
+        assert!(!exported.is_empty(), "the {heading} exports nothing");
+        for name in listed.keys().chain(exported.keys()) {
+            assert_eq!(listed.get(name), exported.get(name), "{name}: listed, and exported");
+        }
+    }
+}
+
+/// The rows of the table under a heading.
+fn listed(heading: &str) -> BTreeMap<String, Metric> {
+    let page = page("reference/metrics.md");
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).expect(heading);
+    let rows = section.lines().filter(|line| line.starts_with("| `")).map(|row| {
+        let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim().replace('`', "")));
+        let labels = cells[3].split_terminator(", ").map(String::from).collect();
+        (cells[1].clone(), Metric { kind: cells[2].clone(), labels })
+    });
+    rows.collect()
+}
+
+/// The metrics of an OpenMetrics page, under the names that a query uses.
+fn exported(page: &str) -> BTreeMap<String, Metric> {
+    let families = page.split("# TYPE ").skip(1).map(|family| {
+        let (name, kind) = family.lines().next().unwrap().split_once(' ').unwrap();
+        let series = family.lines().filter(|line| line.starts_with(name));
+        let pairs =
+            series.filter_map(|line| line.split_once('{')).flat_map(|(_, all)| all.split(','));
+        let labels = pairs.map(|pair| pair.split('=').next().unwrap());
+        // Every histogram has `le` on its buckets.
+        let labels = labels.filter(|&label| label != "le").map(String::from).collect();
+        let suffix = if kind == "counter" { "_total" } else { "" };
+        (format!("{name}{suffix}"), Metric { kind: kind.into(), labels })
+    });
+    families.collect()
+}
