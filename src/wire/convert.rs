@@ -55,7 +55,7 @@ impl From<Fence<'_>> for proto::Fence {
     }
 }
 
-/// What is missing or not text becomes empty, which no node admits.
+/// A field that is missing or not text becomes empty, so every node rejects the request.
 impl<'a> From<Option<&'a proto::Fence>> for Fence<'a> {
     fn from(fence: Option<&'a proto::Fence>) -> Self {
         let text = |bytes: &'a Bytes| str::from_utf8(bytes).unwrap_or_default();

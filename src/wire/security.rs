@@ -97,8 +97,8 @@ pub enum Error {
 }
 
 impl Security {
-    /// Requires of callers, and presents to nodes, the token in this file, less the white space
-    /// around it.
+    /// Takes the token from this file, trimmed of white space. Callers must present it, and it is
+    /// presented to nodes.
     pub fn with_token_file(mut self, path: &Path) -> Result<Self, Error> {
         self.token = Some(load("token", path, |contents| {
             let token = contents.trim_ascii();

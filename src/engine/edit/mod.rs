@@ -1,4 +1,4 @@
-//! Daily edits of a spec. Each returns a new spec and leaves the old one as it is.
+//! Routine edits of a spec. Each returns a new spec and leaves the old one as it is.
 
 mod reshape;
 mod roll;

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::{Candidates, KeyHash, candidates::ones, matrix::Matrix};
 
-/// Filters of one size are merged again once they have a stray matrix or a dead column for every
-/// this many filters. Each merge copies them all, so it should not follow every swap.
+/// Replacing a filter leaves two strays: a matrix of its own, and a dead column in the shared one.
+/// Filters of one size are merged again at one stray for this many of them, as a merge copies all.
 const FILTERS_PER_STRAY: usize = 32;
 
 /// The writers' side of a stripe.

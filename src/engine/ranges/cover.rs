@@ -1,4 +1,4 @@
-//! Grows trimmed shards until every position is covered deeply enough.
+//! Grows trimmed shards until enough of them cover every position.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -57,7 +57,7 @@ fn deepen(shards: &mut [Shard], rules: &Rules) -> Result<(), Error> {
     shallow.map_or(Ok(()), |span| Err(Error::TooShallow { span, depth: rules.min_depth }))
 }
 
-/// [`grow_ends`] in a mirror. Unlike `-x`, `!x` reverses all of `i64`.
+/// [`grow_ends`] on the reversed axis. `!x` reverses all of `i64`, where `-x` would overflow.
 fn grow_starts(shards: &mut [Shard], domain: Span, rules: &Rules) -> Option<Span> {
     let mirrored = |span: Span| Span::new(!span.end, !span.start);
     shards.iter_mut().for_each(|shard| shard.span = mirrored(shard.span));

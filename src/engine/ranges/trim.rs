@@ -40,10 +40,10 @@ pub(super) fn trim(shards: &mut Vec<Shard>, rules: &Rules) -> Result<Vec<Shard>,
 
 /// What the shards so far have claimed. They must come in order.
 pub(super) enum Claims {
-    /// The `limit` largest ends. From the next shard's start to the smallest of them every
-    /// position is full, and none is beyond it.
+    /// The `limit` largest ends. Every position from the next shard's start up to the smallest of
+    /// them already has `limit` shards, and every later position has room.
     ByCount { ends: BinaryHeap<Reverse<i64>>, limit: usize },
-    /// A light shard may fit where a heavy one did not, so one frontier is not enough.
+    /// A light shard may fit where a heavy one did not, so each position's load is tracked.
     ByLoad(Occupancy),
 }
 

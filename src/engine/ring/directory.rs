@@ -1,8 +1,8 @@
 //! The first owners of every position, in a table that a lookup reads at one place.
 //!
-//! Points keep their order, but each lies at or just after the *home* that the top bits of its
-//! position name. A gap repeats the point after it. So the first entry from a position's home that
-//! is not below that position is its point.
+//! It is an ordered hash table with linear probing. The top bits of a position are its *home* slot.
+//! Each point lies at or just after its home, and an empty slot repeats the next point. A lookup
+//! starts at the position's home, and takes the first entry that is not below the position.
 
 use std::{array, hint::cold_path};
 
