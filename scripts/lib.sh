@@ -5,6 +5,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${SHARDMAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shardmap}
 PATH=$cache/bin:$PATH
+# The last release. Upgrades from it, and programs written against it, must keep working.
+release=5818ec1
 
 say() { echo "${0##*/}: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -84,6 +86,28 @@ need() {
   done
   [[ -z $missing ]] ||
     die "could not install these; put them on PATH, or install micromamba and run this again:$missing"
+}
+
+# need_crate PROGRAM VERSION: puts that version first on PATH, built from its crate. It is left
+# unoptimized, which builds several times faster.
+need_crate() {
+  local prefix=$cache/crates/$1-$2
+  if [[ ! -x $prefix/bin/$1 ]]; then
+    say "building $1 $2 in $prefix"
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$prefix" "$1@$2" >&2 ||
+      die "cargo could not install $1 $2"
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
+# unpack_release FOLDER: replaces the folder with the last release's files. They are dated now, so
+# that cargo takes no earlier build for theirs.
+unpack_release() {
+  git -C "$root" cat-file -e "$release^{commit}" ||
+    die "commit $release is not in this clone; run: git fetch --unshallow"
+  rm -rf "$1"
+  mkdir -p "$1"
+  git -C "$root" archive "$release" | tar -xm -C "$1"
 }
 
 # need_control_plane: exports KUBEBUILDER_ASSETS and makes sure that there is a kubectl on PATH.

@@ -13,11 +13,17 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [scripts/lint, scripts/test, scripts/test-upgrade, tests/install/run, tests/e2e/run]
+        command:
+          - scripts/lint
+          - scripts/test
+          - scripts/test-upgrade
+          - tests/install/run
+          - tests/e2e/run
+          - scripts/check-api
     steps:
       - uses: actions/checkout@v4
         with:
-          # The upgrade test builds the last release from history.
+          # The upgrade test and the API check build the last release from history.
           fetch-depth: 0
       - uses: ./.github/actions/tools
         with:
