@@ -11,7 +11,7 @@ pub enum Unrecoverable {
     Immediate,
     #[error("the map has no usable layout yet: see shardmap status")]
     Unsettled,
-    #[error("no node doubts its store; to copy a node's data anew from its replicas, name it")]
+    #[error("no node doubts its store; name the nodes to bring in sync with their replicas")]
     NothingInDoubt,
     #[error("the map has no node {0:?}")]
     NoSuchNode(String),
