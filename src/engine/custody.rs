@@ -8,7 +8,7 @@ use super::{
     SpanSet, digest,
     layout::Layout,
     protocol::{STATE_FORMAT_VERSION, Standing, State},
-    spec::{Placement, Spec},
+    spec::Placement,
     status::{Cause, Origin, Quarantine, Status, Step, Unusable, Watermark},
 };
 
@@ -219,11 +219,12 @@ impl Custody {
         }
     }
 
-    /// Whether a quarantined node should now empty its store and go on as a new one.
+    /// Whether a quarantined node should now empty its store and go on as a new one. `discards` are
+    /// the positions that the spec gives up.
     pub fn clearance(
         &self,
         uid: &str,
-        spec: &Spec,
+        discards: &SpanSet,
         status: &Status,
         has_records: bool,
     ) -> Clearance {
@@ -236,8 +237,7 @@ impl Custody {
         if self.is_anothers() || (has_records && self.is_other_maps(uid, status)) {
             return Clearance::Refused;
         }
-        let discards = spec.migration.discard_ranges.iter().map(|range| range.span()).collect();
-        Clearance::Unless(Layout::of(&status.arrangement()).held().union(&discards).complement())
+        Clearance::Unless(Layout::of(&status.arrangement()).held().union(discards).complement())
     }
 
     /// The store has been emptied, and counts as a new one.

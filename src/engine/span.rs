@@ -51,7 +51,7 @@ impl fmt::Display for Span {
 }
 
 /// A set of positions, kept as sorted spans that neither overlap nor touch.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpanSet(Vec<Span>);
 
 impl SpanSet {

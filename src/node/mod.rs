@@ -1,35 +1,41 @@
 //! Runs beside a store: fences requests, copies ranges, keeps filters and reports.
 //!
-//! What to do is decided in [`engine::protocol`](crate::engine::protocol). Here, `session` follows
-//! the map's status and `service` answers routers; they meet at the `gate`.
+//! The engine decides what to do, and the code here carries it out:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `serve` | Takes requests from routers and other nodes. |
+//! | `store` | Keeps the records. |
+//! | `filters` | Adds each stored key to the filters, and holds its write until routers have it. |
+//! | `reconcile` | Follows the map's status, and reports in the node's ShardMember. |
+//! | `migrate` | Copies and clears ranges for it. |
+//! | `gc` | Collects expired and deleted records. |
 
-mod collector;
-mod copy;
-mod exchange;
 mod filters;
-mod gate;
+mod gc;
 mod metrics;
-mod reporter;
-mod service;
-mod session;
+mod migrate;
+mod reconcile;
+mod scan;
+mod serve;
 pub mod store;
-mod subscribers;
-mod subscription;
-mod sweep;
-mod upkeep;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::{collector::Collector, filters::Filters, gate::Gate, metrics::Metrics, store::Store};
+use self::{
+    filters::Filters, gc::Collector, metrics::Metrics, serve::AdmissionControl, store::Store,
+};
 use crate::{
     api::{clock::Clock, follow::Followed},
     engine::{
+        protocol::node::{Origin, Stored},
         record::{Record, Version},
         status::Report,
     },
+    retry::Backoff,
     telemetry::Telemetry,
     wire::{
         self,
@@ -123,7 +129,7 @@ pub async fn run(
         followed: Followed::start(&client, &config.map),
         report: watch::Sender::new(Report { address: Some(address), ..Report::default() }),
         filters: Filters::new(metrics.clone()),
-        gate: Gate::default(),
+        admission: AdmissionControl::default(),
         clock: Clock::new(metrics.clock_skewed.clone()),
         collector: Collector::new(),
         stopped: stop.child_token(),
@@ -135,12 +141,12 @@ pub async fn run(
     let _stop_streams = node.stopped.clone().drop_guard();
 
     let security = &node.config.security;
-    let service = NodeServer::new(service::Service(node.clone()))
+    let service = NodeServer::new(serve::Service(node.clone()))
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
     let server = security.server()?.add_service(security.require_token(service));
     tokio::select! {
         served = server.serve_with_incoming(Security::incoming(listener)) => Ok(served?),
-        stopped = session::run(&node, client.clone()) => stopped,
+        stopped = reconcile::run(&node, client.clone()) => stopped,
         never = node.clock.keep(&client) => match never {},
     }
 }
@@ -150,7 +156,7 @@ struct Node {
     config: Config,
     store: Arc<dyn Store>,
     followed: Followed,
-    gate: Gate,
+    admission: AdmissionControl,
     filters: Filters,
     clock: Clock,
     collector: Collector,
@@ -166,11 +172,42 @@ impl Node {
         self.store.get(&[bytes::Bytes::new()]).await.map(drop)
     }
 
-    /// Any put that is refused may be the sign of a full store.
-    async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, store::Error> {
-        let outcome = self.store.put(records).await;
+    /// The one way into the store, so that the filters and the collector miss no record.
+    async fn put(
+        &self,
+        origin: Origin,
+        records: Vec<Record>,
+    ) -> Result<Vec<Version>, store::Error> {
+        let outcome = self.store.put(records.clone()).await;
         self.collector.pressure.note(&outcome);
+        // A put that failed may still have taken effect.
+        if origin != Origin::Expiry {
+            self.collector.note(&records);
+        }
+        let stored: Vec<_> = records.iter().map(Stored::of).collect();
+        self.filters.update(|publisher, now| publisher.handle_stored(origin, &stored, now));
         outcome
+    }
+
+    /// Calls the store until that works, or fails in a way that trying again cannot mend.
+    async fn retry_transient<T, Call>(
+        &self,
+        mut call: impl FnMut() -> Call,
+    ) -> Result<T, store::Error>
+    where
+        Call: Future<Output = Result<T, store::Error>>,
+    {
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(1));
+        let mut has_failed = false;
+        loop {
+            match call().await {
+                Err(error @ store::Error::Failed(_)) => self.set_message(Some(error.to_string())),
+                outcome if has_failed => return outcome.inspect(|_| self.set_message(None)),
+                outcome => return outcome,
+            }
+            has_failed = true;
+            backoff.wait().await;
+        }
     }
 
     /// The spec's limit on copying. It is read for each page, so that an edit applies at once.
@@ -179,7 +216,7 @@ impl Node {
     }
 
     /// Says what keeps the node from finishing, or that nothing does.
-    fn say(&self, message: Option<String>) {
+    fn set_message(&self, message: Option<String>) {
         self.report.send_if_modified(|report| {
             let is_news = report.message != message;
             if let Some(message) = message.as_ref().filter(|_| is_news) {

@@ -53,7 +53,7 @@ impl Error {
     }
 
     /// Whether the same request, which failed under `view`, may work in a moment.
-    pub(super) fn may_pass(&self, view: &View) -> bool {
+    pub(super) fn is_retryable(&self, view: &View) -> bool {
         match self {
             Self::Node { .. } | Self::Stopped => true,
             Self::Unroutable(Unroutable::Lost(_)) => false,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::{Error, Inner, guide::position_of};
+use super::{Error, Inner, routing::position_of};
 use crate::{
     engine::protocol::View,
     wire::{self, proto::InspectRequest},
@@ -45,15 +45,15 @@ impl Inner {
         let parts: Vec<_> = match position_of(view, key)? {
             Some(position) => view.parts().iter().filter(|p| p.span.contains(position)).collect(),
             None => {
-                let sifted = self.sieve.sift(view, slice::from_ref(key));
-                sifted.parts(0).sorted().map(|index| &view.parts()[index]).collect()
+                let matches = self.filters.check(view, slice::from_ref(key));
+                matches.parts(0).sorted().map(|index| &view.parts()[index]).collect()
             }
         };
         Ok(parts.into_iter().flat_map(|part| part.shards.clone()).collect())
     }
 
     pub(super) async fn explain(&self, key: Bytes) -> Result<Explanation, Error> {
-        let view = self.atlas.view();
+        let view = self.table.view();
         let position = position_of(&view, &key)?;
         let readers = position.and_then(|position| view.readers(position).ok()).unwrap_or_default();
         let findings: Vec<_> = view.nodes().map(|node| self.inspect(&view, node, &key)).collect();
@@ -67,8 +67,7 @@ impl Inner {
     }
 
     async fn inspect(&self, view: &View, node: &str, key: &Bytes) -> Result<Finding, Error> {
-        let client = wire::client(&self.atlas.security, &self.atlas.link(node)?.address);
-        let mut client = client.map_err(|error| Error::node(node, error.to_string()))?;
+        let mut client = self.pool.dedicated_client(node)?;
         let request = InspectRequest { fence: view.fence(node).map(Into::into), key: key.clone() };
         let reply = tokio::time::timeout(TIMEOUT, client.inspect(request)).await;
         let reply = reply.map_err(|_| Error::node(node, "timed out"))?;

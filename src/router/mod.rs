@@ -11,22 +11,15 @@
 //! # Ok(()) }
 //! ```
 
-mod atlas;
-mod batch;
+// A request comes in through `resp` or a method of `Router`, and goes on to `read` or `write`. These
+// ask `filters` which ranges may hold its key, and `routing` for the view and the nodes.
 mod error;
 mod explain;
-mod feed;
-mod guide;
-mod link;
-mod lookup;
+mod filters;
 mod metrics;
+mod read;
 pub mod resp;
-mod search;
-mod sieve;
-mod slots;
-mod spacing;
-mod suppliers;
-mod timekeeper;
+mod routing;
 mod write;
 
 use std::{
@@ -36,18 +29,21 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
 
-use self::{
-    atlas::Atlas, batch::Batcher, metrics::Metrics, search::Searcher, sieve::Sieve,
-    spacing::Spacing,
-};
 pub use self::{
     error::Error,
     explain::{Explanation, Finding},
+};
+use self::{
+    filters::FilterCache,
+    metrics::Metrics,
+    read::{Batcher, ScatterGather},
+    routing::{Pool, RoutingTable, timekeeper::Timekeeper},
 };
 use crate::{
     api::{clock::Clock, follow::Followed},
@@ -118,8 +114,10 @@ impl PutOptions {
 pub struct Router(Arc<Inner>);
 
 struct Inner {
-    atlas: Arc<Atlas>,
-    sieve: Arc<Sieve>,
+    table: Arc<RoutingTable>,
+    pool: Arc<Pool>,
+    filters: Arc<FilterCache>,
+    clock: Arc<Clock>,
     batcher: Batcher,
     deadline: Duration,
     metrics: Metrics,
@@ -134,31 +132,40 @@ impl Router {
     pub async fn connect(config: Config, client: kube::Client) -> Result<Self, Error> {
         let mut followed = Followed::start(&client, &config.map);
         let metrics = Metrics::register(&config.telemetry);
-        let clock = Clock::new(metrics.clock_skewed.clone());
-        let atlas = Atlas::first(&mut followed, &config, clock).await?;
-        atlas.clock.set(&client).await;
+        tracing::info!(map = ?config.map, "waiting for the ShardMap");
+        let map = followed.map.wait_for(Option::is_some).await.ok().and_then(|map| map.clone());
+        let table = Arc::new(RoutingTable::new(&map.unwrap_or_default())?);
+        let pool = Pool::new(table.clone(), config.security);
+        let filters = Arc::new(FilterCache::new(metrics.clone()));
+        let clock = Arc::new(Clock::new(metrics.clock_skewed.clone()));
+        clock.set(&client).await;
+        let timekeeper =
+            Timekeeper { clock: clock.clone(), table: table.clone(), pool: pool.clone() };
+
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
         let stop_on_drop = stop.clone().drop_guard();
-        let sieve = Arc::new(Sieve::new(metrics.clone()));
-
-        tasks.spawn(stop.clone().run_until_cancelled_owned(atlas.clone().follow(followed)));
-        tasks.spawn(stop.clone().run_until_cancelled_owned(timekeeper::run(atlas.clone(), client)));
+        let spawn = |task: BoxFuture<'static, ()>| {
+            tasks.spawn(stop.clone().run_until_cancelled_owned(task));
+        };
+        spawn(routing::follow(table.clone(), pool.clone(), followed).boxed());
+        spawn(timekeeper.clone().run(client).boxed());
         if config.use_filters {
-            let supply = sieve.clone().supply(atlas.clone(), tasks.clone());
-            tasks.spawn(stop.clone().run_until_cancelled_owned(supply));
+            spawn(filters.clone().keep_filled(table.clone(), pool.clone(), tasks.clone()).boxed());
         }
         tasks.close();
-        timekeeper::settle(&atlas).await;
-        let searcher = Searcher {
-            atlas: atlas.clone(),
-            sieve: sieve.clone(),
-            spacing: Spacing::new(),
+        timekeeper.settle().await;
+
+        let scatter_gather = ScatterGather {
+            pool: pool.clone(),
+            filters: filters.clone(),
             metrics: metrics.clone(),
         };
         Ok(Self(Arc::new(Inner {
-            atlas,
-            sieve,
-            batcher: Batcher::new(searcher),
+            table,
+            pool,
+            filters,
+            clock,
+            batcher: Batcher::new(scatter_gather),
             deadline: config.deadline,
             metrics,
             last_time: AtomicU64::new(0),
@@ -194,7 +201,7 @@ impl Router {
 
     /// The ids of the shards that may hold `key`. It asks nobody. A Ring map has no shards.
     pub fn shards_for(&self, key: impl Into<Bytes>) -> Result<Vec<String>, Error> {
-        self.0.shards_for(&self.0.atlas.view(), &key.into())
+        self.0.shards_for(&self.0.table.view(), &key.into())
     }
 
     /// Where a lookup of `key` would go, and what every node has of it.
@@ -210,9 +217,19 @@ impl Router {
     }
 }
 
+impl Inner {
+    /// Counts a failure that is the store's and not the caller's.
+    fn counted<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
+        if let Err(Error::Node { .. } | Error::Unroutable(_)) = outcome {
+            self.metrics.errors.inc();
+        }
+        outcome
+    }
+}
+
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sequence = self.0.atlas.view().sequence();
+        let sequence = self.0.table.view().sequence();
         f.debug_struct("Router").field("sequence", &sequence).finish_non_exhaustive()
     }
 }

@@ -1,24 +1,27 @@
-//! Puts and deletes: to every holder, above every version that any of them has.
+//! Drives the engine's [`Write`]: carries each round's messages, and starts over when one fails.
 
-use std::{slice, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{slice, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use itertools::Itertools;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Error, Inner, PutOptions, batch::Try, guide::position_of};
+use super::{
+    Error, Inner, PutOptions,
+    read::Try,
+    routing::{RoutingTable, position_of},
+};
 use crate::{
     engine::{
         clock::Now,
-        protocol::{Change, Round, View, Write},
+        protocol::{
+            View,
+            router::{Change, Purpose, Round, Write, next_version_time},
+        },
         record::{MAX_VALUE_BYTES, Record, Version},
     },
     wire::{MAX_BATCH, proto::Request},
 };
-
-/// How far the versions may run ahead of the clock, in microseconds. Beyond that, it has gone back.
-const MAX_LEAD: u64 = 1_000_000;
 
 impl Inner {
     /// Returns whether the key was live, if it looked.
@@ -40,43 +43,42 @@ impl Inner {
         held_up: &Notify,
     ) -> Result<bool, Error> {
         self.metrics.writes.inc();
-        let (deadline, now) = (Instant::now() + self.deadline, self.atlas.now());
-        let mut view = self.atlas.view();
+        let (deadline, now) = (Instant::now() + self.deadline, self.clock.now());
+        let mut view = self.table.view();
         let change = change(&view, key.clone(), value, options, now)?;
         let mut write = Write::new(change, self.next_version(now), view.placement(), now);
-        let mut tries = 0;
+        let mut backoff = None;
         loop {
-            let is_first = tries == 0;
-            let how = Try { view: &view, deadline, is_first, for_write: true, survey: &[] };
+            let how = Try { view: &view, deadline, is_first: backoff.is_none() };
             let Err(error) = self.try_write(how, &key, &mut write).await else {
                 return Ok(write.was_live());
             };
-            if matches!(&error, Error::Node { node, .. } if self.atlas.cost(node).is_some()) {
+            if matches!(&error, Error::Node { node, .. } if self.pool.failed_at(node).is_some()) {
                 held_up.notify_one();
             }
-            if !error.may_pass(&view) || !self.atlas.pause(&view, tries, deadline).await {
+            let pause = backoff.get_or_insert_with(RoutingTable::backoff).next_pause();
+            if !error.is_retryable(&view) || !self.table.pause(&view, pause, deadline).await {
                 return self.counted(Err(error));
             }
             self.metrics.retries.inc();
-            (view, tries) = (self.atlas.view(), tries + 1);
+            view = self.table.view();
         }
     }
 
     /// Every round waits for a node, so the deadline ends even a write that never settles.
     async fn try_write(&self, how: Try<'_>, key: &Bytes, write: &mut Write) -> Result<(), Error> {
         let Try { view, deadline, .. } = how;
-        let mut round = write.start(view, self.atlas.now())?;
+        let mut round = write.start(view, self.clock.now())?;
         loop {
             round = match round {
                 Round::LookUp(survey) => {
-                    let how = Try { survey: &survey, ..how };
-                    let found =
-                        self.batcher.find(slice::from_ref(key), how).await.swap_remove(0)?;
-                    write.handle_found(view, &found, self.atlas.now())?
+                    let (key, purpose) = (slice::from_ref(key), Purpose::Write(survey));
+                    let found = self.batcher.look_up(key, purpose, how).await.swap_remove(0)?;
+                    write.handle_found(view, &found, self.clock.now())?
                 }
                 Round::Send(records) => {
                     let held = self.send(view, records, deadline).await?;
-                    write.handle_held(view, held, self.atlas.now())?
+                    write.handle_held(view, held, self.clock.now())?
                 }
                 Round::Done => return Ok(()),
                 Round::NeedsPosition => return Err(Error::NeedsPosition),
@@ -91,33 +93,22 @@ impl Inner {
         records: Vec<Record>,
         deadline: Instant,
     ) -> Result<Vec<Version>, Error> {
-        let mut addressed = Vec::new();
-        for record in &records {
-            addressed.extend(view.writers(record.position)?.into_iter().map(|node| (node, record)));
-        }
         let mut calls = Vec::new();
-        for (node, records) in addressed.into_iter().into_group_map() {
+        for (node, records) in view.recipients(&records)? {
             for batch in records.chunks(MAX_BATCH) {
                 let writes = batch.iter().map(|&record| record.clone().into()).collect();
                 let request = Request { writes, ..Request::default() };
-                calls.push(self.atlas.call(view, node, request, deadline));
+                calls.push(self.pool.call(view, node, request, deadline));
             }
         }
         let replies = try_join_all(calls).await?;
         Ok(replies.into_iter().flat_map(|reply| reply.held).map(Version::from).collect())
     }
 
-    /// The clock in microseconds, made to rise. It spares writes their second round, and puts them
-    /// above every tombstone that has been purged.
-    ///
     /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store
     /// would take the second for a repeat of the first.
     fn next_version(&self, now: Now) -> Version {
-        let clock = now.latest.saturating_mul(1000);
-        let next = |last: u64| match last.checked_sub(clock) {
-            Some(..MAX_LEAD) => last.saturating_add(1),
-            _ => clock,
-        };
+        let next = |last| next_version_time(last, now);
         let time = next(self.last_time.update(Relaxed, Relaxed, next));
         Version { time, writer: rand::random() }
     }
@@ -137,8 +128,5 @@ fn change(
         (Some(own), Some(given)) if own != given => return Err(Error::WrongPosition(own)),
         (own, given) => own.or(given),
     };
-    let millis = |ttl: Duration| ttl.as_millis().try_into().unwrap_or(u64::MAX);
-    let after = |ttl| now.latest.saturating_add(millis(ttl));
-    let expires_at = if value.is_some() { options.ttl.map(after) } else { Some(now.latest) };
-    Ok(Change { key, value, expires_at, position, tried: Vec::new() })
+    Ok(Change::new(key, value, position, options.ttl, now))
 }

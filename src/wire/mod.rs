@@ -1,6 +1,7 @@
 //! The gRPC contract between routers and nodes, and the tokens and TLS that guard their ports.
 
 mod convert;
+mod lease;
 pub mod security;
 
 use self::{proto::node_client::NodeClient, security::Security};

@@ -7,7 +7,10 @@ use shardmap::engine::{
     clock::Now,
     expiry::{may_purge, tombstone_of},
     migration::settle,
-    protocol::{Change, Round, View, Write},
+    protocol::{
+        View,
+        router::{Change, Round, Write},
+    },
     record::{Record, Version},
     spec::{Placement, Spec},
     status::Status,

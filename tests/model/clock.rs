@@ -52,7 +52,7 @@ impl World {
         self.tick += ticks;
         self.ledger.expire();
         // A node acts on what the other holders have told it within moments, or not at all.
-        self.nodes.iter_mut().for_each(|node| node.doomed = None);
+        self.nodes.iter_mut().for_each(|node| node.work.doomed = None);
     }
 
     /// What a process makes of the time. No peer helps it, since one that does ends all doubt.

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use shardmap::engine::{
     migration::{FILTER_LEASE, Member, Observation, RecoveryRequest, advance},
-    protocol::State,
-    status::{self, Condition, FORMAT_VERSION, Held, Quarantine, Side, Status, Step},
+    status::{Condition, FORMAT_VERSION, Report, Side, Status, Step},
 };
 
 use crate::{
+    landmarks::Landmark,
     memo::Interned,
     published::{Published, UIDS},
-    scope::NODES,
+    scope::{NODES, Sabotage},
     world::{System, World},
 };
 
@@ -32,7 +32,7 @@ pub struct Api {
     /// The spec, as an index into the scope's layouts.
     pub layout: u8,
     pub map: Map,
-    pub reports: [Option<Report>; 3],
+    pub reports: [Option<Reported>; 3],
     /// The store of each node that a person has declared lost.
     pub declared_lost: [Option<Id>; 3],
     /// Whether a lease has passed since the losses in the status were noticed.
@@ -40,27 +40,10 @@ pub struct Api {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Report {
-    pub uid: u8,
-    pub store: Id,
-    pub sequence: u16,
-    pub claim: Option<Claim>,
-    pub quarantine: Option<Interned<Quarantine>>,
+pub struct Reported {
+    pub report: Interned<Report>,
     /// Whether it answers the roll call after another node's loss.
     pub survives: bool,
-}
-
-impl Report {
-    pub fn new(uid: u8, store: Id, sequence: u16) -> Self {
-        Self { uid, store, sequence, claim: None, quarantine: None, survives: false }
-    }
-}
-
-/// What a node that has stopped says that it holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim {
-    pub state: Option<Map>,
-    pub agrees: bool,
 }
 
 /// What one pass of the controller comes to.
@@ -88,10 +71,11 @@ impl System {
 
     pub fn observe<T>(&self, api: Api, look: impl FnOnce(&Observation) -> T) -> T {
         let mut status = api.map.status.clone();
-        for node in status.nodes.iter_mut().filter(|_| api.losses_are_old) {
+        let are_old = api.losses_are_old || self.is_sabotaged(Sabotage::StrikesWithinLease);
+        for node in status.nodes.iter_mut().filter(|_| are_old) {
             node.loss_noticed_at = node.loss_noticed_at.map(|_| NOW - FILTER_LEASE);
         }
-        let (spec, members) = (&self.specs[api.layout as usize], members(&api, &status));
+        let (spec, members) = (&self.specs[api.layout as usize], self.members(&api, &status));
         let mut seen = Observation::new(spec, &status, NOW);
         seen.uid = UIDS[api.map.uid as usize];
         (seen.members, seen.members_are_fresh) = (&members, true);
@@ -111,31 +95,36 @@ impl System {
     }
 }
 
-fn members(api: &Api, status: &Status) -> BTreeMap<String, Member> {
-    let member = |node: usize| {
-        let report = api.reports[node].map(|own| {
-            let Report { uid, store, sequence, claim, quarantine, survives } = own;
-            let mut report = status::Report::new(UIDS[uid as usize], &store, sequence.into());
-            report.format_version = FORMAT_VERSION;
-            report.quarantine = quarantine.map(|found| Quarantine::clone(&found));
-            report.survived_loss_at = status.latest_loss().filter(|_| survives);
-            report.held = claim.map(|Claim { state, agrees }| {
-                let mut held = state.map_or_else(Held::default, |map| state_of(node, map).held());
-                held.agrees = agrees;
-                held
+impl System {
+    fn members(&self, api: &Api, status: &Status) -> BTreeMap<String, Member> {
+        let member = |node: usize| {
+            let report = api.reports[node].map(|Reported { report, survives }| {
+                let mut report = Report::clone(&report);
+                report.survived_loss_at = status.latest_loss().filter(|_| survives);
+                report.held.take_if(|_| self.is_sabotaged(Sabotage::NoAdoption));
+                report
             });
-            report
-        });
-        let lost = api.declared_lost[node].map(|store| store.to_string());
-        (NODES[node].to_owned(), Member::new(report.unwrap_or_default(), lost))
-    };
-    let listed = (0..NODES.len()).filter(|&node| api.map.status.node(NODES[node]).is_some());
-    listed.map(member).collect()
+            let lost = api.declared_lost[node].map(|store| store.to_string());
+            (NODES[node].to_owned(), Member::new(report.unwrap_or_default(), lost))
+        };
+        let listed = (0..NODES.len()).filter(|&node| api.map.status.node(NODES[node]).is_some());
+        let mut members: BTreeMap<_, _> = listed.map(member).collect();
+        if self.is_sabotaged(Sabotage::AdoptsFirstClaim) {
+            second_first_claim(&mut members, UIDS[api.map.uid as usize]);
+        }
+        members
+    }
 }
 
-/// What a node has stored when it acts on `map`.
-fn state_of(node: usize, map: Map) -> State {
-    State::new(NODES[node], UIDS[map.uid as usize], map.view.placement(), map.status)
+/// Makes it look as if every node had stopped, and agreed with the first that says what it holds.
+fn second_first_claim(members: &mut BTreeMap<String, Member>, uid: &str) {
+    let Some(mut held) = members.values().find_map(|member| member.report.held.clone()) else {
+        return;
+    };
+    held.agrees = true;
+    for member in members.values_mut().filter(|member| member.report.held.is_none()) {
+        (member.report.shard_map_uid, member.report.held) = (uid.to_owned(), Some(held.clone()));
+    }
 }
 
 impl World {
@@ -145,6 +134,7 @@ impl World {
             return;
         }
         self.publish(system, map);
+        mark_landmarks(system, was.status, map.status);
         let step = map.status.step();
         if step == was.status.step() {
             return;
@@ -156,6 +146,7 @@ impl World {
         {
             if system.discards(self.api.layout) {
                 self.ledger.commit_discard();
+                system.reached.mark(Landmark::Discarded);
             }
         } else if step == Some(Step::TargetsReleased) {
             self.ledger.revert_discard();
@@ -172,8 +163,12 @@ impl World {
     pub fn restore(&mut self, system: &System, map: Map, was_reported: bool) {
         for (node, report) in self.api.reports.iter_mut().enumerate() {
             let recorded = map.status.store_id(NODES[node]);
-            let sequence = map.status.sequence as u16 - u16::from(!was_reported);
-            *report = recorded.map(|store| Report::new(map.uid, system.id(store), sequence));
+            *report = recorded.map(|store| {
+                let sequence = map.status.sequence - u64::from(!was_reported);
+                let mut report = Report::new(UIDS[map.uid as usize], store, sequence);
+                report.format_version = FORMAT_VERSION;
+                Reported { report: system.reconcilers.reports.get(report), survives: false }
+            });
         }
         self.publish(system, map);
     }
@@ -185,14 +180,27 @@ impl World {
             // A router takes only the first status of each sequence, and they all route alike.
             let is_alike = |other: &Map| {
                 (other.uid, other.status.sequence) == (map.uid, map.status.sequence)
-                    && (other.status.step(), &other.askees, other.writers, other.fences)
-                        == (map.status.step(), &map.askees, map.writers, map.fences)
+                    && (other.status.step(), &other.read_targets, other.writers, other.fences)
+                        == (map.status.step(), &map.read_targets, map.writers, map.fences)
             };
-            if history.iter().any(is_alike) || map.askees.is_empty() && map.writers == [None; 2] {
+            if history.iter().any(is_alike)
+                || map.read_targets.is_empty() && map.writers == [None; 2]
+            {
                 *history
             } else {
                 Interned::new([&history[..], &[map]].concat())
             }
         });
     }
+}
+
+fn mark_landmarks(system: &System, was: &Status, now: &Status) {
+    let has_ended = |last| was.step() == Some(last) && now.step() != Some(last);
+    let is_struck = |status: &Status| status.nodes.iter().any(|node| node.lost_store_id.is_some());
+    let reached = &system.reached;
+    reached.mark_if(Landmark::Migrated, has_ended(Step::SourceFiltersRebuilt));
+    reached.mark_if(Landmark::RolledBack, has_ended(Step::TargetsReleased));
+    reached.mark_if(Landmark::Struck, is_struck(now));
+    reached.mark_if(Landmark::Adopted, now.adopted.is_some());
+    reached.mark_if(Landmark::Recovered, was.recovery.is_some() && now.recovery.is_none());
 }

@@ -1,14 +1,16 @@
 //! Checks promises 2 to 5 in every interleaving of a small system.
 //!
-//! The model supplies stores, messages and faults. Every decision is made by the engine, through the
-//! functions that the controller, the node and the router call.
+//! The model supplies stores, messages, clocks and faults. Every decision, and the order of them, is
+//! made by the engine's state machines, which the controller, the node and the router drive too.
 
 mod clock;
 mod collector;
 mod controller;
-mod custody;
-mod feed;
+mod disks;
+mod landmarks;
+mod leases;
 mod ledger;
+mod machines;
 mod memo;
 mod node;
 mod promises;
@@ -21,4 +23,3 @@ mod search;
 mod set;
 mod store;
 mod world;
-mod write;

@@ -29,6 +29,21 @@ impl<Key: Hash + Eq, Value: Copy> Memo<Key, Value> {
     }
 }
 
+/// Keeps one copy of each value.
+pub struct Interner<T: 'static>(Memo<T, Interned<T>>);
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self(Memo::default())
+    }
+}
+
+impl<T: Clone + Hash + Eq> Interner<T> {
+    pub fn get(&self, value: T) -> Interned<T> {
+        self.0.get(value, |value| Interned::new(value.clone()))
+    }
+}
+
 /// A value that a [`Memo`] has made once, so that its address tells it from every other.
 pub struct Interned<T: 'static>(&'static T);
 

@@ -6,7 +6,6 @@ use crate::{
     clock::Clock,
     controller::Map,
     node::Node,
-    published::askees,
     scope::{POSITIONS, ROUTERS},
     set::Set,
     store::Records,
@@ -17,15 +16,17 @@ pub const ORDERED: &str = "ordered";
 pub const NOTHING_MISSED: &str = "nothing missed";
 pub const NOTHING_DISCARDED: &str = "nothing discarded by accident";
 pub const EQUAL: &str = "a recovery leaves the replicas equal";
+pub const PLACED: &str = "every put has a position";
 pub const SETTLES: &str = "resumes and settles";
 
 pub type Promise = (&'static str, fn(&System, &World) -> bool);
 
-pub const ALL: [Promise; 5] = [
+pub const ALL: [Promise; 6] = [
     (NOTHING_DISCARDED, nothing_discarded),
     (NOTHING_MISSED, nothing_missed),
     (ORDERED, ordered),
     (EQUAL, equal_after_a_recovery),
+    (PLACED, |_, world| !world.unplaced),
     (SETTLES, settles),
 ];
 
@@ -42,10 +43,12 @@ fn ordered(system: &System, world: &World) -> bool {
                 continue;
             }
             for range in map.supplies[node] {
-                let is_covered = match own.covering(range) {
-                    Some(filter) => own.matches.has(filter) || !held.has(range),
-                    // A node that stands in for a lost store is read at once, without a filter.
-                    None => !map.status.exceptions.is_empty(),
+                let is_covered = if own.filters.covered.has(range) {
+                    own.filters.matches.has(range) || !held.has(range)
+                } else {
+                    // A node is read without a filter while it starts, or stands in for a lost store.
+                    own.report.is_some_and(|it| it.sequence == 0)
+                        || !map.status.exceptions.is_empty()
                 };
                 if !is_covered {
                     return false;
@@ -74,14 +77,14 @@ fn nothing_missed(system: &System, world: &World) -> bool {
         })
     };
     for &map in world.history.iter() {
-        if !map.askees.iter().all(|&nodes| is_right(map, nodes)) {
+        if !map.read_targets.iter().all(|&nodes| is_right(map, nodes)) {
             return false;
         }
     }
     for router in 0..ROUTERS {
         let ruled_out = world.ruled_out(router);
         if let Some(map) = world.routers[router].view.filter(|_| !ruled_out.is_empty())
-            && !askees(map.view, ruled_out, false).into_iter().all(|nodes| is_right(map, nodes))
+            && !system.targets(map, ruled_out, None).iter().all(|&nodes| is_right(map, nodes))
         {
             return false;
         }
@@ -128,13 +131,14 @@ fn may_have_lost_data(system: &System, world: &World) -> bool {
 fn settles(system: &System, world: &World) -> bool {
     let (budget, first) = (world.budget, system.scope.budget);
     // Records decide nothing about the layout, unless they are on the wrong disk.
-    let at_rest = |Node { mut disk, spare, phase, custody, has_begun, .. }: Node| {
+    let at_rest = |mut node: Node| {
         if first.swaps == 0 {
-            disk.records = Records::default();
+            node.disk.records = Records::default();
         }
-        Node { disk, spare, phase, custody, has_begun, ..Node::default() }
+        Node { filters: system.no_filters, work: Default::default(), ..node }
     };
-    let mut idle = World { nodes: world.nodes.map(at_rest), routers: Default::default(), ..*world };
+    let (nodes, routers) = (world.nodes.map(at_rest), Default::default());
+    let mut idle = World { nodes, routers, leases: 0, ..*world };
     let forgot_its_data =
         budget.recreations < first.recreations || budget.restores < first.restores;
     let outcome = system.outcomes.get((idle.api, idle.nodes, idle.watermarks), |_| {
@@ -159,7 +163,7 @@ impl World {
     pub fn come_to_rest(&mut self, system: &System) -> Option<&'static str> {
         let mut actions = Vec::new();
         for node in system.in_use {
-            self.report(system, node);
+            self.go_on(system, node);
         }
         for turn in 0..PATIENCE {
             actions.clear();

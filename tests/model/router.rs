@@ -1,17 +1,28 @@
-//! A router: what `src/router` does around the engine's decisions, one message at a time.
+//! A router: carries the messages of its client's lookups and writes, one at a time.
 
-use shardmap::engine::{clock::Now, protocol::Refusal, record::Version, status::Step};
+use shardmap::engine::{
+    clock::Now,
+    protocol::{
+        Refusal,
+        node::{Caller, Origin, Rejected},
+    },
+    record::Version,
+    status::Step,
+};
 
 use crate::{
-    clock::Clock,
+    clock::{Clock, START},
     controller::Map,
-    feed::Feed,
-    published::askees,
+    landmarks::Landmark,
+    leases::Stream,
+    machines::{
+        lookup::{Looking, found},
+        write::{Input, Machine, Output},
+    },
     scope::{NODES, POSITIONS, ROUTERS, Request, Sabotage},
     set::Set,
     store::{Records, Stored},
     world::{Action, System, World},
-    write::{Input, Machine, Output},
 };
 
 /// Even clocks that are right differ a little, by these microseconds.
@@ -24,7 +35,7 @@ pub struct Router {
     /// The view that it follows filters under. A router that follows none has no memory here: each
     /// of its tries may use any status that was ever published.
     pub view: Option<Map>,
-    pub feeds: [Option<Feed>; 3],
+    pub streams: [Option<Stream>; 3],
     /// How many of its client's requests are over.
     pub served: u8,
     pub job: Option<Job>,
@@ -56,8 +67,6 @@ struct Attempt {
     unanswered: Set,
     /// Whether a message has failed. The others may still arrive.
     has_failed: bool,
-    /// By node.
-    found: [Records; 3],
     /// The highest version that a holder has named.
     highest: Option<Version>,
     checks: u8,
@@ -65,9 +74,9 @@ struct Attempt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Stage {
-    /// It is about to look again, and will ask at least these nodes.
+    /// It is about to look again, and to survey these positions.
     Choose(Set),
-    LookUp,
+    LookUp(Looking),
     Send(Records),
 }
 
@@ -87,7 +96,7 @@ impl World {
         let Some(&request) = system.scope.requests[router].get(own.served as usize) else { return };
         if let Some(attempt) = own.job.and_then(|job| job.attempt) {
             if let Stage::Choose(surveyed) = attempt.stage {
-                return self.choices(router, attempt.map, surveyed, actions);
+                return self.choices(system, router, attempt.map, surveyed, actions);
             }
             let reachable =
                 attempt.unreached.filter(|&node| self.admits(system, node, attempt.map));
@@ -95,7 +104,7 @@ impl World {
             // A lookup that is late has no effect, so it only matters as the end of a write.
             let late = match attempt.stage {
                 _ if self.budget.failures == 0 => 0,
-                Stage::LookUp => usize::from(attempt.checks > 0),
+                Stage::LookUp(_) => usize::from(attempt.checks > 0),
                 _ => NODES.len(),
             };
             actions
@@ -120,7 +129,8 @@ impl World {
             if system.scope.placement.uses_filters()
                 || matches!(request, Request::Get | Request::Delete)
             {
-                let choices = askees(map.view, ruled_out, request != Request::Get).into_iter();
+                let survey = (request != Request::Get).then_some(Set::EMPTY);
+                let choices = system.targets(map, ruled_out, survey).iter().copied();
                 let choices = choices.filter(|&ask| ask.is_empty() || is_heard(ask));
                 actions.extend(choices.map(|ask| Action::Try { router, request, map, ask }));
             } else if map.writers[0].is_some_and(is_heard) {
@@ -130,15 +140,18 @@ impl World {
     }
 
     /// Filters speak only for the view that the router has now.
-    fn choices(&self, router: usize, map: Map, surveyed: Set, actions: &mut Vec<Action>) {
+    fn choices(
+        &self,
+        system: &System,
+        router: usize,
+        map: Map,
+        surveyed: Set,
+        actions: &mut Vec<Action>,
+    ) {
         let has_filters = self.routers[router].view == Some(map);
         let ruled_out = if has_filters { self.ruled_out(router) } else { Set::EMPTY };
-        for mut ask in askees(map.view, ruled_out, true) {
-            ask |= surveyed;
-            if !actions.contains(&Action::Ask { router, ask }) {
-                actions.push(Action::Ask { router, ask });
-            }
-        }
+        let choices = system.targets(map, ruled_out, Some(surveyed));
+        actions.extend(choices.iter().map(|&ask| Action::Ask { router, ask }));
     }
 
     pub fn start_try(
@@ -156,16 +169,17 @@ impl World {
             }
             None => self.begin(system, router, request),
         };
-        job.attempt = Some(Attempt::new(map, Stage::LookUp, ask, 0));
+        let lookup = system.start_lookup(ask, request != Request::Get);
+        job.attempt = Some(Attempt::new(map, Stage::LookUp(lookup), ask, 0));
         self.routers[router].job = Some(job);
         if request != Request::Get {
             self.advance(system, router, Input::Start);
         }
     }
 
-    pub fn ask(&mut self, router: usize, ask: Set) {
+    pub fn ask(&mut self, system: &System, router: usize, ask: Set) {
         let attempt = self.attempt(router).unwrap();
-        (attempt.stage, attempt.unreached) = (Stage::LookUp, ask);
+        (attempt.stage, attempt.unreached) = (Stage::LookUp(system.start_lookup(ask, true)), ask);
     }
 
     fn begin(&mut self, system: &System, router: usize, request: Request) -> Job {
@@ -184,7 +198,10 @@ impl World {
     }
 
     fn router_time(&self, system: &System, router: usize) -> Now {
-        self.now(system, Clock::Router(router as u8))
+        let mut now = self.now(system, Clock::Router(router as u8));
+        // The model has two positions, so it has two seconds to give to a new key.
+        now.likeliest = 1000 * u64::from(self.tick > START);
+        now
     }
 
     pub fn begin_discard(&mut self) {
@@ -214,9 +231,8 @@ impl World {
         self.routers[router].job.as_mut()?.attempt.as_mut()
     }
 
-    pub fn deliver(&mut self, router: usize, node: usize) {
+    pub fn deliver(&mut self, system: &System, router: usize, node: usize) {
         let held = self.nodes[node].disk.records;
-        let for_write = self.routers[router].job.is_some_and(|job| job.request != Request::Get);
         let attempt = self.attempt(router).unwrap();
         attempt.unreached -= Set::of(node);
         if let Stage::Send(records) = attempt.stage {
@@ -224,11 +240,10 @@ impl World {
             let named = held.only(records.positions()).0.into_iter().chain(records.0).flatten();
             attempt.highest = attempt.highest.max(named.map(Stored::version).max());
             attempt.unanswered |= Set::of(node);
-            self.put(node, records);
-        } else {
-            let records = held.to_vec().into_iter();
-            let counted = records.filter(|r| attempt.map.view.counts(NODES[node], r, for_write));
-            attempt.found[node] = held.only(counted.map(|r| r.position as usize).collect());
+            self.put(system, node, Origin::Write(router as u64), records);
+            system.reached.mark_if(Landmark::Held, self.nodes[node].filters.holds.has(router));
+        } else if let Stage::LookUp(lookup) = &mut attempt.stage {
+            *lookup = system.reply(*lookup, attempt.map, node, Some(held));
         }
     }
 
@@ -246,10 +261,11 @@ impl World {
         self.stray.is_some_and(|stray| self.admits(system, stray.node, stray.map))
     }
 
-    pub fn stray_arrives(&mut self) {
+    pub fn stray_arrives(&mut self, system: &System) {
         let Stray { node, records, .. } = self.stray.unwrap();
-        self.put(node, records);
+        self.put(system, node, Origin::Write(ROUTERS as u64), records);
         self.set_stray(None);
+        system.reached.mark(Landmark::ArrivedLate);
     }
 
     /// A write that has failed is over once its last message has arrived or is lost.
@@ -285,39 +301,51 @@ impl World {
         if matches!(attempt.stage, Stage::Choose(_)) {
             return;
         }
-        for node in attempt.unreached {
-            if let Some(Err(Refusal::Stale | Refusal::OtherStore)) =
-                self.fence(system, node, attempt.map)
-            {
-                attempt.unreached -= Set::of(node);
-                attempt.has_failed = true;
+        let is_refused = |&node: &usize| {
+            let admission = self.admission(system, node, Caller::Router, &attempt.map.fences);
+            matches!(admission, Some(Err(Rejected::Refused(Refusal::Stale | Refusal::OtherStore))))
+        };
+        let refused: Set = attempt.unreached.filter(is_refused).collect();
+        system.reached.mark_if(Landmark::Fenced, !refused.is_empty());
+        if let Stage::LookUp(lookup) = &mut attempt.stage {
+            // The other replies can change nothing, so they may as well fail too.
+            for node in attempt.unreached.filter(|_| !refused.is_empty()) {
+                *lookup = system.reply(*lookup, attempt.map, node, None);
             }
+            if !lookup.is_done() {
+                return;
+            }
+            attempt.has_failed = found(*lookup).is_none();
+            attempt.unreached = Set::EMPTY;
+        } else {
+            attempt.unreached -= refused;
+            attempt.has_failed |= !refused.is_empty();
         }
-        attempt.unanswered -=
-            attempt.unanswered.filter(|&node| self.has_settled(system, node, false)).collect();
+        let waits = !system.is_sabotaged(Sabotage::NoWaitForSubscribers);
+        let is_held = |&node: &usize| waits && self.nodes[node].filters.holds.has(router);
+        attempt.unanswered = attempt.unanswered.filter(is_held).collect();
 
         let job = self.routers[router].job.as_mut().unwrap();
-        let is_futile = attempt.stage == Stage::LookUp || attempt.unreached.is_empty();
-        job.attempt = (!attempt.has_failed || !is_futile).then_some(attempt);
+        job.attempt = (!attempt.has_failed || !attempt.unreached.is_empty()).then_some(attempt);
         if attempt.has_failed || !attempt.unreached.is_empty() || !attempt.unanswered.is_empty() {
             return;
         }
         let input = match (job.request, attempt.stage) {
-            (Request::Get, _) => {
-                let (writes, mut found) = (job.writes, Records::default());
-                attempt.found.into_iter().for_each(|records| found.merge(records));
-                let answer = found.read(self.router_time(system, router).earliest);
+            (Request::Get, Stage::LookUp(lookup)) => {
+                let (writes, mut records) = (job.writes, Records::default());
+                found(lookup).unwrap().chunks(1).for_each(|one| records.merge(Records::of(one)));
+                let answer = records.read(self.router_time(system, router).earliest);
                 self.misread |= !self.ledger.allows(writes, answer);
                 return self.end_job(router);
             }
+            (_, Stage::LookUp(lookup)) => Input::Found(lookup),
             (_, Stage::Send(_)) if system.is_sabotaged(Sabotage::NoOutbidding) => Input::Held(None),
             (_, Stage::Send(records))
                 if system.is_sabotaged(Sabotage::IntentUnverified) && job.is_intent(records) =>
             {
                 Input::Held(None)
             }
-            (_, Stage::Send(_)) => Input::Held(attempt.highest),
-            _ => Input::Found(attempt.found),
+            _ => Input::Held(attempt.highest),
         };
         self.advance(system, router, input);
     }
@@ -339,9 +367,10 @@ impl World {
             Output::LookUp { .. } if has_sent && checks == MAX_CHECKS => self.end_job(router),
             Output::LookUp { survey } if !(has_sent && system.is_sabotaged(Sabotage::NoCheck)) => {
                 let is_skipped = !has_sent && system.is_sabotaged(Sabotage::NoSurvey);
-                let nodes = survey.filter(|_| !is_skipped).flat_map(|at| map.holders[at]).collect();
+                let survey = if is_skipped { Set::EMPTY } else { survey };
+                system.reached.mark_if(Landmark::Surveyed, !has_sent && !survey.is_empty());
                 let checks = checks + u8::from(has_sent);
-                job.attempt = Some(Attempt::new(map, Stage::Choose(nodes), Set::EMPTY, checks));
+                job.attempt = Some(Attempt::new(map, Stage::Choose(survey), Set::EMPTY, checks));
             }
             Output::LookUp { .. } | Output::Done => {
                 // A router that was a step ahead may have left a failed write on a target alone, which
@@ -350,17 +379,20 @@ impl World {
                 let is_settled = |&other: &usize| knows_all || self.ledger.acknowledged.has(other);
                 let settled = job.writes.filter(is_settled).collect();
                 self.ledger.acknowledge(write, settled, job.sent);
+                system.reached.mark(Landmark::Acknowledged);
                 self.end_job(router);
             }
             Output::Send(records) => {
                 if system.is_sabotaged(Sabotage::NoIntent) && job.is_intent(records) {
                     return self.advance(system, router, Input::Held(None));
                 }
+                system.reached.mark_if(Landmark::Outbid, has_sent);
                 job.sent = change_in(records).or(job.sent);
                 let nodes = records.positions().flat_map(|at| map.writers[at].unwrap()).collect();
                 job.attempt = Some(Attempt::new(map, Stage::Send(records), nodes, checks));
                 self.proceed(system, router);
             }
+            Output::NeedsPosition => (job.attempt, self.unplaced) = (None, true),
             Output::Unroutable => job.attempt = None,
         }
     }
@@ -374,8 +406,15 @@ impl Job {
 
 impl Attempt {
     fn new(map: Map, stage: Stage, unreached: Set, checks: u8) -> Self {
-        let (unanswered, found) = (Set::EMPTY, Default::default());
-        Self { map, stage, unreached, unanswered, has_failed: false, found, highest: None, checks }
+        Self {
+            map,
+            stage,
+            unreached,
+            unanswered: Set::EMPTY,
+            has_failed: false,
+            highest: None,
+            checks,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
 
 use crate::{
     clock::{Clock, Skew::Ahead},
-    promises::{EQUAL, NOTHING_DISCARDED, NOTHING_MISSED, ORDERED},
+    promises::{EQUAL, NOTHING_DISCARDED, NOTHING_MISSED, ORDERED, SETTLES},
     scope::{
         Budget,
         Request::{Delete, Expiring, Put},
@@ -14,8 +14,8 @@ use crate::{
 };
 
 fn breaks(promise: &str, sabotage: Sabotage, scope: Scope) {
-    search::exhaust(scope.clone()).expect("the scope is sound with every rule in place");
-    let found = search::exhaust(Scope { sabotage: Some(sabotage), ..scope }).unwrap_err();
+    search::exhaust(scope.clone(), &[]).expect("the scope is sound with every rule in place");
+    let found = search::exhaust(Scope { sabotage: Some(sabotage), ..scope }, &[]).unwrap_err();
     println!("{found:?}");
     assert_eq!(found.promise, promise);
 }
@@ -168,4 +168,23 @@ fn striking_the_last_copy_for_a_missed_disk_hides_its_key() {
 fn without_the_merge_restored_replicas_differ() {
     let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::NONE };
     breaks(EQUAL, Sabotage::NoMerge, Scope::new(KeyRange, &["ab"], budget).swapping_together());
+}
+
+#[test]
+fn a_strike_within_the_lease_lets_a_lost_store_s_filter_rule_out_a_new_key() {
+    let scope = Scope::new(ExplicitRange, &["ab"], Budget { losses: 1, ..Budget::NONE });
+    let scope = scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1);
+    breaks(NOTHING_MISSED, Sabotage::StrikesWithinLease, scope);
+}
+
+#[test]
+fn without_adoption_a_map_that_is_made_again_never_serves_its_data() {
+    let scope = Scope::new(KeyRange, &["a"], Budget { recreations: 1, ..Budget::NONE });
+    breaks(SETTLES, Sabotage::NoAdoption, scope);
+}
+
+#[test]
+fn adopting_before_every_node_has_stopped_takes_over_an_outdated_layout() {
+    let scope = Scope::new(KeyRange, &["a", "b"], Budget { recreations: 1, ..Budget::TWO_EDITS });
+    breaks(NOTHING_MISSED, Sabotage::AdoptsFirstClaim, scope);
 }

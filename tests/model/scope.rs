@@ -25,6 +25,9 @@ pub struct Scope {
     pub skews: Vec<Skew>,
     /// Whether a swap takes every node at once, as restoring a whole store does.
     pub swaps_together: bool,
+    /// Whether anything may come between any two tasks of a node. Otherwise it does those that
+    /// touch no record all at once.
+    pub is_step_by_step: bool,
     pub budget: Budget,
     pub sabotage: Option<Sabotage>,
 }
@@ -38,6 +41,8 @@ pub enum Request {
     Put(u8),
     /// The same, with a value that expires.
     Expiring(u8),
+    /// A put that names none, and so goes where the clock says.
+    Set,
     Delete,
 }
 
@@ -52,6 +57,8 @@ pub struct Budget {
     pub losses: u8,
     /// A filter subscription is cut.
     pub cuts: u8,
+    /// A node builds a filter again, slowly enough for writes to overtake the scan.
+    pub rebuilds: u8,
     /// Time passes. Nodes then bury and purge what they may, at any moment.
     pub waits: u8,
     /// A clock goes wrong, or is set right again.
@@ -73,6 +80,7 @@ impl Budget {
         restarts: 0,
         losses: 0,
         cuts: 0,
+        rebuilds: 0,
         waits: 0,
         jumps: 0,
         backups: 0,
@@ -119,6 +127,12 @@ pub enum Sabotage {
     NoWatermark,
     /// The controller strikes a store whatever it held, as if the spec discarded everything.
     StrikesLastCopy,
+    /// It strikes a store while routers may still believe its filters.
+    StrikesWithinLease,
+    /// It pays no heed to what nodes say that they hold.
+    NoAdoption,
+    /// It adopts what the first node holds, without waiting for the others to stop.
+    AdoptsFirstClaim,
     /// Accepted stores are served as they are, without merging.
     NoMerge,
 }
@@ -133,6 +147,7 @@ impl Scope {
             subscribers: 0,
             skews: Vec::new(),
             swaps_together: false,
+            is_step_by_step: false,
             budget,
             sabotage: None,
         }
@@ -154,13 +169,26 @@ impl Scope {
         Self { swaps_together: true, ..self }
     }
 
+    pub fn step_by_step(self) -> Self {
+        Self { is_step_by_step: true, ..self }
+    }
+
     pub fn with_skews(self, skews: &[Skew]) -> Self {
         Self { skews: skews.into(), ..self }
     }
 
     /// `ab` is one shard over both positions, on nodes a and b. `a|bc` is a shard for each position.
     /// `-` in place of the owners is no shard, and `!` is none with leave to discard the position.
+    ///
+    /// In a Ring map, `abc/2` is a ring of three nodes with two replicas.
     pub fn spec(&self, layout: usize) -> Spec {
+        if let Some((nodes, replicas)) = self.ring(layout) {
+            let nodes: Vec<_> = nodes.chars().map(|name| json!({"name": name})).collect();
+            let ring = json!({"nodes": nodes, "replicas": replicas, "vnodes": 2});
+            let spec =
+                json!({"placement": "Ring", "ring": ring, "migration": {"mode": "Acknowledged"}});
+            return serde_json::from_value(spec).unwrap();
+        }
         let columns: Vec<&str> = self.layouts[layout].split('|').collect();
         let (mut shards, mut discards) = (Vec::new(), Vec::new());
         for (start, owners) in columns.iter().enumerate() {
@@ -182,8 +210,17 @@ impl Scope {
         serde_json::from_value(spec).unwrap()
     }
 
+    fn ring(&self, layout: usize) -> Option<(&str, u8)> {
+        self.layouts[layout]
+            .split_once('/')
+            .map(|(nodes, replicas)| (nodes, replicas.parse().unwrap()))
+    }
+
     /// The fewest copies that any shard of any layout has.
     pub fn replicas(&self) -> u8 {
+        if let Some((_, replicas)) = self.ring(0) {
+            return replicas;
+        }
         let shards = self.layouts.iter().flat_map(|layout| layout.split('|'));
         let copies = shards.map(|owners| owners.bytes().filter(u8::is_ascii_lowercase).count());
         copies.filter(|&copies| copies > 0).min().unwrap() as u8

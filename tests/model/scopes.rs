@@ -1,105 +1,149 @@
 //! The scopes in which no promise may break.
 
-use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange};
+use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange, Ring, TimeRange};
 
 use crate::{
     clock::{
         Clock::{ApiServer, Node, Router},
         Skew::{self, Ahead, Behind},
     },
+    landmarks::Landmark::{self, *},
     scope::{
         Budget,
-        Request::{Delete, Expiring, Get, Put},
+        Request::{Delete, Expiring, Get, Put, Set},
         Scope,
     },
     search,
 };
 
-fn holds(scope: Scope) {
-    println!("{} states", search::exhaust(scope).unwrap());
+/// No promise breaks, although the search comes across each of `reached`.
+fn holds(reached: &[Landmark], scope: Scope) {
+    println!("{} states", search::exhaust(scope, reached).unwrap());
 }
 
 #[test]
 fn a_replica_moves_while_one_router_puts_and_the_other_deletes() {
-    holds(Scope::new(KeyRange, &["ab", "bc"], Budget::ONE_EDIT).asking(&[Put(0)], &[Delete]));
+    holds(
+        &[Migrated, Copied, Cleared, Fenced, Outbid, Acknowledged],
+        Scope::new(KeyRange, &["ab", "bc"], Budget::ONE_EDIT).asking(&[Put(0)], &[Delete]),
+    );
 }
 
 #[test]
 fn a_move_is_reverted_at_any_step() {
-    holds(Scope::new(KeyRange, &["a", "b"], Budget::TWO_EDITS).asking(&[Put(0)], &[Delete]));
+    holds(
+        &[RolledBack, Migrated, Cleared, Acknowledged],
+        Scope::new(KeyRange, &["a", "b"], Budget::TWO_EDITS).asking(&[Put(0)], &[Delete]),
+    );
 }
 
 #[test]
 fn a_move_is_redirected_at_any_step() {
-    holds(Scope::new(KeyRange, &["a", "b", "c"], Budget::TWO_EDITS).asking(&[Put(0)], &[]));
+    holds(
+        &[RolledBack, Migrated, Acknowledged],
+        Scope::new(KeyRange, &["a", "b", "c"], Budget::TWO_EDITS).asking(&[Put(0)], &[]),
+    );
 }
 
 #[test]
 fn a_node_restarts_at_any_step() {
     let budget = Budget { restarts: 1, ..Budget::ONE_EDIT };
-    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+    holds(
+        &[Migrated, Acknowledged],
+        Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]),
+    );
 }
 
 #[test]
 fn a_store_is_wiped_or_lost_at_any_step() {
-    holds(Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::ONE_EDIT }));
+    holds(
+        &[Struck, Migrated, Copied],
+        Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::ONE_EDIT }),
+    );
 }
 
 #[test]
 fn the_only_holder_misses_its_disk_at_any_step_and_gets_it_back() {
-    holds(Scope::new(KeyRange, &["a", "b"], Budget { swaps: 2, ..Budget::ONE_EDIT }));
+    holds(
+        &[Quarantined, Migrated],
+        Scope::new(KeyRange, &["a", "b"], Budget { swaps: 2, ..Budget::ONE_EDIT }),
+    );
 }
 
 #[test]
 fn replicas_miss_their_disks_in_any_order() {
-    holds(Scope::new(KeyRange, &["ab"], Budget { swaps: 2, ..Budget::NONE }));
+    holds(
+        &[Struck, Quarantined, Copied],
+        Scope::new(KeyRange, &["ab"], Budget { swaps: 2, ..Budget::NONE }),
+    );
 }
 
 #[test]
 fn a_replica_is_restored_from_any_moment_of_a_delete() {
     let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::NONE };
-    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]));
+    holds(
+        &[Quarantined, Struck, Acknowledged],
+        Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]),
+    );
 }
 
 #[test]
 fn all_replicas_are_restored_from_different_moments_and_recovered() {
     let budget = Budget { backups: 2, swaps: 1, recoveries: 1, ..Budget::NONE };
-    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]).swapping_together());
+    holds(
+        &[Recovered, Copied],
+        Scope::new(KeyRange, &["ab"], budget).asking(&[Delete], &[]).swapping_together(),
+    );
 }
 
 #[test]
 fn a_store_is_restored_and_recovered_at_any_step_of_a_move() {
     let budget = Budget { backups: 1, swaps: 1, recoveries: 1, ..Budget::ONE_EDIT };
-    holds(Scope::new(KeyRange, &["a", "b"], budget));
+    holds(&[Recovered, Migrated], Scope::new(KeyRange, &["a", "b"], budget));
 }
 
 #[test]
 fn the_map_is_made_again_at_any_step() {
     let budget = Budget { recreations: 1, ..Budget::ONE_EDIT };
-    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+    holds(
+        &[Adopted, Acknowledged],
+        Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]),
+    );
 }
 
 #[test]
 fn an_older_status_is_restored_at_any_step() {
     let budget = Budget { restores: 1, ..Budget::ONE_EDIT };
-    holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+    holds(
+        &[Adopted, Acknowledged],
+        Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]),
+    );
 }
 
 #[test]
 fn a_shard_is_removed_with_and_without_leave_to_discard_it() {
-    holds(Scope::new(KeyRange, &["a|b", "!|b", "-|b"], Budget::TWO_EDITS).asking(&[Put(0)], &[]));
+    holds(
+        &[Discarded, RolledBack],
+        Scope::new(KeyRange, &["a|b", "!|b", "-|b"], Budget::TWO_EDITS).asking(&[Put(0)], &[]),
+    );
 }
 
 #[test]
 fn writes_fail_halfway_while_tombstones_are_purged() {
     let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
-    holds(Scope::new(KeyRange, &["ab"], budget).asking(&[Delete, Put(0)], &[Put(0)]));
+    holds(
+        &[ArrivedLate, Purged],
+        Scope::new(KeyRange, &["ab"], budget).asking(&[Delete, Put(0)], &[Put(0)]),
+    );
 }
 
 #[test]
 fn tombstones_are_purged_at_any_step_of_a_move_beside_them() {
     let budget = Budget { waits: 1, ..Budget::ONE_EDIT };
-    holds(Scope::new(ExplicitRange, &["a|b", "a|c"], budget).asking(&[Delete, Put(1)], &[]));
+    holds(
+        &[Purged, Migrated],
+        Scope::new(ExplicitRange, &["a|b", "a|c"], budget).asking(&[Delete, Put(1)], &[]),
+    );
 }
 
 /// A node that is behind only collects later.
@@ -110,20 +154,20 @@ const SKEWS: [Skew; 5] =
 fn any_one_clock_jumps_while_values_expire() {
     let budget = Budget { waits: 1, jumps: 2, ..Budget::NONE };
     let scope = Scope::new(ExplicitRange, &["a"], budget).without_key().with_skews(&SKEWS);
-    holds(scope.asking(&[Expiring(0), Delete], &[Put(1)]));
+    holds(&[Buried, Purged, Acknowledged], scope.asking(&[Expiring(0), Delete], &[Put(1)]));
 }
 
 #[test]
 fn a_put_fails_halfway_while_filters_come_from_one_holder() {
     let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
     let scope = Scope::new(ExplicitRange, &["ab"], budget).without_key().with_subscribers(1);
-    holds(scope.asking(&[Put(0), Put(1)], &[]));
+    holds(&[RuledOut, Surveyed, ArrivedLate, Purged], scope.asking(&[Put(0), Put(1)], &[]));
 }
 
 #[test]
 fn an_expiring_put_races_with_a_delete_and_a_put_at_another_position() {
     let scope = Scope::new(ExplicitRange, &["a"], Budget { waits: 1, ..Budget::NONE });
-    holds(scope.asking(&[Delete, Put(0)], &[Expiring(1)]));
+    holds(&[Buried, Purged], scope.asking(&[Delete, Put(0)], &[Expiring(1)]));
 }
 
 fn racing_positions(budget: Budget) -> Scope {
@@ -132,25 +176,64 @@ fn racing_positions(budget: Budget) -> Scope {
 
 #[test]
 fn two_subscribers_put_one_key_at_two_positions() {
-    holds(racing_positions(Budget::NONE).with_subscribers(2));
+    holds(&[RuledOut, Held, Acknowledged], racing_positions(Budget::NONE).with_subscribers(2));
 }
 
 #[test]
 fn a_put_is_retried_while_another_names_a_different_position() {
-    holds(racing_positions(Budget { failures: 1, ..Budget::NONE }));
+    holds(&[ArrivedLate, Acknowledged], racing_positions(Budget { failures: 1, ..Budget::NONE }));
 }
 
 #[test]
 fn two_subscribers_follow_filters_through_a_move() {
     let scope = Scope::new(ExplicitRange, &["a", "b"], Budget::ONE_EDIT);
-    holds(scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2));
+    holds(
+        &[RuledOut, Held, Migrated],
+        scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2),
+    );
 }
 
 #[test]
 fn leases_lapse_when_links_are_cut_and_nodes_restart() {
     let budget = Budget { cuts: 1, restarts: 1, ..Budget::NONE };
     let scope = Scope::new(ExplicitRange, &["a"], budget);
-    holds(scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2));
+    holds(
+        &[Lapsed, Held, Acknowledged],
+        scope.without_key().asking(&[Put(0)], &[]).with_subscribers(2),
+    );
+}
+
+#[test]
+fn a_node_joins_a_ring_and_the_edit_is_reverted_at_any_step() {
+    let scope = Scope::new(Ring, &["ab/1", "abc/1"], Budget::TWO_EDITS).asking(&[Put(0)], &[]);
+    holds(&[Copied, Cleared, Migrated, RolledBack, Acknowledged], scope);
+}
+
+#[test]
+fn anything_comes_between_any_two_tasks_of_a_node_in_a_filtered_move() {
+    let scope = Scope::new(ExplicitRange, &["a", "b"], Budget::ONE_EDIT).step_by_step();
+    holds(
+        &[RuledOut, Held, Migrated],
+        scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1),
+    );
+}
+
+#[test]
+fn a_put_overtakes_the_scan_for_a_filter() {
+    let scope = Scope::new(ExplicitRange, &["a"], Budget { rebuilds: 1, ..Budget::NONE });
+    holds(&[Overtaken, RuledOut], scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1));
+}
+
+#[test]
+fn a_key_is_deleted_and_its_grace_ends_while_it_is_copied() {
+    let scope = Scope::new(KeyRange, &["a", "b"], Budget { waits: 1, ..Budget::ONE_EDIT });
+    holds(&[Copied, Purged, Migrated], scope.asking(&[Delete], &[]));
+}
+
+#[test]
+fn the_clock_gives_a_new_key_its_position_while_a_put_is_retried() {
+    let scope = Scope::new(TimeRange, &["a|b"], Budget { failures: 1, waits: 1, ..Budget::NONE });
+    holds(&[ArrivedLate, Acknowledged], scope.without_key().asking(&[Set, Delete], &[Set]));
 }
 
 /// Everything at once, which has too many states to visit.
@@ -161,6 +244,7 @@ fn walk_through_every_fault(walks: u64) {
         restarts: 1,
         losses: 1,
         cuts: 1,
+        rebuilds: 1,
         waits: 3,
         jumps: 2,
         recreations: 1,
@@ -177,8 +261,15 @@ fn walk_through_every_fault(walks: u64) {
     let disks =
         Budget { edits: 2, restarts: 1, backups: 2, swaps: 4, recoveries: 2, ..Budget::NONE };
     let with_disks = |scope: &Scope| Scope { budget: disks, ..scope.clone() };
-    for scope in [with_disks(&by_key), with_disks(&by_filter), by_key, by_filter] {
-        println!("{} steps", search::walk(scope, walks).unwrap());
+    let (on_disks, elsewhere) =
+        (&[Quarantined, Recovered][..], &[Struck, Adopted, RolledBack, Purged][..]);
+    for (scope, reached) in [
+        (with_disks(&by_key), on_disks),
+        (with_disks(&by_filter), on_disks),
+        (by_key, elsewhere),
+        (by_filter, elsewhere),
+    ] {
+        println!("{} steps", search::walk(scope, walks, reached).unwrap());
     }
 }
 
@@ -195,13 +286,19 @@ mod large {
     #[ignore = "takes minutes"]
     fn a_store_is_lost_at_any_step_of_a_move_under_a_put() {
         let budget = Budget { losses: 1, ..Budget::ONE_EDIT };
-        holds(Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]));
+        holds(
+            &[Struck, Acknowledged],
+            Scope::new(KeyRange, &["ab", "bc"], budget).asking(&[Put(0)], &[]),
+        );
     }
 
     #[test]
     #[ignore = "takes minutes"]
     fn a_store_is_lost_at_any_step_of_a_move_and_its_revert() {
-        holds(Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::TWO_EDITS }));
+        holds(
+            &[Struck, RolledBack],
+            Scope::new(KeyRange, &["ab", "bc"], Budget { losses: 1, ..Budget::TWO_EDITS }),
+        );
     }
 
     #[test]
@@ -209,14 +306,14 @@ mod large {
     fn a_link_is_cut_and_a_node_restarts_at_any_step_of_a_filtered_move() {
         let budget = Budget { cuts: 1, restarts: 1, ..Budget::ONE_EDIT };
         let scope = Scope::new(ExplicitRange, &["a", "b"], budget);
-        holds(scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1));
+        holds(&[Lapsed, Migrated], scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1));
     }
 
     #[test]
     #[ignore = "takes minutes"]
     fn a_shard_moves_while_two_routers_put_one_key_at_two_positions() {
         let scope = Scope::new(ExplicitRange, &["a|b", "c|b"], Budget::ONE_EDIT);
-        holds(scope.without_key().asking(&[Put(0)], &[Put(1)]));
+        holds(&[Migrated, Acknowledged], scope.without_key().asking(&[Put(0)], &[Put(1)]));
     }
 
     #[test]
@@ -224,7 +321,7 @@ mod large {
     fn a_put_fails_halfway_at_any_step_of_a_move_and_is_deleted() {
         let budget = Budget { failures: 1, ..Budget::ONE_EDIT };
         let scope = Scope::new(ExplicitRange, &["a", "ab"], budget);
-        holds(scope.without_key().asking(&[Put(0), Delete], &[]));
+        holds(&[ArrivedLate, Migrated], scope.without_key().asking(&[Put(0), Delete], &[]));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::IndexedRandom};
 use stateright::{Checker, HasDiscoveries, Model};
 
 use crate::{
+    landmarks::Landmark,
     promises::{self, Promise},
     scope::Scope,
     world::{Action, System, World},
@@ -30,13 +31,17 @@ impl fmt::Debug for Counterexample {
     }
 }
 
-/// Visits every state, nearest first, and returns how many there are.
-pub fn exhaust(scope: Scope) -> Result<usize, Box<Counterexample>> {
+/// Visits every state, nearest first, and returns how many there are. If no promise breaks, it
+/// must have come across the `expected` landmarks.
+pub fn exhaust(scope: Scope, expected: &[Landmark]) -> Result<usize, Box<Counterexample>> {
     let checker = System::new(scope.clone()).checker().finish_when(HasDiscoveries::Any);
     let checker = checker.spawn_bfs().join();
     let shortest = |(_, path): &(_, stateright::Path<_, _>)| path.clone().into_actions().len();
     match checker.discoveries().into_iter().min_by_key(|found| (shortest(found), found.0)) {
-        None => Ok(checker.unique_state_count()),
+        None => {
+            assert_reached(checker.model(), expected);
+            Ok(checker.unique_state_count())
+        }
         Some((promise, path)) => {
             let world = *path.last_state();
             Err(Box::new(Counterexample { promise, scope, actions: path.into_actions(), world }))
@@ -48,7 +53,7 @@ pub fn exhaust(scope: Scope) -> Result<usize, Box<Counterexample>> {
 ///
 /// Stateright's own simulation picks actions evenly, so it spends every fault before the first
 /// migration is under way.
-pub fn walk(scope: Scope, walks: u64) -> Result<usize, Box<Counterexample>> {
+pub fn walk(scope: Scope, walks: u64, expected: &[Landmark]) -> Result<usize, Box<Counterexample>> {
     let system = System::new(scope.clone());
     let (mut steps, mut possible) = (0, Vec::new());
     for seed in 0..walks {
@@ -76,7 +81,12 @@ pub fn walk(scope: Scope, walks: u64) -> Result<usize, Box<Counterexample>> {
         }
         steps += actions.len();
     }
+    assert_reached(&system, expected);
     Ok(steps)
+}
+
+fn assert_reached(system: &System, expected: &[Landmark]) {
+    assert_eq!(system.reached.missing(expected), [], "never reached in {:?}", system.scope);
 }
 
 /// Three nodes, two routers, their two watches, the controller and time.
@@ -84,10 +94,9 @@ const ACTORS: usize = 9;
 
 fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
     match action {
-        Action::See { node, .. }
-        | Action::Fetch { node, .. }
-        | Action::Work { node }
-        | Action::Empty { node } => 32 * paces[node],
+        Action::See { node, .. } | Action::Fetch { node, .. } | Action::Work { node } => {
+            32 * paces[node]
+        }
         Action::Deliver { router, .. }
         | Action::Ask { router, .. }
         | Action::Subscribe { router, .. }
@@ -97,7 +106,7 @@ fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
         Action::Reconcile => 32 * paces[7],
         Action::LeasePasses | Action::Replace { .. } | Action::StrayArrives => 8 * paces[8],
         Action::Bury { .. } | Action::Doom { .. } | Action::Purge { .. } => 64,
-        Action::GiveUp { .. } => 64,
+        Action::GiveUp { .. } | Action::FinishRebuild { .. } => 64,
         Action::Edit { .. } | Action::TimeOut { .. } | Action::StrayIsLost => 8,
         Action::Wait { .. } => 2,
         _ => 1,

@@ -7,7 +7,6 @@ pub struct Set(u8);
 
 impl Set {
     pub const EMPTY: Self = Self(0);
-    pub const ALL: Self = Self(u8::MAX);
 
     pub fn of(member: usize) -> Self {
         Self(1 << member)

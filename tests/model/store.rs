@@ -52,6 +52,10 @@ impl Stored {
         Version { time: self.time.into(), writer: self.writer.into() }
     }
 
+    pub fn lives_for_ever(self) -> bool {
+        self.expires_at.is_none()
+    }
+
     pub fn write(self) -> usize {
         (self.writer / SPACING) as usize
     }

@@ -1,26 +1,31 @@
 //! The state of the whole system, and everything that can happen to it.
 
 use shardmap::engine::{
-    custody::Custody,
-    protocol::Write,
+    protocol::node::Origin,
     spec::Spec,
-    status::{Quarantine, Status, Watermark},
+    status::{Status, Watermark},
 };
 use stateright::{Model, Property};
 
 use crate::{
     clock::{START, Skew},
-    controller::{Api, Id, Map, Pass},
-    custody::{Event, Kept, Verdict},
+    collector::Verdicts,
+    controller::{Api, Map, Pass},
+    landmarks::Reached,
     ledger::Ledger,
-    memo::{Interned, Memo},
-    node::{Node, Phase},
+    machines::{
+        filters::{Exchange, Filters, Leases},
+        lookup::Lookups,
+        reconciler::Reconcilers,
+        write::Writes,
+    },
+    memo::{Interned, Interner, Memo},
+    node::{Disk, Node},
     promises,
     router::{Router, Stray},
     scope::{Budget, NODES, ROUTERS, Request, Sabotage, Scope},
     set::Set,
     store::{Records, Stored},
-    write::{Machine, Rounds},
 };
 
 /// Every status that a router may be routing by, oldest first.
@@ -33,17 +38,21 @@ pub struct World {
     pub previous: Map,
     pub history: History,
     pub nodes: [Node; 3],
-    /// The part of each member that the controller does not read, as the custody that left it.
-    pub watermarks: [Option<Kept>; 3],
+    /// The part of each member that the controller does not read.
+    pub watermarks: [Option<Interned<Watermark>>; 3],
     pub routers: [Router; ROUTERS],
     pub stray: Option<Stray>,
     /// The true time.
     pub tick: u8,
     pub skew: Option<Skew>,
+    /// How often the length of a filter lease has gone by.
+    pub leases: u8,
     pub budget: Budget,
     pub ledger: Ledger,
     /// Whether a `Get` has returned what it may not.
     pub misread: bool,
+    /// Whether a put was refused for want of a position.
+    pub unplaced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,19 +62,20 @@ pub enum Action {
     See { node: usize, map: Map },
     Fetch { node: usize, part: usize, from: usize },
     Work { node: usize },
-    Empty { node: usize },
     Replace { node: usize },
     LeasePasses,
     Wait { ticks: u8 },
     Bury { node: usize, position: usize },
     Doom { node: usize, position: usize },
     Purge { node: usize },
+    Rebuild { node: usize, range: usize },
+    FinishRebuild { node: usize },
     // Traffic.
     Try { router: usize, request: Request, map: Map, ask: Set },
     Ask { router: usize, ask: Set },
     Deliver { router: usize, node: usize },
     Learn { router: usize, map: Map },
-    Subscribe { router: usize, node: usize },
+    Subscribe { router: usize, node: usize, ranges: Set },
     Hear { router: usize, node: usize },
     // People and faults.
     Edit { layout: u8 },
@@ -85,10 +95,8 @@ pub enum Action {
     Restore { map: Map, was_reported: bool },
 }
 
-/// A node, its disk's id and state, its watermark, and a nonce.
-type Opening = (usize, u8, Option<Kept>, Option<Watermark>, u8);
 /// What decides where the system comes to rest.
-type Idle = (Api, [Node; 3], [Option<Kept>; 3]);
+type Idle = (Api, [Node; 3], [Option<Interned<Watermark>>; 3]);
 
 /// A scope, and what the engine has answered in it so far.
 pub struct System {
@@ -101,21 +109,22 @@ pub struct System {
     pub histories: Memo<(History, Map), History>,
     pub passes: Memo<Api, Pass>,
     pub proposals: Memo<Api, Option<(Map, bool)>>,
-    pub ids: Memo<String, Id>,
-    pub custodies: Memo<Custody, Kept>,
-    pub openings: Memo<Opening, Kept>,
-    pub events: Memo<(Kept, Event), Kept>,
-    pub verdicts: Memo<(Kept, Map, u8, Set), Verdict>,
-    pub quarantines: Memo<Quarantine, Interned<Quarantine>>,
+    pub ids: Interner<String>,
     pub outcomes: Memo<Idle, Option<(&'static str, bool)>>,
     pub reads: Memo<(Records, u64), Option<usize>>,
-    pub machines: Memo<Write, Machine>,
-    pub rounds: Rounds,
+    pub verdicts: Verdicts,
+    pub reconcilers: Reconcilers,
+    pub leases: Leases,
+    pub no_filters: Filters,
+    pub lookups: Lookups,
+    pub writes: Writes,
+    pub reached: Reached,
 }
 
 impl System {
     pub fn new(scope: Scope) -> Self {
         let is_named = |&node: &usize| scope.layouts.concat().contains(NODES[node]);
+        let leases = Leases::default();
         Self {
             in_use: (0..NODES.len()).filter(is_named).collect(),
             specs: (0..scope.layouts.len()).map(|layout| scope.spec(layout)).collect(),
@@ -125,16 +134,16 @@ impl System {
             histories: Memo::default(),
             passes: Memo::default(),
             proposals: Memo::default(),
-            ids: Memo::default(),
-            custodies: Memo::default(),
-            openings: Memo::default(),
-            events: Memo::default(),
-            verdicts: Memo::default(),
-            quarantines: Memo::default(),
+            ids: Interner::default(),
             outcomes: Memo::default(),
             reads: Memo::default(),
-            machines: Memo::default(),
-            rounds: Memo::default(),
+            verdicts: Memo::default(),
+            reconcilers: Reconcilers::default(),
+            no_filters: leases.publishing(Default::default()),
+            leases,
+            lookups: Lookups::default(),
+            writes: Writes::default(),
+            reached: Reached::default(),
         }
     }
 
@@ -159,26 +168,29 @@ impl System {
             },
             previous: map,
             history: Interned::new(Vec::new()),
-            nodes: Default::default(),
+            nodes: [Node::starting(self, Disk::default(), None); 3],
             watermarks: [None; 3],
             routers: Default::default(),
             stray: None,
             tick: START,
             skew: None,
+            leases: 0,
             budget: self.scope.budget,
             ledger: Ledger::new(self.scope.key_exists),
             misread: false,
+            unplaced: false,
         };
         assert_eq!(world.come_to_rest(self), Some("Settled"));
         let map = world.api.map;
         (world.previous, world.history) = (map, Interned::new(vec![map]));
         world.ledger = Ledger::new(self.scope.key_exists);
         for node in map.writers[0].into_iter().flatten().filter(|_| self.scope.key_exists) {
-            world.put(node, Records([Some(Stored::FIRST), None]));
+            world.put(self, node, Origin::Copy, Records([Some(Stored::FIRST), None]));
         }
         for router in &mut world.routers[..self.scope.subscribers] {
             router.view = Some(map);
         }
+        self.reached.clear();
         world
     }
 }
@@ -195,7 +207,7 @@ impl Model for System {
         world.own_actions(self, actions);
         for router in 0..ROUTERS {
             world.router_actions(self, router, actions);
-            world.feed_actions(self, router, actions);
+            world.stream_actions(self, router, actions);
         }
         world.disturbances(self, actions);
     }
@@ -226,23 +238,19 @@ impl World {
     }
 
     fn disturbances(&self, system: &System, actions: &mut Vec<Action>) {
-        let Budget { edits, restarts, losses, recreations, restores, .. } = self.budget;
+        let Budget { edits, restarts, recreations, restores, .. } = self.budget;
         if edits > 0 {
             let others = (0..system.scope.layouts.len() as u8).filter(|&it| it != self.api.layout);
             actions.extend(others.map(|layout| Action::Edit { layout }));
         }
         for node in system.in_use {
-            let is_up = matches!(self.nodes[node].phase, Phase::Serving | Phase::Stopped(_));
-            if restarts > 0 && is_up {
+            if restarts > 0 && self.nodes[node].process.is_some() {
                 actions.push(Action::Restart { node });
             }
-            if losses > 0 && is_up {
-                actions.extend([Action::Wipe { node }, Action::Lose { node }]);
-            }
-            self.collector_actions(system, node, actions);
+            self.upkeep_actions(system, node, actions);
         }
         self.clock_actions(system, actions);
-        self.custody_actions(system, actions);
+        self.disk_actions(system, actions);
         // While its write goes on, nothing tells a stray that is lost from one that is late.
         if self.stray.is_some_and(|stray| !self.is_under_way(stray.write)) {
             actions.push(Action::StrayIsLost);
@@ -270,25 +278,28 @@ impl World {
             Action::See { node, map } => self.see(system, node, map),
             Action::Fetch { node, part, from } => self.fetch(node, part, from),
             Action::Work { node } => self.work(system, node),
-            Action::Empty { node } => self.empty(system, node),
-            Action::Replace { node } => self.nodes[node].phase = Phase::Starting,
-            Action::LeasePasses => self.pass_lease(),
+            Action::Replace { node } => self.nodes[node].is_gone = false,
+            Action::LeasePasses => self.pass_lease(system),
             Action::Wait { ticks } => self.wait(ticks),
-            Action::Bury { node, position } => self.bury(node, position),
+            Action::Bury { node, position } => self.bury(system, node, position),
             Action::Doom { node, position } => self.doom(node, position),
-            Action::Purge { node } => self.purge(node),
+            Action::Purge { node } => self.purge(system, node),
+            Action::Rebuild { node, range } => self.rebuild(system, node, range),
+            Action::FinishRebuild { node } => self.finish_rebuild(system, node),
             Action::Try { router, request, map, ask } => {
                 self.start_try(system, router, request, map, ask)
             }
-            Action::Ask { router, ask } => self.ask(router, ask),
-            Action::Deliver { router, node } => self.deliver(router, node),
-            Action::Learn { router, map } => self.learn(router, map),
-            Action::Subscribe { router, node } => self.subscribe(system, router, node),
-            Action::Hear { router, node } => self.hear(router, node),
+            Action::Ask { router, ask } => self.ask(system, router, ask),
+            Action::Deliver { router, node } => self.deliver(system, router, node),
+            Action::Learn { router, map } => self.learn(system, router, map),
+            Action::Subscribe { router, node, ranges } => {
+                self.subscribe(system, router, node, ranges)
+            }
+            Action::Hear { router, node } => self.exchange(system, router, node, Exchange::Hear),
             Action::Edit { layout } => self.api.layout = layout,
             Action::TimeOut { router, late } => self.time_out(router, late),
             Action::GiveUp { router } => self.end_job(router),
-            Action::StrayArrives => self.stray_arrives(),
+            Action::StrayArrives => self.stray_arrives(system),
             Action::StrayIsLost => self.set_stray(None),
             Action::Jump { to } => self.skew = to,
             Action::Cut { router, node } => self.cut(router, node),
@@ -305,7 +316,7 @@ impl World {
             Action::Restore { map, was_reported } => self.restore(system, map, was_reported),
         }
         for node in system.in_use {
-            self.report(system, node);
+            self.go_on(system, node);
         }
         for router in 0..ROUTERS {
             self.proceed(system, router);
@@ -321,6 +332,7 @@ impl Budget {
             Action::Restart { .. } => self.restarts -= 1,
             Action::Wipe { .. } | Action::Lose { .. } => self.losses -= 1,
             Action::Cut { .. } => self.cuts -= 1,
+            Action::Rebuild { .. } => self.rebuilds -= 1,
             Action::Wait { .. } => self.waits -= 1,
             Action::Jump { .. } => self.jumps -= 1,
             Action::BackUp { .. } => self.backups -= 1,

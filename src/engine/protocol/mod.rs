@@ -1,21 +1,32 @@
-//! What nodes and routers decide. They add only I/O to it, and the model checker drives it as is.
+//! Every rule that nodes and routers follow, as state machines with no I/O and no clock.
+//!
+//! A machine takes inputs through `handle_*`, gives outputs through `poll_*`, and is told the time.
+//! The daemons drive the machines over sockets and stores. The model checker drives the same ones
+//! through every order of messages and faults.
+//!
+//! | Machine | Decides |
+//! |---|---|
+//! | [`node::Reconciler`] | What a node does about a status, and in which order |
+//! | [`node::Admission`] | Which requests it takes |
+//! | [`node::Publisher`] | What goes into its filters, and when a write may be acknowledged |
+//! | [`node::Collection`] | Which dead records it may purge |
+//! | [`router::Lookup`] | Whom a read asks, and which answers count |
+//! | [`router::Write`] | The rounds of a put or a delete |
+//! | [`router::Subscription`] | When a router may believe a node's filters |
 
-mod duty;
+pub mod lease;
+pub mod node;
+pub mod router;
+
 mod fence;
-mod lease;
-mod lookup;
-mod rounds;
-mod standing;
 mod view;
-mod write;
 
+#[allow(deprecated)]
+pub use self::lease::Debt;
 pub use self::{
-    duty::{Duty, Keepers},
     fence::{Fence, Refusal},
-    lease::{Debt, Trust},
-    lookup::newest,
-    rounds::{Round, Write},
-    standing::{STATE_FORMAT_VERSION, Standing, State},
+    lease::Lease as Trust,
+    node::{Duty, STATE_FORMAT_VERSION, Standing, State},
+    router::{Change, newest, outbid},
     view::{Nodes, Part, Unroutable, View},
-    write::{Change, outbid},
 };

@@ -1,6 +1,9 @@
 //! One status, unfolded for routing.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{Hash, Hasher},
+};
 
 use smallvec::SmallVec;
 
@@ -17,7 +20,7 @@ use crate::engine::{
 pub type Nodes<'a> = SmallVec<[&'a str; 4]>;
 
 /// Who holds what under one sequence of one map.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub(super) uid: String,
     pub(super) placement: Placement,
@@ -41,7 +44,7 @@ pub(super) struct Unfolded {
 }
 
 /// A range that has one filter: a shard's, or one that a lost store left to others.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Part {
     /// Its positions.
@@ -185,6 +188,21 @@ impl Unfolded {
             Some(segment) if segment.holders.is_empty() => Err(Unroutable::Lost(position)),
             Some(segment) => Ok(segment.holders.iter().map(|holder| &**holder).collect()),
         }
+    }
+}
+
+/// The ring is only a quicker way to the layout.
+impl PartialEq for Unfolded {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.layout, &self.parts) == (&other.layout, &other.parts)
+    }
+}
+
+impl Eq for Unfolded {}
+
+impl Hash for Unfolded {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.layout, &self.parts).hash(state);
     }
 }
 

@@ -22,13 +22,13 @@ const QUEUED_CHANGES: usize = 1024;
 const GROUP_RECORDS: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
 
-pub enum Change {
+pub enum Mutation {
     Put(Vec<Record>),
     Purge(Vec<Record>),
     SaveState(Bytes),
 }
 
-impl Change {
+impl Mutation {
     fn records(&self) -> &[Record] {
         match self {
             Self::Put(records) | Self::Purge(records) => records,
@@ -52,7 +52,7 @@ pub trait Commit: Send + Sync + 'static {
     -> impl Future<Output = Result<Answers, Error>> + Send;
 }
 
-type Waiting = (Change, oneshot::Sender<Result<Vec<Version>, Error>>);
+type Waiting = (Mutation, oneshot::Sender<Result<Vec<Version>, Error>>);
 
 /// The way in to a store's one writer, which ends when this is dropped.
 pub struct Queue(mpsc::Sender<Waiting>);
@@ -64,7 +64,7 @@ impl Queue {
         Self(sender)
     }
 
-    pub async fn submit(&self, change: Change) -> Result<Vec<Version>, Error> {
+    pub async fn submit(&self, change: Mutation) -> Result<Vec<Version>, Error> {
         let (reply, answer) = oneshot::channel();
         self.0.send((change, reply)).await.map_err(Error::failed)?;
         answer.await.map_err(Error::failed)?
@@ -98,7 +98,7 @@ fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>, max_records: usiz
 
 /// Changes that share a transaction.
 pub struct Group {
-    changes: Vec<Change>,
+    changes: Vec<Mutation>,
     keys: Vec<Bytes>,
     /// For each record of each change in turn, the place of its key in `keys`.
     places: Vec<usize>,
@@ -115,10 +115,10 @@ pub struct Edits {
 }
 
 impl Group {
-    fn new(changes: Vec<Change>) -> Self {
+    fn new(changes: Vec<Mutation>) -> Self {
         let mut keys = Vec::new();
         let mut seen = HashMap::with_capacity(changes.iter().map(|c| c.records().len()).sum());
-        let places = (changes.iter().flat_map(Change::records))
+        let places = (changes.iter().flat_map(Mutation::records))
             .map(|record| {
                 *seen.entry(&record.key).or_insert_with(|| {
                     keys.push(record.key.clone());
@@ -136,7 +136,7 @@ impl Group {
 
     /// Whether it asks for nothing but that the changes before it are over.
     pub fn is_empty(&self) -> bool {
-        self.changes.iter().all(|change| matches!(change, Change::Put(none) if none.is_empty()))
+        self.changes.iter().all(|change| matches!(change, Mutation::Put(none) if none.is_empty()))
     }
 
     /// Its outcome on a store where [`keys`](Self::keys) have the records `before`.
@@ -173,7 +173,7 @@ impl Group {
         for change in &self.changes {
             let own = places.split_off(..change.records().len()).unwrap_or_default();
             let touched = change.records().iter().zip(own);
-            if let Change::Put(_) = change
+            if let Mutation::Put(_) = change
                 && let Err(refusal) =
                     touched.clone().try_for_each(|(new, &at)| admit(new, &after[at]))
             {
@@ -182,13 +182,13 @@ impl Group {
             }
             let mut versions = Vec::new();
             match change {
-                Change::Put(_) => {
+                Mutation::Put(_) => {
                     versions.extend(touched.map(|(new, &place)| merge(&mut after[place], new)));
                 }
-                Change::Purge(_) => touched.for_each(|(old, &place)| {
+                Mutation::Purge(_) => touched.for_each(|(old, &place)| {
                     after[place].retain(|held| stamp(held) != stamp(old));
                 }),
-                Change::SaveState(state) => edits.state = Some(state.clone()),
+                Mutation::SaveState(state) => edits.state = Some(state.clone()),
             }
             answers.push(Ok(versions));
         }

@@ -93,7 +93,7 @@ async fn alone(router: &Router, held_up: &Notify, data: Data) -> Result<Reply, E
         Data::Get(key) => value(router.get(key).await?),
         Data::Set(write) => set(router, held_up, write).await?,
         Data::Ttl(key) => {
-            let left = |record| seconds_left(record, router.0.atlas.now().earliest);
+            let left = |record| seconds_left(record, router.0.clock.now().earliest);
             Reply::Integer(router.get(key).await?.map_or(-2, left))
         }
         Data::Exists(keys) => {
@@ -126,7 +126,7 @@ async fn alone(router: &Router, held_up: &Notify, data: Data) -> Result<Reply, E
 
 /// Where a key does not tell its position, a write looks first, and a node may send the old value.
 fn sets_at_once(router: &Router) -> usize {
-    if router.0.atlas.view().placement().uses_filters() { READS_AT_ONCE } else { WRITES_AT_ONCE }
+    if router.0.table.view().placement().uses_filters() { READS_AT_ONCE } else { WRITES_AT_ONCE }
 }
 
 /// Lets every write end even if one fails, so that none overtakes the client's next command.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shardmap::engine::{
-    Span,
+    Span, SpanSet,
     custody::{Clearance, Custody, Evidence, Stance},
     protocol::{Standing, State},
     status::{Cause, Step, Watermark},
@@ -118,7 +118,7 @@ fn a_store_that_returns_while_it_is_being_struck_does_not_serve() {
 fn records_may_go_only_where_others_hold_them_or_the_spec_discards_them() {
     let last_copies = |map: &Map, found| match open(map, found, None).clearance(
         &map.uid,
-        &map.spec,
+        &map.spec.migration.discard_ranges.iter().map(|range| range.span()).collect(),
         &map.status,
         true,
     ) {
@@ -149,6 +149,7 @@ fn a_store_that_turns_out_to_be_ahead_of_an_adoption_is_never_emptied() {
     map.nodes.insert("b", old);
     map.set_up("a", false).recreate().run().declare_lost("a").run();
     map.wait(10).run_to(Step::Planned);
-    let clearance = open(&map, newest, None).clearance(&map.uid, &map.spec, &map.status, true);
+    let clearance =
+        open(&map, newest, None).clearance(&map.uid, &SpanSet::default(), &map.status, true);
     assert_eq!(clearance, Clearance::Refused);
 }

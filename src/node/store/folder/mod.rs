@@ -11,7 +11,7 @@ use bytes::Bytes;
 use self::disk::Disk;
 use super::{
     Error, Foreign, Identity, Opened, Provenance, Records, Store, async_trait,
-    group::{Change, Commit, Queue},
+    group::{Commit, Mutation, Queue},
 };
 use crate::engine::{
     Span,
@@ -42,7 +42,7 @@ impl Folder {
 
     async fn submit(
         &self,
-        change: fn(Vec<Record>) -> Change,
+        change: fn(Vec<Record>) -> Mutation,
         records: Vec<Record>,
     ) -> Result<Vec<Version>, Error> {
         let limit = self.disk.record_limit();
@@ -61,12 +61,12 @@ impl Folder {
 impl Store for Folder {
     async fn open(&self) -> Result<Opened, Error> {
         // Changes that were made under the old id must not land under a new one.
-        _ = self.queue.submit(Change::Put(Vec::new())).await;
+        _ = self.queue.submit(Mutation::Put(Vec::new())).await;
         self.disk.blocking(|disk| disk.open()).await
     }
 
     async fn save_state(&self, state: Bytes) -> Result<(), Error> {
-        self.queue.submit(Change::SaveState(state)).await.map(drop)
+        self.queue.submit(Mutation::SaveState(state)).await.map(drop)
     }
 
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
@@ -75,7 +75,7 @@ impl Store for Folder {
     }
 
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
-        self.submit(Change::Put, records).await
+        self.submit(Mutation::Put, records).await
     }
 
     async fn scan(
@@ -89,7 +89,7 @@ impl Store for Folder {
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
-        self.submit(Change::Purge, records).await.map(drop)
+        self.submit(Mutation::Purge, records).await.map(drop)
     }
 
     async fn provenance(&self) -> Result<Provenance, Error> {

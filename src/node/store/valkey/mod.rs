@@ -4,7 +4,7 @@
 //! `HMGET` of a lookup also proves that the data was not flushed, evicted, rolled back or taken
 //! over. A sorted set, ordered by bytes, is the index.
 
-mod lineage;
+mod incarnation;
 mod neighbours;
 mod reindex;
 mod server;
@@ -21,12 +21,12 @@ use bytes::Bytes;
 use tokio::sync::Mutex;
 
 use self::{
-    lineage::Lineage,
+    incarnation::Incarnation,
     session::{Failure, Keys, Session},
 };
 use super::{
     Error, Foreign, Identity, Opened, Provenance, Records, Store, UnusedStore, async_trait,
-    group::{Answers, Change, Commit, Group, Queue},
+    group::{Answers, Commit, Group, Mutation, Queue},
 };
 use crate::engine::{
     Span,
@@ -48,7 +48,7 @@ impl Valkey {
             client,
             keys: Keys::of(identity),
             session: ArcSwapOption::empty(),
-            lineage: Mutex::new(Lineage::new()),
+            incarnation: Mutex::new(Incarnation::new()),
             changes: AtomicU64::new(0),
         });
         Ok(Self { queue: Queue::new(&link), link, foreign })
@@ -59,18 +59,18 @@ impl Valkey {
 impl Store for Valkey {
     async fn open(&self) -> Result<Opened, Error> {
         // Changes that were made under the old id must not land under a new one.
-        _ = self.queue.submit(Change::Put(Vec::new())).await;
-        let mut lineage = self.link.lineage.lock().await;
+        _ = self.queue.submit(Mutation::Put(Vec::new())).await;
+        let mut incarnation = self.link.incarnation.lock().await;
         self.link.session.store(None);
-        let session = Arc::new(lineage.open(&self.link.client, &self.link.keys).await?);
+        let session = Arc::new(incarnation.open(&self.link.client, &self.link.keys).await?);
         self.link.changes.store(session.changes(), SeqCst);
         let state = session.state().await?;
         self.link.session.store(Some(session));
-        Ok(Opened { store_id: lineage.store_id().to_owned(), state })
+        Ok(Opened { store_id: incarnation.store_id().to_owned(), state })
     }
 
     async fn save_state(&self, state: Bytes) -> Result<(), Error> {
-        self.queue.submit(Change::SaveState(state)).await.map(drop)
+        self.queue.submit(Mutation::SaveState(state)).await.map(drop)
     }
 
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
@@ -82,7 +82,7 @@ impl Store for Valkey {
     }
 
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
-        self.queue.submit(Change::Put(records)).await
+        self.queue.submit(Mutation::Put(records)).await
     }
 
     async fn scan(
@@ -98,7 +98,7 @@ impl Store for Valkey {
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
-        self.queue.submit(Change::Purge(records)).await.map(drop)
+        self.queue.submit(Mutation::Purge(records)).await.map(drop)
     }
 
     async fn provenance(&self) -> Result<Provenance, Error> {
@@ -126,9 +126,9 @@ impl Store for Valkey {
                 || self.provenance().await?.former.is_some()
                 || !self.scan(Span::ALL, None, 1).await?.is_empty();
         if !is_used && let [only] = &self.unused_stores().await?[..] {
-            let Link { client, keys, session, lineage, .. } = &*self.link;
-            let mut lineage = lineage.lock().await;
-            let taken = lineage.take_over(client, keys, &Keys::of(&only.owner)).await?;
+            let Link { client, keys, session, incarnation, .. } = &*self.link;
+            let mut incarnation = incarnation.lock().await;
+            let taken = incarnation.take_over(client, keys, &Keys::of(&only.owner)).await?;
             session.store(Some(Arc::new(taken)));
         }
         Ok(())
@@ -141,7 +141,7 @@ struct Link {
     keys: Keys,
     session: ArcSwapOption<Session>,
     /// Locked while a session is being started.
-    lineage: Mutex<Lineage>,
+    incarnation: Mutex<Incarnation>,
     /// The last acknowledged [`Session::changes`], which outlasts the session.
     changes: AtomicU64,
 }
@@ -172,12 +172,12 @@ impl Link {
         if let Some(session) = self.session.load_full() {
             return Ok(session);
         }
-        let mut lineage = self.lineage.lock().await;
+        let mut incarnation = self.incarnation.lock().await;
         if let Some(session) = self.session.load_full() {
             return Ok(session);
         }
         // Boxed, so that this rare path does not enlarge the future of every lookup.
-        let session = Arc::new(Box::pin(lineage.resume(&self.client, &self.keys)).await?);
+        let session = Arc::new(Box::pin(incarnation.resume(&self.client, &self.keys)).await?);
         self.session.store(Some(session.clone()));
         Ok(session)
     }

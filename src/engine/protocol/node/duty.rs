@@ -1,0 +1,176 @@
+//! What a node must do before it reports a sequence.
+
+use itertools::Itertools;
+
+use crate::engine::{
+    Span, SpanSet,
+    layout::{Holders, Layout, Name},
+    protocol::{View, view::Unfolded},
+    spec::Placement,
+    status::{Recovery, Step},
+};
+
+/// The change that a step asks of a node's store.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Duty {
+    /// Only the fence and the filters.
+    Nothing,
+    /// Delete every record at these positions, once a node that keeps them has answered for them.
+    Clear(SpanSet),
+    /// Copy each range from any one of the nodes beside it.
+    Copy(Vec<(Span, Holders)>),
+    /// Bring a store that a person has accepted up to date.
+    Recover {
+        /// Clear each range, and copy it anew from any one of the nodes beside it.
+        replace: Vec<(Span, Holders)>,
+        /// Copy these over what is there. A range is listed once for each of its sources.
+        merge: Vec<(Span, Holders)>,
+    },
+}
+
+/// Who keeps a position after a node has deleted its own records there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Keepers {
+    /// One of these must answer for it first.
+    AnyOf(Holders),
+    /// Only nodes that have yet to merge their stores. The records must stay until they have.
+    Recovering,
+    /// Nobody does. The spec discards it.
+    Nobody,
+}
+
+impl View {
+    /// What `node` must do to its store. It must do it to the end once, and then never again.
+    pub fn duty(&self, node: &str) -> Duty {
+        let (old, new) = (&self.old.layout, &self.new_side().layout);
+        let gained = || new.held_by(node).difference(&old.held_by(node));
+        let clear =
+            |spans: SpanSet| if spans.is_empty() { Duty::Nothing } else { Duty::Clear(spans) };
+        match &self.recovery {
+            Some(recovery) if self.is_merging(node) => return self.recover(node, recovery),
+            Some(recovery) if recovery.merged && recovery.displaced.iter().any(|it| it == node) => {
+                let [one, other] = self.whole();
+                let own = one.held_by(node).union(&other.held_by(node));
+                return clear(one.held().union(&other.held()).difference(&own));
+            }
+            _ => {}
+        }
+        match self.step.filter(|_| !self.step_is_done) {
+            Some(Step::Planned) => clear(gained()),
+            Some(Step::DataCopied) => {
+                let gained = gained();
+                let sources = gained.spans().iter().flat_map(|&span| old.within(span));
+                let sources = sources.filter(|(_, holders)| !holders.is_empty());
+                let copies: Vec<_> = sources.map(|(span, from)| (span, from.clone())).collect();
+                if copies.is_empty() { Duty::Nothing } else { Duty::Copy(copies) }
+            }
+            // What is left of a lost range may be all that a person has to recover it from.
+            Some(Step::SourcesReleased) => {
+                clear(old.held_by(node).difference(&new.held_by(node).union(&new.lost())))
+            }
+            Some(Step::TargetsReleased) => clear(gained().difference(&old.lost())),
+            _ => Duty::Nothing,
+        }
+    }
+
+    /// Who else keeps `position` beside `node`, and the last position up to which they are the same.
+    pub(super) fn keepers(&self, node: &str, position: i64) -> (i64, Keepers) {
+        let (mut last, mut holders) = (i64::MAX, Holders::new());
+        for layout in self.whole() {
+            match layout.within(Span::new(position, i64::MAX)).next() {
+                Some((next, _)) if next.start > position => last = last.min(next.start - 1),
+                Some((span, these)) => {
+                    last = last.min(span.end);
+                    holders.extend(these.iter().filter(|holder| ***holder != *node).cloned());
+                }
+                None => {}
+            }
+        }
+        let trusted: Holders =
+            holders.iter().filter(|it| !self.is_merging(it)).unique().cloned().collect();
+        let keepers = match (holders.is_empty(), trusted.is_empty()) {
+            (true, _) => Keepers::Nobody,
+            (_, true) => Keepers::Recovering,
+            _ => Keepers::AnyOf(trusted),
+        };
+        (last, keepers)
+    }
+
+    /// Whether `node` has yet to bring an accepted store up to date, and so must not serve routers.
+    pub fn is_merging(&self, node: &str) -> bool {
+        let merging = self.recovery.as_ref().filter(|recovery| !recovery.merged);
+        merging.is_some_and(|recovery| recovery.nodes.iter().any(|name| name == node))
+    }
+
+    /// A trusted holder has every acknowledged write, and merging an old copy into that would bring
+    /// deleted keys back. So copies are merged only where there is nothing better.
+    fn recover(&self, node: &str, recovery: &Recovery) -> Duty {
+        let (mut replace, mut merge) = (Vec::new(), Vec::new());
+        let [one, other] = self.whole();
+        for (span, ours, theirs) in one.zip(other) {
+            let holders = || ours.into_iter().chain(theirs).flatten().unique().cloned();
+            if !holders().any(|holder| *holder == *node) {
+                continue;
+            }
+            let trusted: Holders = holders().filter(|holder| !self.is_merging(holder)).collect();
+            if trusted.is_empty() {
+                let displaced = recovery.displaced.iter().map(|name| Name::from(&**name));
+                let sources = holders().chain(displaced).unique().filter(|it| **it != *node);
+                merge.extend(sources.map(|source| (span, Holders::from_iter([source]))));
+            } else {
+                replace.push((span, trusted));
+            }
+        }
+        Duty::Recover { replace, merge }
+    }
+
+    /// The layouts whose holders have every acknowledged write; the same one twice if only one has.
+    fn whole(&self) -> [&Layout; 2] {
+        let sides = if self.is_copied { [&self.old, self.new_side()] } else { [self.read(); 2] };
+        sides.map(|side| &side.layout)
+    }
+
+    /// The positions that each of `node`'s filters must cover, in order.
+    ///
+    /// A filter is known by its positions. So one that must grow or shrink is built anew from the
+    /// store, and the others are left alone.
+    pub fn filters(&self, node: &str) -> Vec<SpanSet> {
+        let mut filters = match self.step {
+            Some(Step::SourceFiltersRebuilt) => self.filters_of(self.new_side(), node),
+            _ => self.filters_of(&self.old, node),
+        };
+        if self
+            .step
+            .is_some_and(|step| step.both_sides_are_whole() || step == Step::SourcesReleased)
+        {
+            let mut grown = self.filters_of(self.new_side(), node);
+            grown.retain(|new| !filters.iter().any(|old| old.covers(new)));
+            filters.extend(grown);
+        }
+        filters
+    }
+
+    /// Whether tombstones may be removed: no copy can then bring back what they deleted.
+    pub fn may_purge(&self) -> bool {
+        !self.is_migrating() && self.recovery.is_none()
+    }
+
+    /// The same for one position. A migration copies nothing where it leaves the holders alone, and
+    /// its target may need the room that the tombstones there take.
+    pub(crate) fn may_purge_at(&self, position: i64) -> bool {
+        let holders = |side: &'_ Unfolded| {
+            side.layout.at(position).map(|it| it.holders.iter().cloned().sorted().collect_vec())
+        };
+        self.may_purge()
+            || self.recovery.is_none() && holders(&self.old) == holders(self.new_side())
+    }
+
+    fn filters_of(&self, side: &Unfolded, node: &str) -> Vec<SpanSet> {
+        if self.placement == Placement::Ring {
+            return Some(side.layout.held_by(node)).into_iter().filter(|s| !s.is_empty()).collect();
+        }
+        let own = side.parts.iter().filter(|part| part.holders.iter().any(|name| **name == *node));
+        own.map(|part| part.span.into()).collect()
+    }
+}

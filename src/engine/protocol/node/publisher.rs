@@ -1,0 +1,152 @@
+//! A node's filters, in step with its store and with the routers that have copies of them.
+//!
+//! A record goes into the store first and into the filters after. So a filter always has every key
+//! that the store has acknowledged at its positions, whatever step the map is at.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use bytes::Bytes;
+
+use super::{Subscribers, Waiter};
+use crate::engine::{Span, SpanSet, filter::KeyHash, protocol::lease::Event, record::Record};
+
+/// A set of keys that may say yes to others too.
+pub trait KeyFilter {
+    /// Adds a key.
+    fn insert(&mut self, key: KeyHash);
+    /// A copy to send to a router.
+    fn to_bytes(&self) -> Bytes;
+}
+
+/// What filters need to know of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stored {
+    /// Its position.
+    pub position: i64,
+    /// Its key.
+    pub key: KeyHash,
+}
+
+impl Stored {
+    /// Hashes the key.
+    pub fn of(record: &Record) -> Self {
+        Self { position: record.position, key: KeyHash::of(&record.key) }
+    }
+}
+
+/// Where a stored record comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// A router's write, with a number that no other write under way has.
+    Write(u64),
+    /// A copy from another node.
+    Copy,
+    /// The tombstone of an expired value.
+    Expiry,
+}
+
+/// The node's end of every filter lease.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Publisher<F> {
+    /// By the positions that they cover.
+    filters: BTreeMap<SpanSet, F>,
+    draft: Option<Draft>,
+    /// The routers that follow the filters.
+    pub subscribers: Subscribers,
+}
+
+/// A filter that is being built from a scan, and the keys that the scan may have missed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Draft {
+    positions: SpanSet,
+    stored_since: Vec<KeyHash>,
+}
+
+impl<F> Default for Publisher<F> {
+    fn default() -> Self {
+        Self { filters: BTreeMap::new(), draft: None, subscribers: Subscribers::default() }
+    }
+}
+
+impl<F: KeyFilter> Publisher<F> {
+    /// Takes records that the store has just taken. A put that failed may have taken effect too.
+    ///
+    /// A router's write must then wait while it [is held](Subscribers::is_held).
+    pub fn handle_stored(&mut self, origin: Origin, records: &[Stored], now: Instant) {
+        match origin {
+            Origin::Write(number) => self.insert(records, Some(Waiter::Write(number)), now),
+            // A router may still follow this range from when the node last held it. Nobody need
+            // wait for it: it confirms these keys before it confirms the next step's sequence.
+            Origin::Copy => self.insert(records, None, now),
+            // The value has put the key there already.
+            Origin::Expiry => {}
+        }
+    }
+
+    fn insert(&mut self, records: &[Stored], waiter: Option<Waiter>, now: Instant) {
+        for (positions, filter) in &mut self.filters {
+            keys_in(positions, records).for_each(|key| filter.insert(key));
+        }
+        if let Some(draft) = &mut self.draft {
+            draft.stored_since.extend(keys_in(&draft.positions, records));
+        }
+        self.subscribers.send_inserts(records, waiter, now);
+    }
+
+    /// Call this before scanning `positions` for a filter. One is built at a time.
+    pub fn begin_build(&mut self, positions: SpanSet) {
+        self.draft = Some(Draft { positions, stored_since: Vec::new() });
+    }
+
+    /// Puts the filter from that scan in use.
+    pub fn finish_build(&mut self, mut filter: F) {
+        let Some(Draft { positions, stored_since }) = self.draft.take() else { return };
+        stored_since.into_iter().for_each(|key| filter.insert(key));
+        self.subscribers.offer(&positions);
+        self.filters.insert(positions, filter);
+    }
+
+    /// Gives the build up, if one is under way.
+    pub fn cancel_build(&mut self) {
+        self.draft = None;
+    }
+
+    /// Drops every filter but those over `wanted`.
+    pub fn keep_only(&mut self, wanted: &[SpanSet]) {
+        let kept = wanted.iter().filter_map(|positions| self.filters.remove_entry(positions));
+        self.filters = kept.collect();
+    }
+
+    /// Drops the filters and ends every stream. The node's report is held while any lease runs.
+    pub fn close(&mut self, now: Instant) {
+        self.filters.clear();
+        self.subscribers.close_all(now);
+    }
+
+    /// The filters in use, by their positions.
+    pub fn filters(&self) -> &BTreeMap<SpanSet, F> {
+        &self.filters
+    }
+
+    /// The tightest filter that covers `span`.
+    pub fn covering(&self, span: Span) -> Option<&F> {
+        covering(&self.filters, span)
+    }
+
+    /// The next event for a subscriber's stream.
+    pub fn poll_event(&mut self, subscriber: u64) -> Option<Event> {
+        let snapshot = |span| covering(&self.filters, span).map(F::to_bytes);
+        self.subscribers.poll_event(subscriber, snapshot)
+    }
+}
+
+fn keys_in(positions: &SpanSet, records: &[Stored]) -> impl Iterator<Item = KeyHash> {
+    records.iter().filter(|record| positions.contains(record.position)).map(|record| record.key)
+}
+
+fn covering<F>(filters: &BTreeMap<SpanSet, F>, span: Span) -> Option<&F> {
+    filters.get(&span.into()).or_else(|| {
+        let all = filters.iter().filter(|(positions, _)| positions.covers_span(span));
+        all.min_by_key(|(positions, _)| positions.size()).map(|(_, filter)| filter)
+    })
+}

@@ -1,0 +1,75 @@
+//! The agenda of a node whose store the status describes.
+
+use std::sync::Arc;
+
+use super::{FilterTask, Item, Reconciler, Task, release};
+use crate::engine::{
+    protocol::{
+        View,
+        node::{Admission, Duty, State},
+    },
+    status::Step,
+};
+
+impl Reconciler {
+    pub(super) fn serve(&mut self, state: &State) {
+        let view = Arc::new(View::new(&state.uid, state.placement, &state.status));
+        let is_merging = view.is_merging(&self.node);
+        let mut agenda = self.begin_epoch();
+
+        if is_merging && view.placement().uses_filters() {
+            // The process before this one may have served another store.
+            agenda.push(FilterTask::WaitOutEarlierLeases.into());
+        }
+        let admission = Admission::new(view.clone(), state, self.custody.store_id());
+        agenda.push(Task::Admit(Some(admission)).into());
+        agenda.push(FilterTask::Announce(view.sequence()).into());
+        agenda.push(Item::ReportServing);
+        agenda.extend(self.match_filters(&view));
+        // Half a merge is no ground for removing a tombstone.
+        if !is_merging {
+            agenda.push(Task::StartUpkeep(view.clone()).into());
+        }
+        // Once it is reported, later writes depend on it: clearing again would delete them.
+        if !state.finished {
+            agenda.extend(self.duty(&view));
+        }
+        // The next step may take writes elsewhere, so no router may then believe these filters
+        // under an earlier sequence.
+        agenda.push(Task::AwaitSubscribers.into());
+        agenda.push(Item::ReportSequence(view.sequence()));
+        self.do_next(agenda);
+    }
+
+    /// New filters come before old ones go, so that a range is never without one.
+    fn match_filters(&self, view: &View) -> [Item; 2] {
+        let is_followed = view.placement().uses_filters();
+        let wanted = if is_followed { view.filters(&self.node) } else { Vec::new() };
+        // At any other step a filter is missing only because the node has just started.
+        let is_urgent =
+            !matches!(view.step, Some(Step::TargetFiltersUpdated | Step::SourceFiltersRebuilt));
+        let build = FilterTask::Build { wanted: wanted.clone(), is_urgent };
+        [build.into(), FilterTask::KeepOnly(wanted).into()]
+    }
+
+    fn duty(&self, view: &Arc<View>) -> Vec<Item> {
+        let copy = |ranges| Task::Copy(view.clone(), ranges).into();
+        match view.duty(&self.node) {
+            Duty::Nothing => Vec::new(),
+            Duty::Clear(positions) => vec![release::of(view, positions), Item::Finish],
+            Duty::Copy(ranges) => vec![copy(ranges), Item::Finish],
+            Duty::Recover { replace, merge } => {
+                let replaced = replace.iter().map(|(span, _)| *span).collect();
+                vec![release::of(view, replaced), copy([replace, merge].concat()), Item::Finish]
+            }
+        }
+    }
+
+    pub(super) fn report_serving(&mut self) {
+        self.report(|report| (report.held, report.quarantine, report.message) = (None, None, None));
+    }
+
+    pub(super) fn finish_duty(&mut self) {
+        self.do_next(self.custody.finished().map(|state| Task::Save(state).into()));
+    }
+}

@@ -1,0 +1,175 @@
+//! Shares the engine's [`Publisher`] between the writes, streams and builds of a node, and wakes
+//! each when the publisher has something for it.
+
+pub(super) mod build;
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout_at,
+};
+use tokio_util::sync::CancellationToken;
+
+use self::build::{Built, Purged};
+use super::metrics::Metrics;
+use crate::engine::{
+    filter::KeyHash,
+    protocol::{
+        lease::{Event, Message},
+        node::{Publisher, Subscribers, Waiter},
+    },
+};
+
+pub(super) struct Filters {
+    shared: Mutex<Shared>,
+    purged: Purged,
+    last_number: AtomicU64,
+    metrics: Metrics,
+}
+
+#[derive(Default)]
+struct Shared {
+    publisher: Publisher<Built>,
+    /// Dropping a sender wakes its waiter.
+    asleep: HashMap<Waiter, oneshot::Sender<()>>,
+    /// By subscriber.
+    streams: HashMap<u64, Arc<Signals>>,
+}
+
+#[derive(Default)]
+struct Signals {
+    news: Notify,
+    closed: CancellationToken,
+}
+
+impl Filters {
+    pub(super) fn new(metrics: Metrics) -> Self {
+        let (shared, purged, last_number) = Default::default();
+        Self { shared, purged, last_number, metrics }
+    }
+
+    /// A number that no other write or subscriber of this process has.
+    pub(super) fn next_number(&self) -> u64 {
+        self.last_number.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Gives the publisher an input.
+    pub(super) fn update<T>(&self, input: impl FnOnce(&mut Publisher<Built>, Instant) -> T) -> T {
+        self.with(|shared, now| input(&mut shared.publisher, now))
+    }
+
+    /// Returns once no router can believe a filter without having heard what `waiter` tells.
+    pub(super) async fn await_subscribers(&self, waiter: Waiter) {
+        let fall_asleep = |Shared { publisher, asleep, .. }: &mut Shared, _| {
+            let subscribers = Some(&publisher.subscribers).filter(|it| it.is_held(waiter))?;
+            let (wake, woken) = oneshot::channel();
+            asleep.insert(waiter, wake);
+            Some((subscribers.poll_timeout()?, woken))
+        };
+        while let Some((timeout, woken)) = self.with(fall_asleep) {
+            _ = timeout_at(timeout.into(), woken).await;
+        }
+    }
+
+    /// A new subscriber, if the node is serving and has room.
+    pub(super) fn subscribe(&self) -> Option<Subscriber<'_>> {
+        let (id, signals) = (self.next_number(), Arc::<Signals>::default());
+        self.with(|Shared { publisher, streams, .. }, now| {
+            publisher.subscribers.open(id, now).then(|| streams.insert(id, signals.clone()))
+        })?;
+        Some(Subscriber { filters: self, id, signals })
+    }
+
+    pub(super) fn matches(&self, key: KeyHash) -> bool {
+        self.shared.lock().publisher.filters().values().any(|built| built.contains(key))
+    }
+
+    fn with<T>(&self, change: impl FnOnce(&mut Shared, Instant) -> T) -> T {
+        let (mut shared, now) = self.lock();
+        self.metrics.lapsed_leases.inc_by(shared.publisher.subscribers.handle_timeout(now) as u64);
+        let output = change(&mut shared, now);
+        shared.wake_waiters();
+        for (&id, signals) in &shared.streams {
+            signals.raise(&shared.publisher.subscribers, id);
+        }
+        output
+    }
+
+    /// The time is read under the lock, so that the publisher never sees it go back.
+    fn lock(&self) -> (MutexGuard<'_, Shared>, Instant) {
+        (self.shared.lock(), tokio::time::Instant::now().into_std())
+    }
+}
+
+impl Shared {
+    fn wake_waiters(&mut self) {
+        self.asleep.retain(|&waiter, _| self.publisher.subscribers.is_held(waiter));
+    }
+}
+
+impl Signals {
+    fn raise(&self, subscribers: &Subscribers, id: u64) {
+        if !subscribers.is_open(id) {
+            self.closed.cancel();
+        } else if subscribers.has_news(id) {
+            self.news.notify_one();
+        }
+    }
+}
+
+/// One stream's handle on the publisher. Dropping it ends the stream, but not its lease.
+pub(super) struct Subscriber<'a> {
+    filters: &'a Filters,
+    id: u64,
+    signals: Arc<Signals>,
+}
+
+impl Subscriber<'_> {
+    pub(super) fn handle(&self, message: Message) {
+        self.update(|subscribers, now| subscribers.handle_message(self.id, message, now));
+    }
+
+    pub(super) fn confirm(&self, count: usize) {
+        self.update(|subscribers, now| subscribers.handle_confirmed(self.id, count, now));
+    }
+
+    pub(super) async fn next_event(&self) -> Event {
+        loop {
+            let event = self.filters.shared.lock().publisher.poll_event(self.id);
+            match event {
+                Some(event) => return event,
+                None => self.signals.news.notified().await,
+            }
+        }
+    }
+
+    /// What one subscriber says concerns no other stream.
+    fn update(&self, input: impl FnOnce(&mut Subscribers, Instant)) {
+        let (mut shared, now) = self.filters.lock();
+        input(&mut shared.publisher.subscribers, now);
+        shared.wake_waiters();
+        self.signals.raise(&shared.publisher.subscribers, self.id);
+    }
+
+    pub(super) async fn closed(&self) {
+        self.signals.closed.cancelled().await;
+    }
+}
+
+impl Drop for Subscriber<'_> {
+    fn drop(&mut self) {
+        self.filters.with(|Shared { publisher, streams, .. }, _| {
+            publisher.subscribers.handle_disconnect(self.id);
+            streams.remove(&self.id);
+        });
+    }
+}

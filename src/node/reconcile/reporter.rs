@@ -1,0 +1,118 @@
+//! Keeps the node's ShardMember saying what the node wants to say.
+
+use std::time::Duration;
+
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+    core::DeserializeGuard,
+};
+use serde_json::json;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use crate::{api::ShardMember, engine::status::Report, node::Node, retry::Backoff};
+
+/// A connection that has gone silent must not hold back later reports.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// An older CRD drops the fields that it does not know, and nothing tells when it is upgraded.
+const RESEND_PRUNED: Duration = Duration::from_secs(10);
+
+fn backoff() -> Backoff {
+    Backoff::new(Duration::from_millis(200), Duration::from_secs(1))
+}
+
+pub(super) struct Reporter<'a> {
+    node: &'a Node,
+    api: Api<DeserializeGuard<ShardMember>>,
+    name: String,
+    /// Whether the member was there when the node started.
+    existed: bool,
+    /// The last report that the API server is known to have taken.
+    landed: watch::Sender<Option<Report>>,
+}
+
+impl<'a> Reporter<'a> {
+    /// Takes over the watermark that the node's last process left, read past every cache.
+    pub(super) async fn new(node: &'a Node, client: kube::Client) -> Self {
+        let api = Api::<DeserializeGuard<ShardMember>>::default_namespaced(client);
+        let name = ShardMember::name_for(&node.config.map, &node.config.name);
+        let mut backoff = backoff();
+        let member = loop {
+            match async { anyhow::Ok(timeout(TIMEOUT, api.get_opt(&name)).await??) }.await {
+                Ok(member) => break member,
+                Err(error) => tracing::warn!(%error, "cannot read the ShardMember; trying again"),
+            }
+            backoff.wait().await;
+        };
+        let existed = member.is_some();
+        let watermark = member.and_then(|member| member.0.ok()?.status?.last_watermark());
+        node.report.send_modify(|report| report.watermark = watermark);
+        Self { node, api, name, existed, landed: watch::Sender::new(None) }
+    }
+
+    /// Reports again whenever the member differs, as when it is made anew or restored from a backup.
+    pub(super) async fn run(&self) {
+        let node = self.node;
+        let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
+        // What was last written, and over which version: the watch has not caught up until that moves.
+        let mut sent = None;
+        let (mut is_pruned, mut backoff) = (false, backoff());
+        loop {
+            let report = wanted.borrow_and_update().clone();
+            let member = members.borrow_and_update().get(&node.config.name).cloned();
+            if (self.existed || member.is_some()) && !report.shard_map_uid.is_empty() {
+                let version = member.as_ref().and_then(ResourceExt::resource_version);
+                let last = match &sent {
+                    Some((last, over)) if *over == version => Some(last),
+                    _ => member.as_ref().and_then(|member| member.status.as_ref()),
+                };
+                if last != Some(&report) {
+                    match self.write(&report).await {
+                        Ok(stored) => is_pruned = stored.is_some_and(|stored| stored != report),
+                        Err(error) => {
+                            tracing::warn!(%error, "cannot report; trying again");
+                            backoff.wait().await;
+                            continue;
+                        }
+                    }
+                    backoff.reset();
+                    sent = Some((report.clone(), version));
+                }
+                self.landed.send_replace(Some(report));
+            }
+            tokio::select! {
+                _ = wanted.changed() => {}
+                Ok(()) = members.changed() => {}
+                () = sleep(RESEND_PRUNED), if is_pruned => sent = None,
+            }
+        }
+    }
+
+    /// Returns once the member has the node's present watermark, or there is no member to mislead.
+    pub(super) async fn flush(&self) {
+        let node = self.node;
+        if self.existed || node.followed.members.borrow().contains_key(&node.config.name) {
+            let watermark = node.report.borrow().watermark.clone();
+            let has_it = |landed: &Option<Report>| {
+                landed.as_ref().is_some_and(|landed| landed.watermark == watermark)
+            };
+            _ = self.landed.subscribe().wait_for(has_it).await;
+        }
+    }
+
+    /// Replaces the whole status, so that nothing of an older report is left in it. Returns what the
+    /// API server kept.
+    async fn write(&self, report: &Report) -> anyhow::Result<Option<Report>> {
+        let replace = json!([{"op": "add", "path": "/status", "value": report}]);
+        let (options, patch) =
+            (PatchParams::default(), Patch::Json::<()>(serde_json::from_value(replace)?));
+        match timeout(TIMEOUT, self.api.patch_status(&self.name, &options, &patch)).await? {
+            // The node has left the spec. If it comes back, so does its member.
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+            written => Ok(written?.0.ok().and_then(|member| member.status)),
+        }
+    }
+}

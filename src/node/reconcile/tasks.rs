@@ -1,0 +1,131 @@
+//! The I/O behind each task of the engine's reconciler.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{opening::parse, reporter::Reporter};
+use crate::{
+    engine::{
+        SpanSet,
+        protocol::node::{Admission, FilterTask, Outcome, Task, Waiter},
+        status::Report,
+    },
+    node::{Node, filters, migrate, scan::Pace, serve::Serving, store::Error},
+};
+
+const PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) async fn perform(
+    node: &Node,
+    reporter: &Reporter<'_>,
+    task: Task,
+) -> Result<Outcome, Error> {
+    match task {
+        // These change what the driver waits for, so they are its own.
+        Task::ReadMap | Task::StartUpkeep(_) => {}
+        Task::Log(message) => tracing::info!("{message}"),
+        Task::FindRecord(positions) => {
+            return first_position(node, &positions).await.map(Outcome::Found);
+        }
+        Task::ListUnusedStores => return unused_stores(node).await,
+        Task::CountChanges => return Ok(Outcome::Changes(node.store.changes())),
+        Task::TakeOver => node.retry_transient(|| node.store.take_over()).await?,
+        Task::Save(state) => {
+            let state = json(&state);
+            node.retry_transient(|| node.store.save_state(state.clone())).await?;
+        }
+        Task::TrySave(state) => {
+            if let Err(error) = node.store.save_state(json(&state)).await {
+                tracing::warn!(%error, "cannot record a start or a stop in the store");
+                return Ok(Outcome::Failed);
+            }
+        }
+        Task::Pause => tokio::time::sleep(PAUSE).await,
+        Task::Report(report) => set_report(node, report),
+        Task::FlushReport => reporter.flush().await,
+        Task::Admit(None) => _ = node.admission.replace(None).await,
+        Task::Admit(Some(admission)) => serve(node, admission).await,
+        Task::Filters(task) => change_filters(node, task).await?,
+        Task::AwaitSubscribers => node.filters.await_subscribers(Waiter::Report).await,
+        Task::AskKeeper { view, position, holders } => {
+            return Ok(Outcome::Answered(
+                migrate::await_keeper(node, &view, position, &holders).await,
+            ));
+        }
+        Task::Clear(positions) => migrate::clear(node, positions.spans()).await?,
+        Task::Copy(view, ranges) => migrate::copy(node, &view, &ranges).await?,
+    }
+    Ok(Outcome::Done)
+}
+
+async fn serve(node: &Node, admission: Admission) {
+    let (view, status) = (admission.view().clone(), admission.status());
+    let (step, status) = (status.step(), json(status));
+    let was_serving = node.admission.replace(Some(Serving { admission, status })).await;
+    // In a filtered map, building the filters shows the collector every record.
+    if !was_serving && !view.placement().uses_filters() {
+        node.collector.rescan();
+    }
+    node.metrics.sequence.set(view.sequence().cast_signed());
+    tracing::info!(sequence = view.sequence(), ?step, "acting");
+}
+
+async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
+    let filters = &node.filters;
+    match task {
+        FilterTask::WaitOutEarlierLeases => {
+            filters.update(|it, now| it.subscribers.wait_out_earlier_leases(now));
+        }
+        FilterTask::Announce(sequence) => {
+            filters.update(|it, now| it.subscribers.announce(sequence, now));
+        }
+        FilterTask::Build { wanted, is_urgent } => {
+            let pace = if is_urgent { Pace::Full } else { Pace::Gentle };
+            filters::build::missing(node, &wanted, pace).await?;
+        }
+        FilterTask::KeepOnly(wanted) => filters.keep_only(&wanted),
+        FilterTask::Close => {
+            filters.update(|publisher, now| publisher.close(now));
+            filters.keep_only(&[]);
+        }
+    }
+    Ok(())
+}
+
+/// Progress and the answer to a roll call hold for one map and one store.
+fn set_report(node: &Node, mut new: Report) {
+    let message = new.message.take();
+    node.report.send_modify(|old| {
+        let is_same = (&old.shard_map_uid, &old.store_id) == (&new.shard_map_uid, &new.store_id);
+        new.progress = old.progress.take().filter(|_| is_same);
+        new.survived_loss_at = old.survived_loss_at.filter(|_| is_same);
+        (new.address, new.message) = (old.address.take(), old.message.take());
+        *old = new;
+    });
+    node.set_message(message);
+}
+
+async fn first_position(node: &Node, positions: &SpanSet) -> Result<Option<i64>, Error> {
+    for &span in positions.spans() {
+        if let Some(first) = node.retry_transient(|| node.store.scan(span, None, 1)).await?.first()
+        {
+            return Ok(Some(first.position));
+        }
+    }
+    Ok(None)
+}
+
+async fn unused_stores(node: &Node) -> Result<Outcome, Error> {
+    let unused = node.retry_transient(|| node.store.unused_stores()).await?;
+    let state = match &unused[..] {
+        [only] => only.state.as_deref().and_then(|state| parse(state).ok()),
+        _ => None,
+    };
+    let owners = unused.into_iter().map(|store| store.owner).collect();
+    Ok(Outcome::UnusedStores(owners, state.map(Box::new)))
+}
+
+fn json(value: &impl serde::Serialize) -> Bytes {
+    serde_json::to_vec(value).expect("a status has only strings, numbers and lists").into()
+}

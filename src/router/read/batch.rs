@@ -1,0 +1,110 @@
+//! Lets lookups that begin together share their messages.
+//!
+//! A message costs the router and the node far more than a key does. A batch waits only for the
+//! tasks that are ready to run, so it is as large as the router is busy.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{self, Handle},
+    sync::{mpsc, oneshot},
+    task::yield_now,
+    time::Instant,
+};
+
+use super::scatter_gather::{Query, ScatterGather};
+use crate::{
+    engine::protocol::{
+        View,
+        router::{Found, Purpose},
+    },
+    router::Error,
+};
+
+/// One task serves a batch, so beyond this many keys another batch starts.
+const MAX_KEYS: usize = 4096;
+
+pub(in crate::router) struct Batcher {
+    scatter_gather: Arc<ScatterGather>,
+    latest: Mutex<Option<Batch>>,
+}
+
+/// What the keys of one try have in common.
+#[derive(Clone, Copy)]
+pub(in crate::router) struct Try<'a> {
+    pub(in crate::router) view: &'a Arc<View>,
+    pub(in crate::router) deadline: Instant,
+    /// Later tries go alone, so that no other lookup shares their deadline or their failure.
+    pub(in crate::router) is_first: bool,
+}
+
+struct Batch {
+    view: Arc<View>,
+    /// Where its task runs. To a caller on another runtime, this one may be standing still.
+    runtime: runtime::Id,
+    keys: usize,
+    /// Closed once the batch has left.
+    queries: mpsc::UnboundedSender<Query>,
+}
+
+impl Batcher {
+    pub(in crate::router) fn new(scatter_gather: ScatterGather) -> Self {
+        Self { scatter_gather: Arc::new(scatter_gather), latest: Mutex::default() }
+    }
+
+    /// One try for each key.
+    pub(in crate::router) async fn look_up(
+        &self,
+        keys: &[Bytes],
+        purpose: Purpose,
+        how: Try<'_>,
+    ) -> Vec<Result<Found, Error>> {
+        let (answer, found) = oneshot::channel();
+        let query = Query { keys: keys.to_vec(), purpose, deadline: how.deadline, answer };
+        if how.is_first {
+            self.share(query, how);
+        } else {
+            self.start(query, how);
+        }
+        found.await.unwrap_or_else(|_| vec![Err(Error::Stopped); keys.len()])
+    }
+
+    fn share(&self, mut query: Query, how: Try) {
+        let mut latest = self.latest.lock();
+        if let Some(batch) = &mut *latest
+            && Arc::ptr_eq(&batch.view, how.view)
+            && batch.runtime == Handle::current().id()
+            && batch.keys < MAX_KEYS
+        {
+            batch.keys += query.keys.len();
+            match batch.queries.send(query) {
+                Ok(()) => return,
+                Err(too_late) => query = too_late.0,
+            }
+        }
+        *latest = Some(self.start(query, how));
+    }
+
+    fn start(&self, first: Query, how: Try) -> Batch {
+        let (queries, mut joining) = mpsc::unbounded_channel();
+        let batch = Batch {
+            view: how.view.clone(),
+            runtime: Handle::current().id(),
+            keys: first.keys.len(),
+            queries,
+        };
+        let (scatter_gather, view, deadline) =
+            (self.scatter_gather.clone(), how.view.clone(), how.deadline);
+        tokio::spawn(async move {
+            yield_now().await;
+            joining.close();
+            let mut queries = vec![first];
+            while joining.recv_many(&mut queries, MAX_KEYS).await > 0 {}
+            let deadline = queries.iter().fold(deadline, |last, each| last.max(each.deadline));
+            scatter_gather.run(&view, queries, deadline).await;
+        });
+        batch
+    }
+}
