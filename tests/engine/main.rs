@@ -4,9 +4,9 @@ mod expiry;
 mod filter;
 mod layouts;
 mod migration;
+mod protocol;
 mod ranges;
 mod ring;
-mod writes;
 
 use proptest::test_runner::{Config, RngSeed};
 

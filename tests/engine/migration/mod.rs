@@ -5,7 +5,7 @@ mod convergence;
 mod custody;
 mod fixtures;
 mod guards;
-mod map;
+pub mod map;
 mod recovery;
 mod rollback;
 mod steering;

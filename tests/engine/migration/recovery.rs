@@ -5,7 +5,7 @@ use shardmap::engine::{
     Span, SpanSet,
     layout::Holders,
     migration::{FILTER_LEASE, Proposal, Unrecoverable},
-    protocol::{Duty, Keepers},
+    protocol::node::{Duty, Keepers},
     status::{FORMAT_VERSION, Step},
 };
 

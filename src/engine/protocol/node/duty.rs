@@ -31,7 +31,7 @@ pub enum Duty {
 
 /// Who keeps a position after a node has deleted its own records there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Keepers {
+pub enum Keepers {
     /// One of these must answer for it first.
     AnyOf(Holders),
     /// Only nodes that have yet to merge their stores. The records must stay until they have.
@@ -75,7 +75,7 @@ impl View {
     }
 
     /// Who else keeps `position` beside `node`, and the last position up to which they are the same.
-    pub(super) fn keepers(&self, node: &str, position: i64) -> (i64, Keepers) {
+    pub fn keepers(&self, node: &str, position: i64) -> (i64, Keepers) {
         let (mut last, mut holders) = (i64::MAX, Holders::new());
         for layout in self.whole() {
             match layout.within(Span::new(position, i64::MAX)).next() {

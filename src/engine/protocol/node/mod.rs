@@ -11,7 +11,7 @@ mod subscribers;
 pub use self::{
     admission::{Admission, Caller, Rejected},
     collection::{Collected, Collection},
-    duty::Duty,
+    duty::{Duty, Keepers},
     publisher::{KeyFilter, Origin, Publisher, Stored},
     reconciler::{FilterTask, Outcome, Reconciler, Task},
     state::{STATE_FORMAT_VERSION, Standing, State},

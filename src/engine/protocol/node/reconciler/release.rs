@@ -8,7 +8,7 @@ use super::{Item, Outcome, Reconciler, Task};
 use crate::engine::{
     Span, SpanSet,
     layout::Name,
-    protocol::{View, node::duty::Keepers},
+    protocol::{View, node::Keepers},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

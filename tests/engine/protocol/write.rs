@@ -1,4 +1,4 @@
-//! The rounds of one write, in scripts. `tests/model` checks them in every interleaving.
+//! The rounds of one write.
 
 use bytes::Bytes;
 use jiff::Timestamp;
