@@ -40,6 +40,9 @@ impl World {
             if stream.is_some() && self.nodes[node].filters.news.has(router) {
                 actions.push(Action::Hear { router, node });
             }
+            if stream.is_some() && self.nodes[node].filters.chunks.has(router) {
+                actions.push(Action::Load { router, node });
+            }
             if stream.is_some() && self.budget.cuts > 0 {
                 actions.push(Action::Cut { router, node });
             }

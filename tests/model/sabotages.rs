@@ -184,7 +184,7 @@ fn without_adoption_a_map_that_is_made_again_never_serves_its_data() {
 }
 
 #[test]
-fn adopting_before_every_node_has_stopped_takes_over_an_outdated_layout() {
+fn adopting_before_every_node_has_stopped_leaves_one_serving_old_values() {
     let scope = Scope::new(KeyRange, &["a", "b"], Budget { recreations: 1, ..Budget::TWO_EDITS });
-    breaks(NOTHING_MISSED, Sabotage::AdoptsFirstClaim, scope);
+    breaks(NOTHING_MISSED, Sabotage::AdoptsFirstClaim, scope.asking(&[Put(0)], &[]));
 }

@@ -100,6 +100,7 @@ fn weight(action: Action, paces: [u32; ACTORS]) -> u32 {
         Action::Deliver { router, .. }
         | Action::Ask { router, .. }
         | Action::Subscribe { router, .. }
+        | Action::Load { router, .. }
         | Action::Hear { router, .. } => 8 * paces[3 + router],
         Action::Try { router, .. } => paces[3 + router],
         Action::Learn { router, .. } => paces[5 + router],

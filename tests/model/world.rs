@@ -77,6 +77,7 @@ pub enum Action {
     Learn { router: usize, map: Map },
     Subscribe { router: usize, node: usize, ranges: Set },
     Hear { router: usize, node: usize },
+    Load { router: usize, node: usize },
     // People and faults.
     Edit { layout: u8 },
     TimeOut { router: usize, late: usize },
@@ -296,6 +297,7 @@ impl World {
                 self.subscribe(system, router, node, ranges)
             }
             Action::Hear { router, node } => self.exchange(system, router, node, Exchange::Hear),
+            Action::Load { router, node } => self.exchange(system, router, node, Exchange::Load),
             Action::Edit { layout } => self.api.layout = layout,
             Action::TimeOut { router, late } => self.time_out(router, late),
             Action::GiveUp { router } => self.end_job(router),

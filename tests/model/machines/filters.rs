@@ -52,9 +52,10 @@ pub struct Publishing {
     pub holds: Set,
     pub holds_report: bool,
     pub has_earlier_leases: bool,
-    /// The routers whose streams are open, and those that it has events for.
+    /// The routers whose streams are open, and those for which an event or a chunk is next.
     pub open: Set,
     pub news: Set,
+    pub chunks: Set,
 }
 
 impl fmt::Debug for Publishing {
@@ -131,6 +132,8 @@ pub enum Exchange {
     /// The router hears and confirms every event. A stream is ordered, so hearing a part of it is the
     /// same as having heard all of it earlier.
     Hear,
+    /// The rest of a snapshot arrives. Events overtake it, so that may take any time.
+    Load,
     /// The router keeps renewing while the length of a lease goes by.
     KeepRenewing,
     End,
@@ -200,6 +203,7 @@ impl System {
             assert!(publisher.subscribers.open(router as u64, now));
             own.subscription.handle_wanted(&spans(wanted).collect());
             renew(&mut publisher, &mut own, router as u64, now);
+            while take_event(&mut publisher, &mut own, router as u64, now).is_some() {}
             (self.leases.publishing(publisher), self.leases.followers.get(own))
         })
     }
@@ -217,6 +221,7 @@ impl System {
                     while is_cut && own.subscription.poll_message().is_some() {}
                 }
                 Exchange::Hear => hear(&mut publisher, &mut own, id, now),
+                Exchange::Load => _ = take_event(&mut publisher, &mut own, id, now),
                 Exchange::KeepRenewing => {
                     for passed in [FILTER_LEASE / 2, FILTER_LEASE] {
                         renew(&mut publisher, &mut own, id, now + passed);
@@ -246,7 +251,8 @@ impl Leases {
                 holds_report: subscribers.is_held(Waiter::Report),
                 has_earlier_leases: subscribers.is_held(Waiter::Write(u64::MAX)),
                 open: routers(&|id| subscribers.is_open(id)),
-                news: routers(&|id| subscribers.has_news(id)),
+                news: routers(&|id| is_chunk_next(publisher, id) == Some(false)),
+                chunks: routers(&|id| is_chunk_next(publisher, id) == Some(true)),
                 publisher: publisher.clone(),
             })
         })
@@ -264,11 +270,26 @@ fn tell(publisher: &mut Publisher<HasKey>, own: &mut Following, id: u64, now: In
 }
 
 fn hear(publisher: &mut Publisher<HasKey>, own: &mut Following, id: u64, now: Instant) {
-    while let Some(event) = publisher.poll_event(id) {
-        let count = usize::from(!matches!(event, Event::Chunk { .. }));
-        own.subscription.handle_event(event, now).into_iter().for_each(|update| own.apply(update));
-        publisher.subscribers.handle_confirmed(id, count, now);
+    while is_chunk_next(publisher, id) == Some(false) {
+        take_event(publisher, own, id, now);
     }
+}
+
+fn is_chunk_next(publisher: &Publisher<HasKey>, id: u64) -> Option<bool> {
+    publisher.clone().poll_event(id).map(|event| matches!(event, Event::Chunk { .. }))
+}
+
+fn take_event(
+    publisher: &mut Publisher<HasKey>,
+    own: &mut Following,
+    id: u64,
+    now: Instant,
+) -> Option<()> {
+    let event = publisher.poll_event(id)?;
+    let count = usize::from(!matches!(event, Event::Chunk { .. }));
+    own.subscription.handle_event(event, now).into_iter().for_each(|update| own.apply(update));
+    publisher.subscribers.handle_confirmed(id, count, now);
+    Some(())
 }
 
 fn renew(publisher: &mut Publisher<HasKey>, own: &mut Following, id: u64, now: Instant) {
