@@ -15,6 +15,7 @@ jobs:
       matrix:
         command:
           - cargo test --locked --release --test model -- --ignored --nocapture --test-threads 1
+          - scripts/test-mutants
           - scripts/test --test system the_long_run -- --ignored --nocapture
     steps:
       - uses: actions/checkout@v4

@@ -36,7 +36,7 @@ pub struct Explanation {
 pub struct Finding {
     /// Where its store has a record of the key, tombstones included.
     pub positions: Vec<i64>,
-    /// Whether any of its filters says maybe.
+    /// Whether any of its filters says maybe. In a map without filters, whether it is stored.
     pub filter_matches: bool,
 }
 

@@ -4,6 +4,7 @@ use std::{ops::Range, time::Instant};
 
 use itertools::Itertools;
 use shardmap::engine::migration::FILTER_LEASE;
+use shardmap::router::{self, Router};
 use shardmap::wire::proto::{SubscriberMessage, filter_event::Event, subscriber_message::Message};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -194,4 +195,30 @@ async fn a_shard_whose_filter_is_in_an_unknown_format_is_asked_for_every_key() {
     call::<()>(&client, "SHARDMAP.SETAT 0 key 1").await.unwrap();
     assert_eq!(call(&client, "GET key").await, Ok(1));
     assert_eq!(fan_out(router.process(), &client, &["absent".into()]).await, 1.0);
+}
+
+#[tokio::test]
+async fn after_a_move_the_target_s_filter_has_its_keys_and_the_source_s_has_lost_them() {
+    let shard =
+        |id, start, end, node| json!({"id": id, "start": start, "end": end, "owners": [node]});
+    let map = |shards| json!({"placement": "ExplicitRange", "shards": shards});
+    let whole = map(json!([shard("a", 0, 99, "store-0")]));
+    let deployment = Deployment::start(StoreKind::Folder, 2, &whole).await;
+    load(&deployment, 0..200).await;
+    let halves = json!([shard("a", 0, 49, "store-0"), shard("b", 50, 99, "store-1")]);
+    deployment.migrate(&map(halves)).await;
+
+    let (config, client) = (router::Config::new(MAP), deployment.namespace.client.clone());
+    let router = Router::connect(config, client).await.unwrap();
+    let mut matches = [0, 0];
+    for n in 50..100 {
+        let findings = eventually("every node to answer", async || {
+            let nodes = router.explain(format!("key-{n}")).await.unwrap().nodes;
+            nodes.into_iter().map(|(_, finding)| finding.ok()).collect::<Option<Vec<_>>>()
+        });
+        for (count, finding) in matches.iter_mut().zip(findings.await) {
+            *count += usize::from(finding.filter_matches);
+        }
+    }
+    assert!(matches[0] < 5 && matches[1] == 50, "of 50 moved keys, the filters match {matches:?}");
 }
