@@ -12,11 +12,7 @@ pub mod arrangement;
 #[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
-pub mod custody;
-#[doc(hidden)]
 pub mod edit;
-#[doc(hidden)]
-pub mod expiry;
 pub mod filter;
 #[doc(hidden)]
 pub mod layout;

@@ -1,6 +1,5 @@
 //! Tests of the pure engine. They need no server, and pass with `--no-default-features`.
 
-mod expiry;
 mod filter;
 mod layouts;
 mod migration;

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use shardmap::engine::{
+use shardmap::engine::protocol::{
     expiry::{Horizon, tombstone_of},
-    protocol::node::{Collection, Origin},
+    node::{Collection, Origin},
 };
 
 use crate::{

@@ -181,7 +181,8 @@ fn two_subscribers_put_one_key_at_two_positions() {
 
 #[test]
 fn a_put_is_retried_while_another_names_a_different_position() {
-    holds(&[ArrivedLate, Acknowledged], racing_positions(Budget { failures: 1, ..Budget::NONE }));
+    let budget = Budget { failures: 1, waits: 1, ..Budget::NONE };
+    holds(&[ArrivedLate, Acknowledged, Purged], racing_positions(budget));
 }
 
 #[test]

@@ -14,6 +14,7 @@
 //! | [`router::Write`] | The rounds of a put or a delete |
 //! | [`router::Subscription`] | When a router may believe a node's filters |
 
+pub mod expiry;
 pub mod lease;
 pub mod node;
 pub mod router;

@@ -8,7 +8,8 @@ use tokio::{sync::watch, time::timeout};
 /// A write that waited any longer would be sent again by its router.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
-/// Has accounts only while the collector is behind.
+/// Each write is charged for the work that it will cause, and waits until the collector has allowed
+/// that much. There are accounts only while the collector is behind.
 #[derive(Default)]
 pub(super) struct Brake(watch::Sender<Option<Accounts>>);
 

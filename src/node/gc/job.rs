@@ -8,9 +8,9 @@ use super::{Kind, holders::Holders, schedule::Schedule};
 use crate::{
     engine::{
         Span,
-        expiry::{Horizon, tombstone_of},
         protocol::{
             View,
+            expiry::{Horizon, tombstone_of},
             node::{Collected, Collection, Origin},
         },
         record::Record,
@@ -20,6 +20,7 @@ use crate::{
         scan::{Pace, Scan},
         store::{Error, PAGE_BYTES},
     },
+    retry::Backoff,
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -43,6 +44,7 @@ struct Job<'a> {
 pub(in crate::node) async fn run(node: &Node, view: &View) -> Result<Infallible, Error> {
     let holders = Holders::new(node, view);
     let mut job = Job { node, view, holders, scan: None, rests_until: Instant::now() };
+    let mut backoff = Backoff::new(TICK, TICK);
     loop {
         match job.step().await {
             Ok(true) => tokio::task::yield_now().await,
@@ -50,7 +52,7 @@ pub(in crate::node) async fn run(node: &Node, view: &View) -> Result<Infallible,
             Err(error @ Error::Failed(_)) => {
                 tracing::debug!(%error, "cannot collect; trying again");
                 node.collector.brake.release();
-                sleep(TICK).await;
+                backoff.wait().await;
             }
             Err(error) => return Err(error),
         }

@@ -1,4 +1,4 @@
-//! Gives back the space of expired and deleted records, with work that follows what has died.
+//! Gives back the space of expired and deleted records, without scanning the live ones.
 //!
 //! Every record that is written, copied or scanned is noted here, and `job` reads a key again when
 //! its time has come. So a schedule is only a hint: the store's own record decides.
@@ -20,7 +20,7 @@ use self::{
 };
 use super::store::{PAGE_BYTES, PAGE_RECORDS};
 use crate::engine::{
-    expiry::{Horizon, grace_begins},
+    protocol::expiry::{Horizon, grace_begins},
     record::Record,
 };
 

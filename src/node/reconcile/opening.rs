@@ -1,9 +1,9 @@
 //! Opens the store, and reads what it says of itself.
 
 use crate::{
-    engine::{
-        custody::Evidence,
-        protocol::{STATE_FORMAT_VERSION, State, node::Reconciler},
+    engine::protocol::{
+        STATE_FORMAT_VERSION, State,
+        node::{Reconciler, custody::Evidence},
     },
     node::{
         Node,

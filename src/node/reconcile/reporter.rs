@@ -35,7 +35,7 @@ pub(super) struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    /// Takes over the watermark that the node's last process left, read past every cache.
+    /// Reads the watermark that the node's last process left. A cache might have an older one.
     pub(super) async fn new(node: &'a Node, client: kube::Client) -> Self {
         let api = Api::<DeserializeGuard<ShardMember>>::default_namespaced(client);
         let name = ShardMember::name_for(&node.config.map, &node.config.name);
@@ -91,7 +91,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Returns once the member has the node's present watermark, or there is no member to mislead.
+    /// Returns once the member has the node's present watermark, or at once if there is no member.
     pub(super) async fn flush(&self) {
         let node = self.node;
         if self.existed || node.followed.members.borrow().contains_key(&node.config.name) {

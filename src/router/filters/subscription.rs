@@ -169,14 +169,14 @@ impl Stream {
             Update::Insert(keys) => {
                 let loaded = self.source.loaded.lock();
                 for (span, key) in keys {
-                    loaded.get(&span).inspect(|slot| _ = index.insert(slot.number, key));
+                    loaded.get(&span).inspect(|slot| index.insert(slot.number, key));
                 }
             }
             Update::Load { span, chunks, later } => self.load(span, chunks, later).await,
             // An empty slot says maybe, so a lookup that still has it is safe without the inserts.
             Update::Unload(spans) => {
                 let slots = spans.iter().filter_map(|span| self.source.loaded.lock().remove(span));
-                slots.for_each(|slot| _ = index.remove(slot.number));
+                slots.for_each(|slot| index.remove(slot.number));
             }
         }
     }

@@ -95,7 +95,7 @@ struct Client<'a> {
     input: BytesMut,
     output: BytesMut,
     unflushed: bool,
-    /// Since when it has owed a token, the rest of a request, or room for replies.
+    /// Since when the router has been waiting for it: to authenticate, to finish a request, or to read.
     owing_since: Option<Instant>,
     has_grown: bool,
 }

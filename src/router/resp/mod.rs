@@ -20,10 +20,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::Router;
-use crate::{telemetry::Telemetry, wire::security::Security};
-
-/// How long to wait after `accept` failed, as it does while there are no file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use crate::{retry::Backoff, telemetry::Telemetry, wire::security::Security};
 
 /// How clients are served.
 #[derive(Clone, Debug)]
@@ -53,6 +50,8 @@ impl Default for Config {
 pub async fn serve(router: Router, listener: TcpListener, config: Config, stop: CancellationToken) {
     let shared = Arc::new((router, config.security));
     let clients = TaskTracker::new();
+    // For when `accept` fails, as it does while there are no file descriptors.
+    let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
     config.telemetry.set_ready(true);
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
@@ -67,7 +66,7 @@ pub async fn serve(router: Router, listener: TcpListener, config: Config, stop: 
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a client");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                backoff.wait().await;
             }
         }
     }

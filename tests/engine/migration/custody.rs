@@ -3,8 +3,10 @@
 use serde_json::json;
 use shardmap::engine::{
     Span, SpanSet,
-    custody::{Clearance, Custody, Evidence, Stance},
-    protocol::{Standing, State},
+    protocol::{
+        Standing, State,
+        node::custody::{Clearance, Custody, Evidence, Stance},
+    },
     status::{Cause, Step, Watermark},
 };
 

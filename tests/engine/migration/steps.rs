@@ -6,9 +6,8 @@ use serde_json::json;
 use shardmap::engine::{
     Span,
     clock::Now,
-    expiry::Horizon,
     migration::settle,
-    protocol::Duty,
+    protocol::{Duty, expiry::Horizon},
     record::Record,
     status::{Outcome, Status, Step},
 };

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use shardmap::engine::{
     clock::Now,
-    expiry::Horizon,
     protocol::{
         View,
+        expiry::Horizon,
         node::{Collected, Collection},
     },
     record::Record,

@@ -2,6 +2,7 @@
 //! interleaving.
 
 mod collection;
+mod expiry;
 mod lease;
 mod lookup;
 mod reconciler;

@@ -1,10 +1,11 @@
 //! The order of a node's tasks, and whom it admits.
 
 use shardmap::engine::{
-    custody::Evidence,
     protocol::{
         Fence, Refusal, State,
-        node::{Admission, Caller, FilterTask, Outcome, Reconciler, Rejected, Task},
+        node::{
+            Admission, Caller, FilterTask, Outcome, Reconciler, Rejected, Task, custody::Evidence,
+        },
     },
     status::{Report, Step},
 };

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use serde_json::json;
 use shardmap::engine::{
     clock::Now,
-    expiry::{may_purge, tombstone_of},
     migration::settle,
     protocol::{
         View,
+        expiry::{may_purge, tombstone_of},
         router::{Change, Round, Write},
     },
     record::{Record, Version},

@@ -142,12 +142,15 @@ pub enum Exchange {
 /// Both ends, the router, and the time.
 type Stream = (Filters, Follower, usize, u8);
 
+/// A publisher, the router's view, the node, the router, the ranges that it wants, and the time.
+type Opening = (Filters, Map, usize, usize, Set, u8);
+
 #[derive(Default)]
 pub struct Leases {
     publishers: Memo<Publisher<HasKey>, Filters>,
     followers: Interner<Following>,
     steps: Memo<(Filters, Input, u8), Filters>,
-    openings: Memo<(Filters, Map, usize, usize, Set, u8), (Filters, Follower)>,
+    openings: Memo<Opening, (Filters, Follower)>,
     exchanges: Memo<(Stream, Exchange), (Filters, Follower)>,
 }
 

@@ -4,11 +4,10 @@ use std::fmt;
 
 use shardmap::engine::{
     SpanSet,
-    custody::Evidence,
     layout::Holders,
     protocol::{
         Duty, State, View,
-        node::{Admission, FilterTask, Outcome, Reconciler, Task},
+        node::{Admission, FilterTask, Outcome, Reconciler, Task, custody::Evidence},
     },
     status::{Report, Status, Step, Watermark},
 };

@@ -22,11 +22,13 @@ use crate::{
 
 pub type Machine = Interned<Write>;
 
+/// A machine and its input, under a status and between two times.
+type Turn = (Machine, Map, Input, [u64; 2]);
+
 #[derive(Default)]
 pub struct Writes {
     all: Interner<Write>,
-    /// What a machine makes of an input, under a status and between two times.
-    rounds: Memo<(Machine, Map, Input, [u64; 2]), (Machine, Output)>,
+    rounds: Memo<Turn, (Machine, Output)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -9,8 +9,10 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use crate::engine::{
-    expiry::{Horizon, may_purge, tombstone_of},
-    protocol::View,
+    protocol::{
+        View,
+        expiry::{Horizon, may_purge, tombstone_of},
+    },
     record::Record,
 };
 

@@ -1,5 +1,7 @@
 //! A node's half of the protocol.
 
+pub mod custody;
+
 mod admission;
 mod collection;
 mod duty;
@@ -12,8 +14,8 @@ pub use self::{
     admission::{Admission, Caller, Rejected},
     collection::{Collected, Collection},
     duty::{Duty, Keepers},
-    publisher::{KeyFilter, Origin, Publisher, Stored},
+    publisher::{KeyFilter, Origin, Publisher},
     reconciler::{FilterTask, Outcome, Reconciler, Task},
     state::{STATE_FORMAT_VERSION, Standing, State},
-    subscribers::{Subscribers, Waiter},
+    subscribers::{Stored, Subscribers, Waiter},
 };

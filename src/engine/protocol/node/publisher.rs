@@ -7,8 +7,8 @@ use std::{collections::BTreeMap, time::Instant};
 
 use bytes::Bytes;
 
-use super::{Subscribers, Waiter};
-use crate::engine::{Span, SpanSet, filter::KeyHash, protocol::lease::Event, record::Record};
+use super::{Stored, Subscribers, Waiter};
+use crate::engine::{Span, SpanSet, filter::KeyHash, protocol::lease::Event};
 
 /// A set of keys that may say yes to others too.
 pub trait KeyFilter {
@@ -16,22 +16,6 @@ pub trait KeyFilter {
     fn insert(&mut self, key: KeyHash);
     /// A copy to send to a router.
     fn to_bytes(&self) -> Bytes;
-}
-
-/// What filters need to know of a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stored {
-    /// Its position.
-    pub position: i64,
-    /// Its key.
-    pub key: KeyHash,
-}
-
-impl Stored {
-    /// Hashes the key.
-    pub fn of(record: &Record) -> Self {
-        Self { position: record.position, key: KeyHash::of(&record.key) }
-    }
 }
 
 /// Where a stored record comes from.

@@ -7,11 +7,12 @@ use std::{
 
 use bytes::Bytes;
 
-use super::Stored;
 use crate::engine::{
     Span, SpanSet,
+    filter::KeyHash,
     migration::FILTER_LEASE,
     protocol::lease::{Event, Message},
+    record::Record,
     spec::limits::MAX_SHARDS,
 };
 
@@ -22,6 +23,22 @@ const MAX_FOLLOWS: usize = 4 * MAX_SHARDS;
 const MAX_UNCONFIRMED: usize = 1 << 16;
 /// Small enough that inserts, which writes wait for, are never stuck behind much of a snapshot.
 const CHUNK_BYTES: usize = 256 << 10;
+
+/// What filters need to know of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stored {
+    /// Its position.
+    pub position: i64,
+    /// Its key.
+    pub key: KeyHash,
+}
+
+impl Stored {
+    /// Hashes the key.
+    pub fn of(record: &Record) -> Self {
+        Self { position: record.position, key: KeyHash::of(&record.key) }
+    }
+}
 
 /// Something that must wait until routers have heard of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -7,8 +7,7 @@ use itertools::Itertools;
 
 use crate::engine::{
     clock::Now,
-    expiry::tombstone_of,
-    protocol::{Unroutable, View},
+    protocol::{Unroutable, View, expiry::tombstone_of},
     record::{Record, Version},
 };
 

@@ -21,8 +21,7 @@ use itertools::Itertools;
 use super::{Change, newest, outbid};
 use crate::engine::{
     clock::Now,
-    expiry::tombstone_of,
-    protocol::{Unroutable, View},
+    protocol::{Unroutable, View, expiry::tombstone_of},
     record::{Record, Version},
     spec::Placement,
 };

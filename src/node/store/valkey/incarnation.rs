@@ -12,9 +12,11 @@ use bytes::Bytes;
 use redis::{AsyncConnectionConfig, Client, aio::MultiplexedConnection};
 
 use super::{
+    failure::Failure,
+    keys::{INDEX_MARK, Keys},
     reindex,
     server::Server,
-    session::{Failure, INDEX_MARK, Keys, Session},
+    session::Session,
     transaction::Transaction,
 };
 use crate::node::store::{

@@ -2,9 +2,14 @@
 //!
 //! A hash holds the slots and, beside them, the fields that say whose data this is. So the one
 //! `HMGET` of a lookup also proves that the data was not flushed, evicted, rolled back or taken
-//! over. A sorted set, ordered by bytes, is the index.
+//! over. A sorted set, ordered by bytes, is the index. `encoding` has the bytes of both.
+//!
+//! A *session* is one connection's right to change the store. It begins with a *claim*: a transaction
+//! that writes a new random token into the hash, and so ends every earlier session.
 
+mod failure;
 mod incarnation;
+mod keys;
 mod neighbours;
 mod reindex;
 mod server;
@@ -20,10 +25,7 @@ use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use self::{
-    incarnation::Incarnation,
-    session::{Failure, Keys, Session},
-};
+use self::{failure::Failure, incarnation::Incarnation, keys::Keys, session::Session};
 use super::{
     Error, Foreign, Identity, Opened, Provenance, Records, Store, UnusedStore, async_trait,
     group::{Answers, Commit, Group, Mutation, Queue},

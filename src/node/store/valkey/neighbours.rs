@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use redis::{FromRedisValue, aio::MultiplexedConnection};
 
-use super::session::{Failure, Keys};
+use super::{failure::Failure, keys::Keys};
 use crate::node::store::UnusedStore;
 
 const KEYS_PER_SCAN: usize = 10_000;

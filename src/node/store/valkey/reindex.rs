@@ -3,13 +3,17 @@
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
 
-use super::session::{Failure, INDEX_MARK, Keys, SLOT_PREFIX};
+use super::{
+    failure::Failure,
+    keys::{INDEX_MARK, Keys, SLOT_PREFIX},
+};
 use crate::node::store::encoding::{decode_slot, encode_entry};
 
 /// Few, because each may have the largest value.
 const SLOTS_PER_SCAN: usize = 32;
 
-/// The mark goes in last, so a rebuild that is cut short starts over.
+/// [`INDEX_MARK`] shows that an index is whole. It goes in last, so a rebuild that is cut short
+/// starts over.
 pub async fn run(connection: &MultiplexedConnection, keys: &Keys) -> Result<(), Failure> {
     tracing::warn!("the store's index is gone, so it is rebuilt");
     let (mut connection, mut cursor) = (connection.clone(), 0_u64);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use redis::{InfoDict, aio::MultiplexedConnection};
 
-use super::{neighbours::unless_forbidden, session::Failure};
+use super::{failure::Failure, neighbours::unless_forbidden};
 use crate::node::store::{Error, random_id};
 
 pub struct Server {

@@ -5,7 +5,6 @@
 
 use std::{
     collections::HashMap,
-    fmt::Display,
     ops::Bound,
     sync::{
         Arc,
@@ -15,9 +14,13 @@ use std::{
 
 use bytes::Bytes;
 use itertools::Itertools;
-use redis::{Cmd, Pipeline, RedisError, RedisWrite, aio::MultiplexedConnection};
+use redis::{Cmd, Pipeline, RedisWrite, aio::MultiplexedConnection};
 
-use super::transaction::Transaction;
+use super::{
+    failure::{Failure, disturbed},
+    keys::{INDEX_MARK, Keys, SLOT_PREFIX},
+    transaction::Transaction,
+};
 use crate::{
     engine::{Span, record::Record},
     node::store::{
@@ -27,87 +30,12 @@ use crate::{
     },
 };
 
-/// Starts the field of a slot, and of nothing else.
-pub const SLOT_PREFIX: &[u8] = b":";
-/// Sorts before every entry, and shows that the index is the one that was made with the hash.
-pub const INDEX_MARK: &str = "";
-
 /// A scan lists no more entries than a page could hold of records of this size.
 const SMALL_RECORD_BYTES: usize = 128;
 /// The most that deletes of absent keys may add to a server that is full.
 const MAX_OVERDRAFT_BYTES: usize = 1 << 20;
 /// About what the server spends on a tombstone, beside its key twice.
 const TOMBSTONE_BYTES: usize = 192;
-
-/// The only two keys that a store changes.
-#[derive(Clone)]
-pub struct Keys {
-    pub slots: String,
-    pub index: String,
-}
-
-impl Keys {
-    pub fn of(owner: impl Display) -> Self {
-        let name = |part| format!("shardmap:{owner}:{part}");
-        Self { slots: name("slots"), index: name("index") }
-    }
-
-    /// Whose store has its slots under this key.
-    pub fn owner(slots: &str) -> Option<&str> {
-        slots.strip_prefix("shardmap:")?.strip_suffix(":slots")
-    }
-
-    /// Starts a pipeline after which the next transaction applies only if neither key changed.
-    pub fn watch(&self) -> Pipeline {
-        let mut pipeline = redis::pipe();
-        pipeline.cmd("UNWATCH").ignore();
-        pipeline.cmd("WATCH").arg(&self.slots).arg(&self.index).ignore();
-        pipeline
-    }
-}
-
-pub enum Failure {
-    /// Nothing more can be learned or done in this session.
-    Broken(String),
-    /// The server is at its `maxmemory`, and changed nothing.
-    Full(String),
-    /// The call failed and left no doubt behind.
-    Clean(Error),
-}
-
-impl From<RedisError> for Failure {
-    fn from(error: RedisError) -> Self {
-        // A server whose memory or disk is full would refuse a new session, but can still be read.
-        let replies = error.clone().into_server_errors().unwrap_or_default();
-        // One that fills up after a transaction was queued gives the cause in its refusal of EXEC.
-        let says = |code| {
-            replies.iter().map(|(_, reply)| reply).find(|reply| {
-                reply.code() == code
-                    || reply.details().is_some_and(|text| text.contains(&format!(": {code} ")))
-            })
-        };
-        match (says("OOM"), says("MISCONF")) {
-            (Some(full), _) => Self::Full(full.to_string()),
-            (_, Some(unsaved)) => Self::Clean(Error::failed(unsaved)),
-            _ => Self::Broken(error.to_string()),
-        }
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Clean(error)
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Broken(cause) | Failure::Full(cause) => Self::Failed(cause),
-            Failure::Clean(error) => error,
-        }
-    }
-}
 
 pub struct Session {
     pub connection: MultiplexedConnection,
@@ -197,7 +125,8 @@ impl Session {
         let count = count_in(&fields).unwrap_or(0);
         let before = decode(group.keys(), self.check(fields, acknowledged)?)?;
 
-        // Even a change that edits nothing is counted: its answer may rest on one that was in doubt.
+        // Even a change that edits nothing is counted. It may be the repeat of one whose reply was
+        // lost, and acknowledging it must make the store answerable for that one.
         let (edits, answers) = group.apply(&before);
         let (changes, answers) =
             match self.transaction(&edits).run(&self.connection, &self.keys).await {
@@ -367,8 +296,4 @@ fn slot_field<'a>(command: &'a mut Cmd, key: &[u8]) -> &'a mut Cmd {
 
 fn check_mark(mark: Option<f64>) -> Result<(), Failure> {
     mark.map(drop).ok_or_else(disturbed)
-}
-
-pub fn disturbed() -> Failure {
-    Failure::Broken("something else changed the store's keys".into())
 }

@@ -2,7 +2,10 @@
 
 use redis::{Cmd, aio::MultiplexedConnection};
 
-use super::session::{Failure, Keys, disturbed};
+use super::{
+    failure::{Failure, disturbed},
+    keys::Keys,
+};
 
 /// Lua unpacks some 8,000 arguments at most.
 const ITEMS_PER_COMMAND: usize = 1000;

@@ -19,8 +19,10 @@ use self::{
 use super::{Standing, State};
 use crate::engine::{
     Span, SpanSet,
-    custody::{Custody, Evidence, Stance},
-    protocol::View,
+    protocol::{
+        View,
+        node::custody::{Custody, Evidence, Stance},
+    },
     spec::{Placement, Spec},
     status::{FORMAT_VERSION, Report, Status},
 };

@@ -5,8 +5,13 @@ use std::sync::Arc;
 use super::{FilterTask, Item, Map, Reconciler, Task, release};
 use crate::engine::{
     Span,
-    custody::{Clearance, Stance},
-    protocol::{View, node::Standing},
+    protocol::{
+        View,
+        node::{
+            Standing,
+            custody::{Clearance, Stance},
+        },
+    },
     status::{Cause, Held, Quarantine},
 };
 

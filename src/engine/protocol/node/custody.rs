@@ -4,10 +4,10 @@
 //! id, and neither serves nor changes it. That ends when the right store comes back, when other
 //! holders turn out to have all of its positions, or when a person accepts it.
 
-use super::{
+use super::state::{STATE_FORMAT_VERSION, Standing, State};
+use crate::engine::{
     SpanSet, digest,
     layout::Layout,
-    protocol::{STATE_FORMAT_VERSION, Standing, State},
     spec::Placement,
     status::{Cause, Origin, Quarantine, Status, Step, Unusable, Watermark},
 };

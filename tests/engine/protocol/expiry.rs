@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use shardmap::engine::clock::Now;
-use shardmap::engine::expiry::{Horizon, tombstone_of};
-use shardmap::engine::protocol::View;
-use shardmap::engine::record::{Record, Version};
-use shardmap::engine::spec::Placement;
-use shardmap::engine::status::Status;
+use shardmap::engine::{
+    clock::Now,
+    protocol::{
+        View,
+        expiry::{Horizon, tombstone_of},
+    },
+    record::{Record, Version},
+    spec::Placement,
+    status::Status,
+};
 
 const GRACE: Duration = Duration::from_secs(900);
 

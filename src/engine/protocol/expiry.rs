@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{clock::Now, protocol::View, record::Record};
+use super::View;
+use crate::engine::{clock::Now, record::Record};
 
 /// Two clocks that each agree with the API server's may still differ by nearly this much.
 const MARGIN_MS: u64 = 2000;
