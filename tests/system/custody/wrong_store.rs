@@ -106,7 +106,7 @@ async fn a_source_keeps_its_records_while_the_only_target_is_dead() {
     deployment.cli(&["declare-lost", MAP, "store-1", "--accept-data-loss"], "").success();
     deployment.apply(&ring_map(1, 1));
     deployment.stalled("DataLost").await;
-    assert_says(&deployment.status().await.summary[1], "not be deleted yet on store-0");
+    assert_says(&deployment.status().await.summary[1], "may still be on store-0");
     deployment.recover(&["store-0"]).await;
     assert_filled(&client, KEYS).await;
 }
