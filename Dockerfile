@@ -13,11 +13,11 @@ WORKDIR /src
 COPY --from=manifest /manifest/ ./
 RUN mkdir src proto && touch src/lib.rs \
     && echo 'fn main() {}' | tee src/main.rs >proto/build.rs \
-    && cargo build --locked --release
+    && cargo build --locked --profile dist
 COPY . .
 RUN touch src/lib.rs src/main.rs proto/build.rs \
-    && cargo build --locked --release \
-    && mv target/release/shardmap /shardmap
+    && cargo build --locked --profile dist \
+    && mv target/dist/shardmap /shardmap
 
 FROM ${RUNTIME_IMAGE} AS runtime
 COPY --from=build /shardmap /usr/local/bin/shardmap

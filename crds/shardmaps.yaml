@@ -657,7 +657,7 @@ spec:
                         type: integer
                       bytesTotal:
                         default: 0
-                        description: The bytes to copy, as far as the nodes know.
+                        description: An estimate of the bytes to copy. It equals bytesDone while the nodes have none.
                         format: int64
                         minimum: 0.0
                         type: integer

@@ -14,7 +14,7 @@ jobs:
       fail-fast: false
       matrix:
         command:
-          - cargo test --locked --release --test model -- --ignored --nocapture --test-threads 1
+          - cargo test --locked --test model -- --ignored --nocapture --test-threads 1
           - scripts/test-mutants
           - scripts/test --test system the_long_run -- --ignored --nocapture
     steps:

@@ -26,12 +26,16 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    filters::Filters, gc::Collector, metrics::Metrics, serve::AdmissionControl, store::Store,
+    filters::{Filters, Held},
+    gc::Collector,
+    metrics::Metrics,
+    serve::AdmissionControl,
+    store::Store,
 };
 use crate::{
     api::{clock::Clock, follow::Followed},
     engine::{
-        protocol::node::{Origin, Stored},
+        protocol::node::Origin,
         record::{Record, Version},
         status::Report,
     },
@@ -177,16 +181,14 @@ impl Node {
         &self,
         origin: Origin,
         records: Vec<Record>,
-    ) -> Result<Vec<Version>, store::Error> {
+    ) -> Result<Held<'_, Vec<Version>>, store::Error> {
         let outcome = self.store.put(records.clone()).await;
         self.collector.pressure.note(&outcome);
         // A put that failed may still have taken effect.
         if origin != Origin::Expiry {
             self.collector.note(&records);
         }
-        let stored: Vec<_> = records.iter().map(Stored::of).collect();
-        self.filters.update(|publisher, now| publisher.handle_stored(origin, &stored, now));
-        outcome
+        self.filters.handle_stored(origin, &records, outcome)
     }
 
     /// Calls the store until that works, or fails in a way that trying again cannot mend.

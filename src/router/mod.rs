@@ -42,7 +42,7 @@ pub use self::{
 use self::{
     filters::FilterCache,
     metrics::Metrics,
-    read::{Batcher, ScatterGather},
+    read::{Batcher, Linger, ScatterGather},
     routing::{Pool, RoutingTable, timekeeper::Timekeeper},
 };
 use crate::{
@@ -158,6 +158,7 @@ impl Router {
         let scatter_gather = ScatterGather {
             pool: pool.clone(),
             filters: filters.clone(),
+            linger: Linger::new(),
             metrics: metrics.clone(),
         };
         Ok(Self(Arc::new(Inner {

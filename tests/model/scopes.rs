@@ -279,7 +279,7 @@ fn random_walks_meet_every_fault_at_once() {
     walk_through_every_fault(400);
 }
 
-/// `cargo test --release --test model -- --ignored --nocapture`
+/// `cargo test --test model -- --ignored --nocapture`
 mod large {
     use super::*;
 

@@ -233,7 +233,7 @@ spec:
                     type: integer
                   bytesTotal:
                     default: 0
-                    description: The bytes to copy, as far as it knows.
+                    description: An estimate of the bytes to copy. It equals bytesDone while the node has none.
                     format: int64
                     minimum: 0.0
                     type: integer

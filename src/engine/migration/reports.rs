@@ -125,7 +125,7 @@ impl<'a> Transition<'a> {
         copies
             .map(|copy| {
                 let (done, total) = (copy.bytes_done, copy.bytes_total.max(copy.bytes_done));
-                // A node that is still counting what is to come gives what is done as its total.
+                // A node that cannot tell what is to come gives what is done as its total.
                 let is_under_way = (1..total).contains(&done);
                 let left = is_under_way.then(|| elapsed * (total - done) as f64 / done as f64);
                 (done, total, left.map(|seconds| seconds.ceil().min(u32::MAX.into()) as u64))

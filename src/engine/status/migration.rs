@@ -80,7 +80,7 @@ pub struct Migration {
 pub struct CopyProgress {
     /// The bytes of keys and values copied.
     pub bytes_done: u64,
-    /// The bytes to copy, as far as the nodes know.
+    /// An estimate of the bytes to copy. It equals bytesDone while the nodes have none.
     pub bytes_total: u64,
     /// How long the slowest node will take at its rate so far.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -95,7 +95,7 @@ pub struct Progress {
     pub sequence: u64,
     /// The bytes of keys and values copied.
     pub bytes_done: u64,
-    /// The bytes to copy, as far as it knows.
+    /// An estimate of the bytes to copy. It equals bytesDone while the node has none.
     pub bytes_total: u64,
 }
 

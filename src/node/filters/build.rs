@@ -106,10 +106,11 @@ pub(in crate::node) async fn missing(
     wanted: &[SpanSet],
     pace: Pace,
 ) -> Result<(), Error> {
-    for positions in wanted {
-        if !node.filters.update(|publisher, _| publisher.filters().contains_key(positions)) {
-            build(node, positions, pace).await?;
-        }
+    let missing: Vec<_> = node.filters.update(|publisher, _| {
+        wanted.iter().filter(|&positions| !publisher.filters().contains_key(positions)).collect()
+    });
+    for positions in missing {
+        build(node, positions, pace).await?;
     }
     Ok(())
 }

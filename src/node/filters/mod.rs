@@ -25,8 +25,9 @@ use crate::engine::{
     filter::KeyHash,
     protocol::{
         lease::{Event, Message},
-        node::{Publisher, Subscribers, Waiter},
+        node::{Origin, Publisher, Stored, Subscribers, Waiter},
     },
+    record::Record,
 };
 
 pub(super) struct Filters {
@@ -65,6 +66,18 @@ impl Filters {
     /// Gives the publisher an input.
     pub(super) fn update<T>(&self, input: impl FnOnce(&mut Publisher<Built>, Instant) -> T) -> T {
         self.with(|shared, now| input(&mut shared.publisher, now))
+    }
+
+    /// Tells the publisher of a put. Its outcome is out of reach until the publisher lets it go.
+    pub(super) fn handle_stored<T, E>(
+        &self,
+        origin: Origin,
+        records: &[Record],
+        outcome: Result<T, E>,
+    ) -> Result<Held<'_, T>, E> {
+        let stored: Vec<_> = records.iter().map(Stored::of).collect();
+        let waiter = self.update(|publisher, now| publisher.handle_stored(origin, &stored, now));
+        outcome.map(|outcome| Held { filters: self, waiter, outcome })
     }
 
     /// Returns once no router can believe a filter without having heard what `waiter` tells.
@@ -123,6 +136,22 @@ impl Signals {
         } else if subscribers.has_news(id) {
             self.news.notify_one();
         }
+    }
+}
+
+/// The outcome of a put, which a reply can only get by waiting for the subscribers.
+pub(super) struct Held<'a, T> {
+    filters: &'a Filters,
+    waiter: Option<Waiter>,
+    outcome: T,
+}
+
+impl<T> Held<'_, T> {
+    pub(super) async fn released(self) -> T {
+        if let Some(waiter) = self.waiter {
+            self.filters.await_subscribers(waiter).await;
+        }
+        self.outcome
     }
 }
 

@@ -149,8 +149,8 @@ impl Tally {
         self.positions_done += positions;
     }
 
-    /// Hashes spread evenly, so the share of positions tells the share of bytes. Elsewhere nothing
-    /// is known beyond what has come.
+    /// Hashes spread evenly, unless many keys share a tag, so the share of positions tells the share
+    /// of bytes. Elsewhere nothing is known beyond what has come.
     fn expected_bytes(self, placement: Placement) -> u64 {
         let is_hashed = matches!(placement, Placement::Ring | Placement::HashRange);
         if !is_hashed || self.positions_done == 0 {

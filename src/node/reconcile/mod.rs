@@ -200,7 +200,8 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Another node is struck only once this one has shown that its own copy is still there.
+    /// When another node comes back with the wrong store, the controller calls the roll: it drops that
+    /// node from the layouts only once this one has shown that its own copy is still there.
     async fn answer_roll_calls(&self) -> Result<Infallible, store::Error> {
         let (node, mut maps) = (self.node, self.node.followed.map.clone());
         loop {

@@ -22,7 +22,7 @@ use crate::{
     engine::{
         protocol::{
             Refusal,
-            node::{Caller, Origin, Rejected, Waiter},
+            node::{Caller, Origin, Rejected},
         },
         record::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Record},
     },
@@ -188,12 +188,12 @@ impl Exchange {
         let held = self.node.put(Origin::Write(number), records).await;
         // The wait for subscribers may take a lease, and must not keep a new status waiting.
         drop(permit);
-        let mut held = held?.into_iter().map(Into::into);
+        let held = held?;
         // A stop notes how far the store has come, and may have done so before this write.
         if self.node.stopped.is_cancelled() {
             return Err(store::Error::failed("the node is stopping"));
         }
-        self.node.filters.await_subscribers(Waiter::Write(number)).await;
+        let mut held = held.released().await.into_iter().map(Into::into);
         replies.extend(sizes.into_iter().map(|(id, size)| Reply {
             id,
             held: held.by_ref().take(size).collect(),

@@ -1,7 +1,7 @@
 //! Lets lookups that begin together share their messages.
 //!
 //! A message costs the router and the node far more than a key does. A batch waits only for the
-//! tasks that are ready to run, so it is as large as the router is busy.
+//! tasks that are ready to run, unless it lingers, so it is as large as the router is busy.
 
 use std::sync::Arc;
 
@@ -65,6 +65,7 @@ impl Batcher {
         let query = Query { keys: keys.to_vec(), purpose, deadline: how.deadline, answer };
         if how.is_first {
             self.share(query, how);
+            self.scatter_gather.linger.count_arrival();
         } else {
             self.start(query, how);
         }
@@ -99,12 +100,23 @@ impl Batcher {
             (self.scatter_gather.clone(), how.view.clone(), how.deadline);
         tokio::spawn(async move {
             yield_now().await;
-            joining.close();
             let mut queries = vec![first];
-            while joining.recv_many(&mut queries, MAX_KEYS).await > 0 {}
+            tokio::select! {
+                biased;
+                () = scatter_gather.linger.wait(deadline) => {}
+                // A batch that nothing can join has no reason to wait.
+                () = gather(&mut joining, &mut queries) => {}
+            }
+            joining.close();
+            gather(&mut joining, &mut queries).await;
             let deadline = queries.iter().fold(deadline, |last, each| last.max(each.deadline));
             scatter_gather.run(&view, queries, deadline).await;
         });
         batch
     }
+}
+
+/// Takes queries until no more can come.
+async fn gather(joining: &mut mpsc::UnboundedReceiver<Query>, queries: &mut Vec<Query>) {
+    while joining.recv_many(queries, MAX_KEYS).await > 0 {}
 }

@@ -1,8 +1,9 @@
 //! Reads: each key is tried until it is found, found missing, or out of time.
 //!
-//! A try joins a `batch`, which `scatter_gather` sends to the nodes.
+//! A try joins a `batch`, which may `linger` under load, and which `scatter_gather` sends to the nodes.
 
 mod batch;
+mod linger;
 mod scatter_gather;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use tokio::time::Instant;
 
 pub(super) use self::{
     batch::{Batcher, Try},
+    linger::Linger,
     scatter_gather::ScatterGather,
 };
 use super::{Error, Inner, routing::RoutingTable};

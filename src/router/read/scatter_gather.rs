@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::oneshot, time::Instant};
 
+use super::linger::{Flight, Linger, Load};
 use crate::{
     engine::{
         protocol::{
@@ -42,6 +43,7 @@ pub(super) struct Query {
 pub(in crate::router) struct ScatterGather {
     pub(in crate::router) pool: Arc<Pool>,
     pub(in crate::router) filters: Arc<FilterCache>,
+    pub(in crate::router) linger: Linger,
     pub(in crate::router) metrics: Metrics,
 }
 
@@ -81,7 +83,6 @@ impl ScatterGather {
         let deadline = deadline.min(Instant::now() + PATIENCE);
         let mut replies = FuturesUnordered::new();
         for (&Envelope { node, without_values }, all) in &questions {
-            self.metrics.nodes_asked.inc_by(all.len() as u64);
             for questions in all.chunks(MAX_BATCH) {
                 let keys = questions.iter().map(|question| keys[question.key].clone()).collect();
                 let request = Request { keys, without_values, ..Request::default() };
@@ -90,10 +91,18 @@ impl ScatterGather {
             }
         }
         self.metrics.lookups.inc_by(keys.len() as u64);
-        self.metrics.lookup_messages.inc_by(replies.len() as u64);
+        let load = Load {
+            callers: callers.len(),
+            questions: questions.values().map(Vec::len).sum(),
+            messages: replies.len(),
+        };
+        self.metrics.nodes_asked.inc_by(load.questions as u64);
+        self.metrics.lookup_messages.inc_by(load.messages as u64);
+        let mut flight = self.linger.depart(load, view.nodes().len());
 
-        callers.iter_mut().for_each(|caller| self.answer_if_done(caller, view, matches));
+        callers.iter_mut().for_each(|caller| self.answer_if_done(caller, view, matches, &flight));
         while let Some((node, questions, reply)) = replies.next().await {
+            flight.count_reply(questions.len());
             let outcome = reply.map(|reply| {
                 for (question, record) in records(reply, questions, &keys) {
                     callers[question.caller].lookup(question.key).handle_record(view, node, record);
@@ -104,7 +113,7 @@ impl ScatterGather {
                 let lookup = caller.lookup(question.key);
                 lookup.handle_reply(outcome.clone());
                 caller.open -= usize::from(lookup.is_done());
-                self.answer_if_done(caller, view, matches);
+                self.answer_if_done(caller, view, matches, &flight);
             }
         }
     }
@@ -140,8 +149,15 @@ impl ScatterGather {
         by_node
     }
 
-    fn answer_if_done(&self, caller: &mut Caller, view: &View, matches: Option<&Matches>) {
+    fn answer_if_done(
+        &self,
+        caller: &mut Caller,
+        view: &View,
+        matches: Option<&Matches>,
+        flight: &Flight,
+    ) {
         let Some(answer) = caller.answer.take_if(|_| caller.open == 0) else { return };
+        flight.count_answer();
         let finish = |lookup: Lookup<_>| lookup.finish().unwrap_or(Err(Error::Stopped));
         let found: Vec<_> = mem::take(&mut caller.lookups).into_iter().map(finish).collect();
         match matches {

@@ -177,3 +177,13 @@ fn only_a_subscriber_may_be_behind_and_nobody_may_expect_another_store() {
         [Some(Refusal::OtherStore.into()); 3]
     );
 }
+
+#[test]
+fn when_its_store_fails_it_stops_serving_before_it_counts_the_changes() {
+    let map = Map::settled(&["a"]);
+    let mut a = Script::start(&map, "a");
+    a.see(&map);
+    a.reconciler.handle_store_failure();
+    assert_eq!(a.run(), "Admit Close CountChanges Report");
+    assert_eq!((a.admission, a.report.watermark.unwrap().changes), (None, Some(42)));
+}

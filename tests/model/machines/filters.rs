@@ -167,7 +167,7 @@ impl System {
             match input {
                 Input::Stored(origin, positions) => {
                     let stored = |at| Stored { position: at as i64, key: KeyHash(0) };
-                    publisher.handle_stored(
+                    _ = publisher.handle_stored(
                         origin,
                         &positions.map(stored).collect::<Vec<_>>(),
                         now,

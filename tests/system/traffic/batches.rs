@@ -58,10 +58,11 @@ async fn lookups_that_begin_together_take_one_message_a_node_and_fail_alone() {
     assert_eq!(count(&telemetry, "lookup_messages") - before, 2);
 }
 
+/// With this many nodes, batches also wait for each other.
 #[tokio::test]
 async fn a_frozen_node_holds_up_only_the_lookups_that_need_it() {
-    let (deployment, router, telemetry) = filled(4).await;
-    let ring = Ring::with_nodes(VNODES, (0..4).map(node_name));
+    let (deployment, router, telemetry) = filled(20).await;
+    let ring = Ring::with_nodes(VNODES, (0..20).map(node_name));
     let elsewhere = (0..KEYS).filter(|n| ring.owner(format!("key-{n}")) != Some("store-0")).count();
     assert!(elsewhere < KEYS);
     let retries = count(&telemetry, "retries");

@@ -93,7 +93,7 @@ fn activity(migration: &Migration) -> String {
 
 fn progress(copy: &CopyProgress) -> String {
     let bytes = |bytes| ByteSize(bytes).display().iec();
-    // Until the nodes have counted what is to come, their total only keeps up with the copy.
+    // Where the nodes cannot tell what is to come, their total only keeps up with the copy.
     if copy.bytes_done >= copy.bytes_total {
         return format!("{} copied", bytes(copy.bytes_done));
     }

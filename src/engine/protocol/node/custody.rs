@@ -52,11 +52,12 @@ pub struct Custody {
     own_id: String,
     /// The id that the node reports.
     store_id: String,
-    /// The last status acted on. Under a suspicion it only tells where the records come from.
+    /// The last status acted on. While the store is suspect, the node only reports it, so that a
+    /// person can see whose records these are.
     state: Option<State>,
     suspicion: Option<Suspicion>,
     epoch: u64,
-    /// Makes the ids that this process gives out its own.
+    /// Random, so that no two processes make up the same new id for a store.
     nonce: String,
 }
 
@@ -197,7 +198,8 @@ impl Custody {
         if is_struck || (has_records && !self.is_recorded(status) && !has_planned) {
             Stance::Quarantined
         } else if entry.is_some_and(|entry| entry.loss_noticed_at.is_some()) {
-            // The controller may be striking it this moment, and must first take that back.
+            // The controller has taken this store for lost, and may drop it from the layouts at any
+            // moment. The node serves again once the status shows that it will not.
             Stance::Trusted(Standing::WrongStore)
         } else {
             Stance::Trusted(standing)
@@ -273,8 +275,8 @@ impl Custody {
         self.state = Some(state);
     }
 
-    /// What the node's ShardMember must say before the store takes a write, with no `changes`, and
-    /// may say with them once it takes no more.
+    /// The mark that the node leaves in its ShardMember, to check its store against at the next start.
+    /// Give `changes` only once the store takes no more writes, or the count would be out of date.
     pub fn watermark(&self, changes: Option<u64>) -> Watermark {
         Watermark { store_id: self.store_id.clone(), epoch: self.epoch, sequence: 0, changes }
     }

@@ -55,19 +55,29 @@ impl<F> Default for Publisher<F> {
 impl<F: KeyFilter> Publisher<F> {
     /// Takes records that the store has just taken. A put that failed may have taken effect too.
     ///
-    /// A router's write must then wait while it [is held](Subscribers::is_held).
-    pub fn handle_stored(&mut self, origin: Origin, records: &[Stored], now: Instant) {
+    /// Its acknowledgement must wait while the returned waiter [is held](Subscribers::is_held).
+    pub fn handle_stored(
+        &mut self,
+        origin: Origin,
+        records: &[Stored],
+        now: Instant,
+    ) -> Option<Waiter> {
         match origin {
             Origin::Write(number) => self.insert(records, Some(Waiter::Write(number)), now),
             // A router may still follow this range from when the node last held it. Nobody need
             // wait for it: it confirms these keys before it confirms the next step's sequence.
             Origin::Copy => self.insert(records, None, now),
             // The value has put the key there already.
-            Origin::Expiry => {}
+            Origin::Expiry => None,
         }
     }
 
-    fn insert(&mut self, records: &[Stored], waiter: Option<Waiter>, now: Instant) {
+    fn insert(
+        &mut self,
+        records: &[Stored],
+        waiter: Option<Waiter>,
+        now: Instant,
+    ) -> Option<Waiter> {
         for (positions, filter) in &mut self.filters {
             keys_in(positions, records).for_each(|key| filter.insert(key));
         }
@@ -75,6 +85,7 @@ impl<F: KeyFilter> Publisher<F> {
             draft.stored_since.extend(keys_in(&draft.positions, records));
         }
         self.subscribers.send_inserts(records, waiter, now);
+        waiter
     }
 
     /// Call this before scanning `positions` for a filter. One is built at a time.

@@ -148,7 +148,6 @@ impl Subscribers {
     }
 
     /// Whether some router may still believe a filter without having heard what `waiter` tells.
-    /// That lasts one lease at most.
     pub fn is_held(&self, waiter: Waiter) -> bool {
         self.earlier_leases_end.is_some() || self.waiting.contains_key(&waiter)
     }

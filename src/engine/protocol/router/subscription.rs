@@ -32,6 +32,8 @@ pub struct Subscription {
     /// A renewal's number is the microseconds from this moment to its own.
     opened: Instant,
     lease: Lease<Instant>,
+    /// When it first asked for a lease. Connecting may have taken a while before that.
+    first_asked: Option<Instant>,
     has_ended: bool,
     follows: BTreeMap<u64, Span>,
     last_id: u64,
@@ -77,6 +79,7 @@ impl Subscription {
             store_id: fence.store_id.to_owned(),
             opened: now,
             lease: Lease { lease_end: now, announced: u64::MAX },
+            first_asked: None,
             has_ended: false,
             follows: BTreeMap::new(),
             last_id: 0,
@@ -146,7 +149,8 @@ impl Subscription {
 
     /// Asks for a new lease, unless the node has let a whole one pass without granting any.
     pub fn handle_tick(&mut self, now: Instant) -> Result<(), Lapsed> {
-        if self.lease.lease_end.max(self.opened + FILTER_LEASE) < now {
+        let first_asked = *self.first_asked.get_or_insert(now);
+        if self.lease.lease_end.max(first_asked + FILTER_LEASE) < now {
             return Err(Lapsed);
         }
         self.outbox.push_back(Message::Renew((now - self.opened).as_micros() as u64));

@@ -184,8 +184,8 @@ impl Write {
         })
     }
 
-    /// It lies just above the dead records at its position, even once they are buried. So it
-    /// replaces them and starts a new grace, and a purge that is under way misses it.
+    /// The intent must replace any dead record at `position`, since that may be purged at any moment.
+    /// So its version is just above theirs, and above the tombstone that an expired one will become.
     fn intent(&self, found: &[Record], position: i64, now: Now) -> Record {
         let dead = found.iter().filter(|record| record.position == position);
         let above = dead.map(|record| tombstone_of(record).version.successor()).max();

@@ -25,8 +25,8 @@ impl Reconciler {
         }
     }
 
-    /// Whether the node may show that its store is still there. Another node is struck for a lost
-    /// store only once this one has.
+    /// Whether the node may show that its store is still there. The controller waits for that before
+    /// it gives up the store of another holder.
     pub fn answers_roll_calls(&self) -> bool {
         self.has_begun && self.decision.as_ref().is_some_and(|decision| decision.serves())
     }
@@ -46,7 +46,7 @@ impl Reconciler {
         self.report(|report| (report.sequence, report.watermark) = (0, watermark));
     }
 
-    /// A store that has as many changes later is the same one.
+    /// If the store counts as many changes at the next start, it has lost none in between.
     pub(super) fn report_changes(&mut self, outcome: &Outcome) {
         let changes = if let Outcome::Changes(changes) = outcome { *changes } else { None };
         let watermark = Some(self.custody.watermark(changes));

@@ -254,7 +254,8 @@ impl Reconciler {
         if let Some(Decision { uid, .. }) = &self.decision
             && (report.shard_map_uid != *uid || report.store_id != store_id)
         {
-            // Another store must not make the member forget how far the last one had come.
+            // The watermark outlives a start on the wrong store, so that the right one can be told
+            // from an older copy when it comes back.
             let is_another = report.store_id != store_id;
             let watermark =
                 if is_another { report.last_watermark() } else { report.watermark.take() };

@@ -26,11 +26,12 @@ impl Reconciler {
         agenda.push(FilterTask::Announce(view.sequence()).into());
         agenda.push(Item::ReportServing);
         agenda.extend(self.match_filters(&view));
-        // Half a merge is no ground for removing a tombstone.
+        // A recovery may yet copy in the old value that a tombstone is there to hide.
         if !is_merging {
             agenda.push(Task::StartUpkeep(view.clone()).into());
         }
-        // Once it is reported, later writes depend on it: clearing again would delete them.
+        // The map may have moved on since the duty was reported. Clearing a range again would then
+        // delete the writes that it has taken since.
         if !state.finished {
             agenda.extend(self.duty(&view));
         }
