@@ -67,20 +67,36 @@ struct Decision {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Item {
     Task(Box<Task>),
+
+    // Deciding.
+    /// A node with an empty store looks for one that lies beside it under another name.
     OfferIfEmpty,
+    /// It offers those that it has found to a person, who may have it take one over.
     Offer,
+    /// Decides, now that it is known whether an unrecorded store has records.
     NoteRecords(Arc<Map>),
+    /// Decides again, with that answer.
     Decide(Arc<Map>, bool),
+    /// Trusts a store that a person has accepted.
     Accept,
-    Quarantine(Box<Suspect>),
-    StartAfresh,
-    Release(Box<Release>),
-    ReportEpoch,
-    Begin,
+
+    // Serving: see `serve` and `release`.
     ReportServing,
+    Release(Box<Release>),
+    /// Saves the duty as done.
     Finish,
     ReportSequence(u64),
+
+    // Not serving: see `stand_aside`.
     ReportStopped(Box<Stopped>),
+    Quarantine(Box<Suspect>),
+    /// Treats a store that it has emptied as a new one.
+    StartAfresh,
+
+    // Starting and stopping: see `epoch`.
+    ReportEpoch,
+    /// From here on the store may take writes.
+    Begin,
     ReportChanges,
     ReportLastEpoch,
 }
