@@ -133,10 +133,21 @@ def test_a_migration_outlives_a_store_that_it_copies_from(
     assert stored_records(store, "store-1") > len(KEYS) * REPLICAS / 6
 
 
+def test_a_replaced_stateful_set_gets_its_pods_back_with_their_stores(
+    store: Namespace, traffic: Traffic, tmp_path: Path
+) -> None:
+    # Alone, because replacing the disruption budget too would race with Kubernetes' edits of it.
+    documents = (ROOT / "examples/store/nodes.yaml").read_text().split("\n---\n")
+    (stateful_set,) = (text for text in documents if "\nkind: StatefulSet\n" in text)
+    manifest = tmp_path / "nodes.yaml"
+    manifest.write_text(stateful_set)
+    with traffic.flowing(errors_allowed=True), keeping_stores(store, "store-1", "store-2"):
+        store.kubectl("replace", "--filename", str(manifest))
+
+
 @pytest.mark.parametrize(
     "command",
     [
-        pytest.param(("replace", "--filename", "examples/store/nodes.yaml"), id="replace"),
         pytest.param(("delete", "pods", NODES, NO_WAIT), id="delete"),
         pytest.param(("delete", "pods", NODES, "--force", "--grace-period=0"), id="force"),
     ],
