@@ -1,7 +1,7 @@
 //! Makes large values cheap to copy, compare and hash, and pure functions cheap to call again.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt,
     hash::{Hash, Hasher},
     ops::Deref,
@@ -30,21 +30,24 @@ impl<Key: Hash + Eq, Value: Copy> Memo<Key, Value> {
 }
 
 /// Keeps one copy of each value.
-pub struct Interner<T: 'static>(Memo<T, Interned<T>>);
+pub struct Interner<T: 'static>(Mutex<HashSet<&'static T>>);
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self(Memo::default())
+        Self(Mutex::default())
     }
 }
 
-impl<T: Clone + Hash + Eq> Interner<T> {
+impl<T: Hash + Eq> Interner<T> {
     pub fn get(&self, value: T) -> Interned<T> {
-        self.0.get(value, |value| Interned::new(value.clone()))
+        let mut all = self.0.lock();
+        let kept = all.get(&value).copied().unwrap_or_else(|| Box::leak(Box::new(value)));
+        all.insert(kept);
+        Interned(kept)
     }
 }
 
-/// A value that a [`Memo`] has made once, so that its address tells it from every other.
+/// A value that is made only once, so that its address tells it from every other.
 pub struct Interned<T: 'static>(&'static T);
 
 impl<T> Interned<T> {

@@ -1,5 +1,7 @@
 //! The scopes in which no promise may break.
 
+use std::ops::Range;
+
 use shardmap::engine::spec::Placement::{ExplicitRange, KeyRange, Ring, TimeRange};
 
 use crate::{
@@ -238,7 +240,7 @@ fn the_clock_gives_a_new_key_its_position_while_a_put_is_retried() {
 }
 
 /// Everything at once, which has too many states to visit.
-fn walk_through_every_fault(walks: u64) {
+fn walk_through_every_fault(seeds: Range<u64>) {
     let budget = Budget {
         edits: 3,
         failures: 2,
@@ -270,18 +272,20 @@ fn walk_through_every_fault(walks: u64) {
         (by_key, elsewhere),
         (by_filter, elsewhere),
     ] {
-        println!("{} steps", search::walk(scope, walks, reached).unwrap());
+        println!("{} steps", search::walk(scope, seeds.clone(), reached).unwrap());
     }
 }
 
 #[test]
 fn random_walks_meet_every_fault_at_once() {
-    walk_through_every_fault(400);
+    walk_through_every_fault(0..400);
 }
 
 /// `cargo test --test model -- --ignored --nocapture`
 mod large {
     use super::*;
+
+    const WALKS: u64 = 2500;
 
     #[test]
     #[ignore = "takes minutes"]
@@ -328,6 +332,8 @@ mod large {
     #[test]
     #[ignore = "takes minutes"]
     fn many_random_walks_meet_every_fault_at_once() {
-        walk_through_every_fault(20_000);
+        // Every state of a machine that a walk meets stays in memory, which limits one run.
+        let seed: u64 = std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap());
+        walk_through_every_fault(seed * WALKS..(seed + 1) * WALKS);
     }
 }

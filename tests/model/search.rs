@@ -1,6 +1,6 @@
 //! The two ways to look for a broken promise: every path, or random ones.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::IndexedRandom};
 use stateright::{Checker, HasDiscoveries, Model};
@@ -53,10 +53,14 @@ pub fn exhaust(scope: Scope, expected: &[Landmark]) -> Result<usize, Box<Counter
 ///
 /// Stateright's own simulation picks actions evenly, so it spends every fault before the first
 /// migration is under way.
-pub fn walk(scope: Scope, walks: u64, expected: &[Landmark]) -> Result<usize, Box<Counterexample>> {
+pub fn walk(
+    scope: Scope,
+    seeds: Range<u64>,
+    expected: &[Landmark],
+) -> Result<usize, Box<Counterexample>> {
     let system = System::new(scope.clone());
     let (mut steps, mut possible) = (0, Vec::new());
-    for seed in 0..walks {
+    for seed in seeds {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let (mut world, mut actions) = (system.init_states()[0], Vec::new());
         // Each walk has its own idea of who is slow, so that some lag behind by whole migrations.

@@ -26,7 +26,7 @@ use crate::{
 pub type Process = Interned<Running>;
 
 pub struct Running {
-    pub reconciler: Reconciler,
+    pub reconciler: Interned<Reconciler>,
     pub job: Option<Job>,
 }
 
@@ -78,7 +78,8 @@ type Opening = (usize, u8, Option<Interned<State>>, Option<Interned<Watermark>>,
 
 #[derive(Default)]
 pub struct Reconcilers {
-    all: Memo<Reconciler, Process>,
+    all: Interner<Reconciler>,
+    processes: Memo<Interned<Reconciler>, Process>,
     openings: Memo<Opening, Process>,
     steps: Memo<(Process, Input), Process>,
     outdated: Memo<(Process, Map, u8), bool>,
@@ -119,7 +120,7 @@ impl System {
 
     pub fn reconcile(&self, node: usize, process: Process, input: Input) -> Process {
         self.reconcilers.steps.get((process, input), |_| {
-            let mut reconciler = process.reconciler.clone();
+            let mut reconciler = Reconciler::clone(&process.reconciler);
             match input {
                 Input::Map(map, layout) => {
                     let (uid, spec) = (UIDS[map.uid as usize], &self.specs[layout as usize]);
@@ -146,8 +147,8 @@ impl System {
                 job => break job.and_then(Result::ok),
             }
         };
-        let running = |it: &Reconciler| Interned::new(Running { reconciler: it.clone(), job });
-        self.reconcilers.all.get(reconciler, running)
+        let reconciler = self.reconcilers.all.get(reconciler);
+        self.reconcilers.processes.get(reconciler, |_| Interned::new(Running { reconciler, job }))
     }
 
     /// The job for a task, or else its outcome.
