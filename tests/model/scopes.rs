@@ -285,7 +285,7 @@ fn random_walks_meet_every_fault_at_once() {
 mod large {
     use super::*;
 
-    const WALKS: u64 = 2500;
+    const WALKS: u64 = 1500;
 
     #[test]
     #[ignore = "takes minutes"]

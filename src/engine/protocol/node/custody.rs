@@ -4,6 +4,8 @@
 //! id, and neither serves nor changes it. That ends when the right store comes back, when other
 //! holders turn out to have all of its positions, or when a person accepts it.
 
+use std::sync::Arc;
+
 use super::state::{STATE_FORMAT_VERSION, Standing, State};
 use crate::engine::{
     SpanSet, digest,
@@ -54,7 +56,7 @@ pub struct Custody {
     store_id: String,
     /// The last status acted on. While the store is suspect, the node only reports it, so that a
     /// person can see whose records these are.
-    state: Option<State>,
+    state: Option<Arc<State>>,
     suspicion: Option<Suspicion>,
     epoch: u64,
     /// Random, so that no two processes make up the same new id for a store.
@@ -79,7 +81,7 @@ impl Custody {
         };
         let store_id = state.as_ref().and_then(|state| state.store_id.clone()).unwrap_or(id);
         let epoch = state.as_ref().map_or(0, |state| state.epoch);
-        let (node, nonce) = (node.to_owned(), nonce.to_owned());
+        let (node, nonce, state) = (node.to_owned(), nonce.to_owned(), state.map(Arc::new));
         let mut custody = Self { node, own_id, store_id, state, suspicion: None, epoch, nonce };
 
         let watermark = watermark.filter(|watermark| watermark.store_id == custody.store_id);
@@ -120,7 +122,7 @@ impl Custody {
         let former_id = self.store_id.clone();
         self.suspicion =
             (!owners.is_empty()).then_some(Suspicion { cause: Cause::Renamed, former_id, owners });
-        self.state = state.filter(|_| self.suspicion.is_some());
+        self.state = state.filter(|_| self.suspicion.is_some()).map(Arc::new);
     }
 
     /// Whether its own store is unused, so that it may [`offer`](Self::offer) another.
@@ -140,7 +142,7 @@ impl Custody {
 
     /// The last status that the node acted on, if its store is trusted.
     pub fn state(&self) -> Option<&State> {
-        self.state.as_ref().filter(|_| self.suspicion.is_none())
+        self.state.as_deref().filter(|_| self.suspicion.is_none())
     }
 
     /// Learns what a status tells about the store. Call it before [`stance`](Self::stance).
@@ -156,7 +158,7 @@ impl Custody {
         let is_behind = |state: &State| state.status.sequence < status.reported_sequence;
         if self.is_recorded(status)
             && self.suspicion.is_none()
-            && self.state.as_ref().is_none_or(is_behind)
+            && self.state.as_deref().is_none_or(is_behind)
         {
             self.suspect(Cause::Outdated, Vec::new());
         }
@@ -217,7 +219,7 @@ impl Custody {
             other_map,
             empty: !has_records && self.cause() != Some(Cause::Renamed),
             blocks: true,
-            origin: self.state.as_ref().map(origin),
+            origin: self.state.as_deref().map(origin),
         }
     }
 
@@ -272,7 +274,7 @@ impl Custody {
     /// The store has this state now.
     pub fn saved(&mut self, state: State) {
         self.epoch = state.epoch;
-        self.state = Some(state);
+        self.state = Some(Arc::new(state));
     }
 
     /// The mark that the node leaves in its ShardMember, to check its store against at the next start.
@@ -292,7 +294,7 @@ impl Custody {
     /// Whether a recovery has recorded this store, and the node does not act on that yet.
     fn is_accepted(&self, uid: &str, status: &Status) -> bool {
         let is_untrusted =
-            self.suspicion.is_some() || self.state.as_ref().is_some_and(|state| state.uid != uid);
+            self.suspicion.is_some() || self.state.as_deref().is_some_and(|state| state.uid != uid);
         is_untrusted && self.is_recorded(status) && status.is_merging(&self.node)
     }
 

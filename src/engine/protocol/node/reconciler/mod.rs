@@ -33,7 +33,7 @@ pub struct Reconciler {
     node: String,
     custody: Custody,
     /// The last report.
-    report: Report,
+    report: Arc<Report>,
     /// Absent while it works out what the latest map means.
     decision: Option<Decision>,
     agenda: VecDeque<Item>,
@@ -66,7 +66,7 @@ struct Decision {
 /// An entry of the agenda. The machine does all but tasks itself, with the outcome of the last task.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Item {
-    Task(Box<Task>),
+    Task(Arc<Task>),
 
     // Deciding.
     /// A node with an empty store looks for one that lies beside it under another name.
@@ -103,7 +103,7 @@ enum Item {
 
 impl From<Task> for Item {
     fn from(task: Task) -> Self {
-        Self::Task(Box::new(task))
+        Self::Task(Arc::new(task))
     }
 }
 
@@ -124,7 +124,7 @@ impl Reconciler {
         }
         // Nothing is served before the map has been read: another may have taken the data over.
         agenda.push_back(Task::ReadMap.into());
-        let (node, has_earlier_leases) = (node.to_owned(), !is_new);
+        let (node, report, has_earlier_leases) = (node.to_owned(), Arc::new(report), !is_new);
         Self { node, custody, report, decision: None, agenda, has_begun: false, has_earlier_leases }
     }
 
@@ -139,7 +139,8 @@ impl Reconciler {
     /// The task from [`poll_task`](Self::poll_task) has ended.
     pub fn handle_outcome(&mut self, outcome: Outcome) {
         if let Some(Item::Task(task)) = self.agenda.pop_front()
-            && let (Task::Save(state) | Task::TrySave(state), Outcome::Done) = (*task, &outcome)
+            && let (Task::Save(state) | Task::TrySave(state), Outcome::Done) =
+                (Arc::unwrap_or_clone(task), &outcome)
         {
             self.custody.saved(state);
         }
@@ -265,7 +266,7 @@ impl Reconciler {
 
     /// Changes the report, and sends it.
     fn report(&mut self, change: impl FnOnce(&mut Report)) {
-        let report = &mut self.report;
+        let report = Arc::make_mut(&mut self.report);
         let store_id = self.custody.store_id();
         if let Some(Decision { uid, .. }) = &self.decision
             && (report.shard_map_uid != *uid || report.store_id != store_id)
