@@ -147,9 +147,8 @@ pub async fn run(
     let security = &node.config.security;
     let service = NodeServer::new(serve::Service(node.clone()))
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
-    let server = security.server()?.add_service(security.require_token(service));
     tokio::select! {
-        served = server.serve_with_incoming(Security::incoming(listener)) => Ok(served?),
+        served = security.serve(security.require_token(service), listener) => Ok(served?),
         stopped = reconcile::run(&node, client.clone()) => stopped,
         never = node.clock.keep(&client) => match never {},
     }

@@ -8,7 +8,7 @@ use shardmap::wire::security::Security;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security options")]
 pub struct SecurityFlags {
-    /// Require callers to present the token in this file
+    /// Require callers to present a token from this file, which has one a line
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Listen beyond loopback although there is no token

@@ -70,5 +70,5 @@ fn is_gone(member: &ShardMember, status: &Status) -> bool {
     let recorded = status.store_id(&member.spec.node);
     let reported = member.status.as_ref().map(|report| report.store_id.as_str());
     member.spec.lost_store_id.as_deref() == recorded
-        || reported.is_some_and(|id| Some(id) != recorded)
+        || reported.is_some_and(|id| !id.is_empty() && Some(id) != recorded)
 }

@@ -1,6 +1,7 @@
 //! `shardmap node`
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -19,6 +20,12 @@ pub struct Args {
     /// Where its records go: a folder, or redis://HOST:PORT
     #[arg(long, value_name = "DIR|URL", env = "SHARDMAP_STORE", hide_env_values = true)]
     store: String,
+    /// Log in to the store's server with the password in this file
+    #[arg(long, value_name = "FILE")]
+    store_password_file: Option<PathBuf>,
+    /// Trust the authorities in this PEM file for a rediss:// store [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    store_ca: Option<PathBuf>,
     /// Use only data that was written under this map and node name. Without this, data under other
     /// names is reported, so that `shardmap recover` can take it over
     #[arg(long)]
@@ -51,11 +58,10 @@ impl Args {
         let client = cluster.client().await?;
         let namespace = client.default_namespace();
         let identity = store::Identity { namespace, map: &self.map, node: &self.name };
-        let store = if self.own_store_only {
-            store::connect(&self.store, identity).await?
-        } else {
-            store::connect_to_any(&self.store, identity).await?
-        };
+        let mut options = store::Options::default();
+        options.any_owner = !self.own_store_only;
+        (options.password_file, options.authority_file) = (self.store_password_file, self.store_ca);
+        let store = store::connect_with(&self.store, identity, &options).await?;
         Ok(node::run(config, client, store, stop).await?)
     }
 }

@@ -29,7 +29,7 @@ pub struct Args {
     no_filters: bool,
     #[command(flatten)]
     security: SecurityFlags,
-    /// Authenticate to nodes with the token in this file
+    /// Authenticate to nodes with the first token in this file
     #[arg(long, value_name = "FILE")]
     node_token_file: Option<PathBuf>,
     #[command(flatten)]

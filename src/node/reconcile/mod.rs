@@ -218,11 +218,19 @@ impl<'a> Driver<'a> {
 
 /// Returns once the store needs opening again, which a node without traffic would not notice.
 async fn probe(node: &Node) -> store::Error {
+    let mut said = None;
     loop {
         sleep(PROBE_INTERVAL).await;
-        match node.check_store().await {
-            Ok(()) | Err(store::Error::Failed(_)) => {}
+        let failure = match node.check_store().await {
+            Ok(()) => None,
+            Err(error @ store::Error::Failed(_)) => Some(error.to_string()),
             Err(error) => return error,
+        };
+        // Any other message says more.
+        let message = node.report.borrow().message.clone();
+        if message.is_none() || message == said {
+            node.set_message(failure.clone());
+            said = failure;
         }
     }
 }

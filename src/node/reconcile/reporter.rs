@@ -55,6 +55,7 @@ impl<'a> Reporter<'a> {
 
     /// Reports again whenever the member differs, as when it is made anew or restored from a backup.
     pub(super) async fn run(&self) {
+        self.say_why_there_is_no_report().await;
         let node = self.node;
         let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
         // What was last written, and over which version: the watch has not caught up until that moves.
@@ -87,6 +88,33 @@ impl<'a> Reporter<'a> {
                 _ = wanted.changed() => {}
                 Ok(()) = members.changed() => {}
                 () = sleep(RESEND_PRUNED), if is_pruned => sent = None,
+            }
+        }
+    }
+
+    /// Until the store has opened, sets only the message: the rest of the last process's report
+    /// must stay as it is.
+    async fn say_why_there_is_no_report(&self) {
+        let node = self.node;
+        let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
+        let (mut said, mut backoff) = (None, backoff());
+        while wanted.borrow_and_update().shard_map_uid.is_empty() {
+            let message = wanted.borrow().message.clone();
+            let member = members.borrow_and_update().get(&node.config.name).map(|it| it.uid());
+            let saying = member.zip(message.as_ref()).map(|(uid, text)| (uid, text.clone()));
+            if saying.is_some() && saying != said {
+                let patch = Patch::Merge(json!({"status": {"message": message}}));
+                let options = PatchParams::default();
+                let written = timeout(TIMEOUT, self.api.patch_status(&self.name, &options, &patch));
+                if !matches!(written.await, Ok(Ok(_))) {
+                    backoff.wait().await;
+                    continue;
+                }
+                said = saying;
+            }
+            tokio::select! {
+                _ = wanted.changed() => {}
+                Ok(()) = members.changed() => {}
             }
         }
     }

@@ -5,7 +5,7 @@ mod folder;
 mod group;
 mod valkey;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 pub use async_trait::async_trait;
 use bytes::Bytes;
@@ -198,7 +198,7 @@ impl fmt::Display for Identity<'_> {
 /// It refuses another node's folder, and looks at no other store on a server. No error repeats a
 /// URL, which may hold a password.
 pub async fn connect(location: &str, identity: Identity<'_>) -> Result<Arc<dyn Store>, Error> {
-    reach(location, identity, Foreign::Refuse).await
+    connect_with(location, identity, &Options::default()).await
 }
 
 /// Like [`connect`], but data under another name is left as it is and reported, so that a person
@@ -207,7 +207,25 @@ pub async fn connect_to_any(
     location: &str,
     identity: Identity<'_>,
 ) -> Result<Arc<dyn Store>, Error> {
-    reach(location, identity, Foreign::Report).await
+    connect_with(location, identity, &Options { any_owner: true, ..Options::default() }).await
+}
+
+/// What [`connect_with`] takes beside a location. Its files are read again when they change.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whether data under another name is reported, as by [`connect_to_any`].
+    pub any_owner: bool,
+    /// A file with the server's password, in place of one in the URL.
+    pub password_file: Option<PathBuf>,
+    /// A PEM file with the authorities that vouch for the server, in place of the system's.
+    pub authority_file: Option<PathBuf>,
+}
+
+impl Options {
+    fn foreign(&self) -> Foreign {
+        if self.any_owner { Foreign::Report } else { Foreign::Refuse }
+    }
 }
 
 /// What becomes of data that lies under another name.
@@ -217,15 +235,18 @@ enum Foreign {
     Report,
 }
 
-async fn reach(
+/// Like [`connect`], with [`Options`].
+pub async fn connect_with(
     location: &str,
     identity: Identity<'_>,
-    foreign: Foreign,
+    options: &Options,
 ) -> Result<Arc<dyn Store>, Error> {
     if location.contains("://") {
-        Ok(Arc::new(valkey::Valkey::new(location, identity, foreign)?))
+        Ok(Arc::new(valkey::Valkey::new(location, identity, options)?))
+    } else if options.password_file.is_some() || options.authority_file.is_some() {
+        Err(Error::Unsuitable("a folder takes neither a password nor an authority".into()))
     } else {
-        Ok(Arc::new(folder::Folder::new(location.into(), identity, foreign).await?))
+        Ok(Arc::new(folder::Folder::new(location.into(), identity, options.foreign()).await?))
     }
 }
 

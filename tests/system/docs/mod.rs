@@ -7,6 +7,6 @@ use std::fs;
 
 use crate::harness::ROOT;
 
-fn page(path: &str) -> String {
+pub fn page(path: &str) -> String {
     fs::read_to_string(format!("{ROOT}/docs/{path}")).unwrap()
 }

@@ -10,7 +10,7 @@ mod full;
 mod history;
 mod incidents;
 mod keys;
-mod link;
+pub mod link;
 mod outage;
 mod recovery;
 mod rig;

@@ -42,8 +42,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    fn start(namespace: &Namespace, args: &[&str], flags: &[&str]) -> Self {
-        let port = free_port();
+    fn start(namespace: &Namespace, port: u16, args: &[&str], flags: &[&str]) -> Self {
         let shared = ["--map", MAP, "--listen", &format!("127.0.0.1:{port}")];
         let args = [args, &shared, flags].concat().into_iter().map(String::from).collect();
         let mut daemon = Self { process: None, port, args };
@@ -116,16 +115,21 @@ impl Deployment {
 
     /// Without a server, the node gets a folder.
     pub fn add_node_on(&mut self, valkey: Option<Valkey>, flags: &[&str]) {
+        self.add_node_at(free_port(), valkey, flags);
+    }
+
+    pub fn add_node_at(&mut self, port: u16, valkey: Option<Valkey>, flags: &[&str]) {
         let name = node_name(self.nodes.len());
         let store = valkey.as_ref().map_or(self.path(&name).display().to_string(), Valkey::url);
         let args = ["node", "--name", &name, "--store", &store];
-        let daemon = Daemon::start(&self.namespace, &args, flags);
+        let daemon = Daemon::start(&self.namespace, port, &args, flags);
         self.nodes.push(Node { daemon, store, valkey });
     }
 
     /// Starts a router and waits until it is ready.
     pub async fn add_router(&mut self, flags: &[&str]) -> &Daemon {
-        let router = self.routers.push_mut(Daemon::start(&self.namespace, &["router"], flags));
+        let router =
+            self.routers.push_mut(Daemon::start(&self.namespace, free_port(), &["router"], flags));
         router.ready().await;
         router
     }

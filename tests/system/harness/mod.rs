@@ -6,6 +6,7 @@ mod maps;
 mod namespace;
 mod process;
 mod reaper;
+pub mod secret;
 pub mod valkey;
 
 use std::net::TcpListener;

@@ -93,6 +93,15 @@ impl Process {
         eventually(&format!("{text:?} in the log"), line).await
     }
 
+    /// Does something, and waits for this many more lines that hold `text`.
+    pub async fn logs_after(&self, change: impl FnOnce(), lines: usize, text: &str) {
+        let count = || self.log().matches(text).count();
+        let wanted = count() + lines;
+        change();
+        eventually(&format!("{text:?} in the log"), async || (count() >= wanted).then_some(()))
+            .await;
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id().cast_signed()), signal).unwrap();
     }

@@ -1,5 +1,6 @@
 //! The folder and Valkey stores: the contract that both keep, then what is particular to each.
 
+mod access;
 mod contract;
 mod fixtures;
 mod folder;

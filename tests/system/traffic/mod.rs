@@ -8,6 +8,8 @@ mod filters;
 mod hangups;
 mod library;
 mod moves;
+#[cfg(target_os = "linux")]
+mod rotation;
 mod security;
 mod wire;
 mod workload;

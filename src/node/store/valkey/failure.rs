@@ -15,21 +15,29 @@ pub enum Failure {
 
 impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
-        // A server whose memory or disk is full would refuse a new session, but can still be read.
-        let replies = error.clone().into_server_errors().unwrap_or_default();
-        // One that fills up after a transaction was queued gives the cause in its refusal of EXEC.
-        let says = |code| {
-            replies.iter().map(|(_, reply)| reply).find(|reply| {
-                reply.code() == code
-                    || reply.details().is_some_and(|text| text.contains(&format!(": {code} ")))
-            })
-        };
-        match (says("OOM"), says("MISCONF")) {
-            (Some(full), _) => Self::Full(full.to_string()),
-            (_, Some(unsaved)) => Self::Clean(Error::failed(unsaved)),
-            _ => Self::Broken(error.to_string()),
+        // A server that refuses writes would refuse a new session, but this one can still read.
+        if let Some(full) = refusal(&error, "OOM") {
+            return Self::Full(full);
+        }
+        if let Some(cause) = refusal(&error, "NOPERM") {
+            return Self::Clean(Error::failed(format!("the server's ACL is too narrow: {cause}")));
+        }
+        match ["MISCONF", "NOREPLICAS"].into_iter().find_map(|code| refusal(&error, code)) {
+            Some(cause) => Self::Clean(Error::Failed(cause)),
+            None => Self::Broken(error.to_string()),
         }
     }
+}
+
+/// The server's words, if it refused a command with this code.
+pub fn refusal(error: &RedisError, code: &str) -> Option<String> {
+    let replies = error.clone().into_server_errors()?;
+    replies.iter().find_map(|(_, reply)| {
+        let details = reply.details().unwrap_or_default();
+        // A cause that arises after a transaction was queued is given in the refusal of EXEC.
+        let says_so = reply.code() == code || details.contains(&format!(": {code} "));
+        says_so.then(|| format!("{} {details}", reply.code()))
+    })
 }
 
 impl From<Error> for Failure {

@@ -9,12 +9,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use redis::{AsyncConnectionConfig, Client, aio::MultiplexedConnection};
+use redis::aio::MultiplexedConnection;
 
 use super::{
+    access::Access,
     failure::Failure,
     keys::{INDEX_MARK, Keys},
-    reindex,
+    permissions, reindex,
     server::Server,
     session::Session,
     transaction::Transaction,
@@ -25,8 +26,6 @@ use crate::node::store::{
     random_id,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long callers share a failure to connect, instead of each waiting for its own.
 const REST: Duration = Duration::from_millis(100);
 
@@ -51,13 +50,14 @@ impl Incarnation {
     }
 
     /// Takes the store over, under a new id if it may have lost writes.
-    pub async fn open(&mut self, client: &Client, keys: &Keys) -> Result<Session, Error> {
-        let mut found = Found::read(client, keys).await?;
+    pub async fn open(&mut self, access: &Access, keys: &Keys) -> Result<Session, Error> {
+        permissions::check(access, keys).await?;
+        let mut found = Found::read(access, keys).await?;
         found.server.check_keeps_keys()?;
         let lacked_index = found.id.is_some() && !found.has_index;
         if lacked_index {
             reindex::run(&found.connection, keys).await?;
-            found = Found::read(client, keys).await?;
+            found = Found::read(access, keys).await?;
         }
         let same = match &self.failure {
             _ if self.store_id.is_empty() => found.kept_every_write(),
@@ -75,14 +75,14 @@ impl Incarnation {
     }
 
     /// Goes on with the same store after a session broke.
-    pub async fn resume(&mut self, client: &Client, keys: &Keys) -> Result<Session, Error> {
+    pub async fn resume(&mut self, access: &Access, keys: &Keys) -> Result<Session, Error> {
         match &self.failure {
             _ if self.store_id.is_empty() => return Err(Error::failed("it has not been opened")),
             Some((_, error @ (Error::Lost | Error::InUse))) => return Err(error.clone()),
             Some((at, error)) if at.elapsed() < REST => return Err(error.clone()),
             _ => {}
         }
-        let outcome = match Found::read(client, keys).await {
+        let outcome = match Found::read(access, keys).await {
             Ok(found) if self.is_replaced(&found) => Err(Error::InUse),
             Ok(found) if !self.is_continued(&found) => Err(Error::Lost),
             Ok(found) => self.claim(found, keys, self.store_id.clone(), None).await,
@@ -94,11 +94,11 @@ impl Incarnation {
     /// Puts the records of `other` in the place of this store's, which has none.
     pub async fn take_over(
         &mut self,
-        client: &Client,
+        access: &Access,
         keys: &Keys,
         other: &Keys,
     ) -> Result<Session, Error> {
-        let found = Found::read(client, keys).await?;
+        let found = Found::read(access, keys).await?;
         if !self.is_continued(&found) {
             return Err(Error::Lost);
         }
@@ -213,11 +213,8 @@ struct Found {
 }
 
 impl Found {
-    async fn read(client: &Client, keys: &Keys) -> Result<Self, Failure> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+    async fn read(access: &Access, keys: &Keys) -> Result<Self, Failure> {
+        let mut connection = access.connect().await?;
         let server = Server::read(&connection).await?;
         let names = [
             "format",

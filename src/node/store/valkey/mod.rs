@@ -7,10 +7,12 @@
 //! A *session* is one connection's right to change the store. It begins with a *claim*: a transaction
 //! that writes a new random token into the hash, and so ends every earlier session.
 
+mod access;
 mod failure;
 mod incarnation;
 mod keys;
 mod neighbours;
+mod permissions;
 mod reindex;
 mod server;
 mod session;
@@ -25,9 +27,12 @@ use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use self::{failure::Failure, incarnation::Incarnation, keys::Keys, session::Session};
+use self::{
+    access::Access, failure::Failure, incarnation::Incarnation, keys::Keys, session::Session,
+};
 use super::{
-    Error, Foreign, Identity, Opened, Provenance, Records, Store, UnusedStore, async_trait,
+    Error, Foreign, Identity, Opened, Options, Provenance, Records, Store, UnusedStore,
+    async_trait,
     group::{Answers, Commit, Group, Mutation, Queue},
 };
 use crate::engine::{
@@ -42,18 +47,15 @@ pub struct Valkey {
 }
 
 impl Valkey {
-    pub fn new(url: &str, identity: Identity<'_>, foreign: Foreign) -> Result<Self, Error> {
-        let client = redis::Client::open(url).map_err(|_| {
-            Error::Unsuitable("its URL must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]".into())
-        })?;
+    pub fn new(url: &str, identity: Identity<'_>, options: &Options) -> Result<Self, Error> {
         let link = Arc::new(Link {
-            client,
+            access: Access::new(url, options)?,
             keys: Keys::of(identity),
             session: ArcSwapOption::empty(),
             incarnation: Mutex::new(Incarnation::new()),
             changes: AtomicU64::new(0),
         });
-        Ok(Self { queue: Queue::new(&link), link, foreign })
+        Ok(Self { queue: Queue::new(&link), link, foreign: options.foreign() })
     }
 }
 
@@ -64,7 +66,7 @@ impl Store for Valkey {
         _ = self.queue.submit(Mutation::Put(Vec::new())).await;
         let mut incarnation = self.link.incarnation.lock().await;
         self.link.session.store(None);
-        let session = Arc::new(incarnation.open(&self.link.client, &self.link.keys).await?);
+        let session = Arc::new(incarnation.open(&self.link.access, &self.link.keys).await?);
         self.link.changes.store(session.changes(), SeqCst);
         let state = session.state().await?;
         self.link.session.store(Some(session));
@@ -128,9 +130,9 @@ impl Store for Valkey {
                 || self.provenance().await?.former.is_some()
                 || !self.scan(Span::ALL, None, 1).await?.is_empty();
         if !is_used && let [only] = &self.unused_stores().await?[..] {
-            let Link { client, keys, session, incarnation, .. } = &*self.link;
+            let Link { access, keys, session, incarnation, .. } = &*self.link;
             let mut incarnation = incarnation.lock().await;
-            let taken = incarnation.take_over(client, keys, &Keys::of(&only.owner)).await?;
+            let taken = incarnation.take_over(access, keys, &Keys::of(&only.owner)).await?;
             session.store(Some(Arc::new(taken)));
         }
         Ok(())
@@ -139,7 +141,7 @@ impl Store for Valkey {
 
 /// Keeps a session going.
 struct Link {
-    client: redis::Client,
+    access: Access,
     keys: Keys,
     session: ArcSwapOption<Session>,
     /// Locked while a session is being started.
@@ -179,7 +181,7 @@ impl Link {
             return Ok(session);
         }
         // Boxed, so that this rare path does not enlarge the future of every lookup.
-        let session = Arc::new(Box::pin(incarnation.resume(&self.client, &self.keys)).await?);
+        let session = Arc::new(Box::pin(incarnation.resume(&self.access, &self.keys)).await?);
         self.session.store(Some(session.clone()));
         Ok(session)
     }
