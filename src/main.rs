@@ -5,7 +5,16 @@ mod cli;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> std::process::ExitCode {
-    cli::run().await
+fn main() -> std::process::ExitCode {
+    for name in ["NO_PROXY", "no_proxy"] {
+        if let Some(tidied) = std::env::var(name).ok().and_then(|list| cli::tidied_no_proxy(&list))
+        {
+            #[expect(unsafe_code, reason = "kube reads these itself, and has no other way in")]
+            // SAFETY: no other thread has been started yet.
+            unsafe {
+                std::env::set_var(name, tidied);
+            }
+        }
+    }
+    cli::run()
 }

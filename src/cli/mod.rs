@@ -16,6 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::flags::ClusterFlags;
+pub use self::flags::proxy::tidied_no_proxy;
 
 /// Keep which keys live where in Git, and change it under traffic without losing a key.
 #[derive(Parser)]
@@ -93,9 +94,12 @@ impl Command {
 }
 
 /// Runs the command line. It exits with 1 on failure, and with 2 on wrong usage.
+#[tokio::main]
 pub async fn run() -> ExitCode {
     let Cli { command, cluster } = Cli::parse();
-    match command.run(&cluster).await {
+    let outcome = command.run(&cluster).await;
+    flags::end_log();
+    match outcome {
         Err(error) if !error.is::<output::BrokenPipe>() => {
             output::note(&format!("error: {}", output::with_causes(&error)));
             ExitCode::FAILURE

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{Cluster, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+
+use super::proxy;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster options")]
@@ -30,15 +32,30 @@ impl ClusterFlags {
         Ok(Client::try_from(config)?)
     }
 
-    /// A named file or context never falls back to another cluster.
     async fn config(&self) -> Result<Config> {
+        let (mut config, proxy_url) = match self.kubeconfig().await {
+            Ok(found) => found,
+            // A named file or context never falls back to another cluster.
+            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => return Err(error),
+            Err(_) => return Ok(Config::infer().await?),
+        };
+        let variable = |name: &str| std::env::var(name).ok();
+        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url.as_deref(), variable)?;
+        config.apply_debug_overrides();
+        Ok(config)
+    }
+
+    /// The chosen context, and the `proxy-url` of its cluster.
+    async fn kubeconfig(&self) -> Result<(Config, Option<String>)> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let proxy_url = self.cluster_in(&file).and_then(|cluster| cluster.proxy_url.clone());
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
-        })
+        Ok((Config::from_custom_kubeconfig(file, &options).await?, proxy_url))
+    }
+
+    fn cluster_in<'a>(&self, file: &'a Kubeconfig) -> Option<&'a Cluster> {
+        let name = self.context.as_ref().or(file.current_context.as_ref())?;
+        let context = file.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?;
+        file.clusters.iter().find(|named| named.name == context.cluster)?.cluster.as_ref()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use shardmap::telemetry::Telemetry;
@@ -9,7 +10,14 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, fmt::writer::MakeWriterExt};
+
+static LOG_HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+/// Calls that are cut off as the runtime stops would log errors of their own around the real one.
+pub fn end_log() {
+    LOG_HAS_ENDED.store(true, Ordering::Relaxed);
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Daemon options")]
@@ -49,7 +57,8 @@ impl DaemonFlags {
 
     fn start_logging(&self) -> Result<()> {
         let filter = EnvFilter::try_new(&self.log_level).context("invalid --log-level")?;
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+        let writer = io::stderr.with_filter(|_| !LOG_HAS_ENDED.load(Ordering::Relaxed));
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer);
         match self.log_format {
             LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
             LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),

@@ -3,8 +3,12 @@
 mod cluster;
 mod daemon;
 mod duration;
+pub mod proxy;
 mod security;
 
 pub use self::{
-    cluster::ClusterFlags, daemon::DaemonFlags, duration::seconds, security::SecurityFlags,
+    cluster::ClusterFlags,
+    daemon::{DaemonFlags, end_log},
+    duration::seconds,
+    security::SecurityFlags,
 };

@@ -168,3 +168,15 @@ async fn kubectl_runs_it_as_a_plugin_with_the_usual_flags() {
     assert_says(&plugin("test").success(), "m is waiting for the controller");
     assert_says(&plugin("other").failure(), "cannot tell which cluster to use");
 }
+
+#[tokio::test]
+async fn a_router_on_an_immediate_map_prints_the_cause_and_nothing_else() {
+    let ns = Namespace::new().await;
+    ns.apply(&map(""));
+    // Whether a call is under way as it exits is a matter of chance.
+    for _ in 0..10 {
+        let refusal = online(&ns, "router --map m --listen 127.0.0.1:0 --log-level warn").failure();
+        assert_says(&refusal, "error: the ShardMap's migration.mode is Immediate");
+        assert_eq!(refusal.lines().count(), 1, "{refusal}");
+    }
+}

@@ -8,6 +8,8 @@ mod member;
 mod offline;
 mod parity;
 mod plan;
+mod proxy_rules;
+mod reach;
 mod rebalance;
 
 use std::fs;
