@@ -7,6 +7,8 @@ metadata:
   name: history
 spec:
   placement: TimeRange
+  migration:
+    mode: Acknowledged
   ring:
     replicas: 2
     maxLoadPercent: 110

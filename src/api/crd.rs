@@ -28,7 +28,7 @@ use crate::engine::{spec::Spec, status::Status};
     ),
     printcolumn(name = "Placement", type_ = "string", json_path = ".spec.placement", priority = 1),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.migration.mode", priority = 1),
-    printcolumn(name = "Shards", type_ = "integer", json_path = ".status.shardCount"),
+    printcolumn(name = "Shards", type_ = "integer", json_path = ".status.shardsShown"),
     printcolumn(name = "Dropped", type_ = "integer", json_path = ".status.droppedCount"),
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodeCount"),
     printcolumn(

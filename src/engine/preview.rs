@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{
     SpanSet,
     arrangement::{Arrangement, Resolved},
+    filter::Sizing,
     layout::Layout,
     migration::settle,
     plan::Plan,
     prose,
-    spec::{NodeSpec, RingSpec, Spec},
+    spec::{Mode, NodeSpec, RingSpec, Spec},
     status::{Condition, DroppedShard, Status},
 };
 
@@ -77,7 +79,8 @@ pub struct Balance {
     pub imbalance: Option<f64>,
     /// The same by number of shards, which is what `maxLoadPercent` bounds.
     pub shard_imbalance: Option<f64>,
-    covered: u128,
+    /// The positions of all nodes together.
+    held: u128,
 }
 
 /// What one node holds.
@@ -96,7 +99,6 @@ impl Balance {
     /// Where there is a ring, only its nodes with a weight have a fair share.
     pub fn of(arrangement: &Arrangement, spec: &Spec) -> Self {
         let layout = Layout::of(arrangement);
-        let covered = layout.covered().size();
         let mut loads = BTreeMap::<String, Load>::new();
         for (node, size) in layout.sizes() {
             loads.entry(node.to_owned()).or_default().positions = size;
@@ -116,11 +118,38 @@ impl Balance {
             (mean > 0.0).then(|| busiest / mean)
         };
         let shard_imbalance = imbalance(|load| load.shards as f64);
-        Self { imbalance: imbalance(|load| load.positions as f64), shard_imbalance, loads, covered }
+        let held = loads.values().map(|load| load.positions).sum();
+        Self { imbalance: imbalance(|load| load.positions as f64), shard_imbalance, loads, held }
     }
 
-    /// The part of all covered positions that `node` holds, as a percentage.
+    /// The percentage that `node` has of all that the nodes hold, each copy counted.
     pub fn share(&self, node: &str) -> String {
-        prose::percent(self.loads.get(node).map_or(0, |load| load.positions), self.covered)
+        prose::percent(self.loads.get(node).map_or(0, |load| load.positions), self.held)
+    }
+}
+
+/// The bytes that a layout's Bloom filters take before any of them has grown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FilterMemory {
+    /// Of one shard's filter.
+    pub shard: u64,
+    /// In each router, which has every shard's.
+    pub router: u64,
+    /// In the node that owns the most shards.
+    pub node: u64,
+}
+
+impl FilterMemory {
+    /// `None` for a map whose nodes and routers keep no filters.
+    pub fn of(arrangement: &Arrangement, spec: &Spec) -> Option<Self> {
+        if !spec.placement.uses_filters() || spec.migration.mode != Mode::Acknowledged {
+            return None;
+        }
+        let (keys, rate) = (spec.filter.first_capacity(), spec.filter.false_positive_rate);
+        let shard = Sizing::new(keys, 1, rate).filter_bytes;
+        let owned = arrangement.shards.iter().flat_map(|shard| &shard.owners).counts();
+        let node = shard * owned.into_values().max()? as u64;
+        Some(Self { shard, router: shard * arrangement.shards.len() as u64, node })
     }
 }

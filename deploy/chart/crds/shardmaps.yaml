@@ -22,7 +22,7 @@ spec:
       name: Mode
       priority: 1
       type: string
-    - jsonPath: .status.shardCount
+    - jsonPath: .status.shardsShown
       name: Shards
       type: integer
     - jsonPath: .status.droppedCount
@@ -529,7 +529,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   moves:
-                    description: The first 20 ranges that it planned to move.
+                    description: The first 20 ranges that it planned to move. Of a ring's many hash ranges, only the first.
                     items:
                       description: A range whose holders change.
                       properties:
@@ -919,7 +919,7 @@ spec:
                       type: integer
                     share:
                       default: ''
-                      description: The percentage of the map's positions that it holds.
+                      description: Its percentage of all that the nodes hold, each copy of a position counted. The shares add up to 100%.
                       type: string
                     storeID:
                       description: The id of the store that holds its data. A node that runs on any other store refuses requests.
@@ -1053,6 +1053,12 @@ spec:
                   - start
                   type: object
                 type: array
+              shardsShown:
+                description: 'What kubectl get shows under SHARDS: shardCount, or nothing for a Ring map, which has none.'
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               summary:
                 description: What is moving, who is being waited for and what to do, for people.
                 items:

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use bytesize::ByteSize;
 use itertools::Itertools;
 use tabwriter::TabWriter;
 
@@ -22,6 +23,11 @@ pub fn table<R: AsRef<[String]>>(header: &[&str], rows: impl IntoIterator<Item =
 /// `1 shard`, `2 shards`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `1.5 MiB`.
+pub fn bytes(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
 }
 
 /// Names in one cell of a table.

@@ -1,7 +1,6 @@
 //! `shardmap size`: what routing with Bloom filters costs.
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use shardmap::engine::filter::Sizing;
 use shardmap::engine::spec::limits::{
     MAX_BARE_INTEGER, MAX_FALSE_POSITIVE_RATE, MAX_SHARDS, MIN_FALSE_POSITIVE_RATE,
@@ -31,10 +30,9 @@ impl Args {
             output::note("warning: the largest filter cannot keep this rate; use more shards");
         }
         self.output.format.print(&sizing, |sizing| {
-            let bytes = |bytes| ByteSize(bytes).display().iec().to_string();
             let rows = [
-                ("Memory of each router", bytes(sizing.router_bytes)),
-                ("Filter of each shard", bytes(sizing.filter_bytes)),
+                ("Memory of each router", text::bytes(sizing.router_bytes)),
+                ("Filter of each shard", text::bytes(sizing.filter_bytes)),
                 ("Bits for each key", format!("{:.1}", sizing.bits_per_key)),
                 ("False positives", format!("{:.4}%", sizing.false_positive_rate * 100.0)),
                 ("Shards asked, key present", format!("{:.2}", sizing.asked_if_present)),

@@ -8,6 +8,7 @@ use crate::engine::{
     arrangement::{Arrangement, PlacedShard, Resolved},
     layout::Layout,
     prose,
+    spec::Placement,
     status::{DroppedShard, NodeStatus, Side, Step},
 };
 
@@ -17,7 +18,12 @@ const ANNOUNCED_DROPS: usize = 5;
 impl Transition<'_> {
     pub(super) fn update_derived(&mut self, wanted: Option<&Resolved>) {
         self.list_nodes(wanted);
+        let is_ring = self.seen.spec.placement == Placement::Ring;
         self.status.shard_count = self.status.shards.len();
+        self.status.shards_shown = (!is_ring).then_some(self.status.shard_count);
+        if let Some(last) = self.status.last_migration.as_mut().filter(|_| is_ring) {
+            last.moves.truncate(1);
+        }
         if let Some(wanted) = wanted.filter(|wanted| wanted.digest == self.read_digest()) {
             self.list_dropped(wanted);
             if self.status.migration.is_none() {
@@ -99,18 +105,19 @@ impl Transition<'_> {
         let (was, is) = (self.seen.status, &self.status);
         let reads_moved =
             (&was.shards, &was.ring, &was.exceptions) != (&is.shards, &is.ring, &is.exceptions);
-        if reads_moved || is.nodes.iter().any(|node| node.share.is_empty()) {
+        if reads_moved || !shares_add_up(&is.nodes) {
             self.count_shares();
         }
     }
 
     fn count_shares(&mut self) {
         let layout = Layout::of(&self.status.arrangement());
-        let (sizes, covered) = (layout.sizes(), layout.covered().size());
+        let sizes = layout.sizes();
+        let held = sizes.values().sum();
         let owners = self.status.shards.iter().flat_map(|shard| &shard.owners);
         let owned = itertools::Itertools::counts(owners);
         for node in &mut self.status.nodes {
-            node.share = prose::percent(sizes.get(&*node.name).copied().unwrap_or(0), covered);
+            node.share = prose::percent(sizes.get(&*node.name).copied().unwrap_or(0), held);
             node.shards = owned.get(&node.name).copied().unwrap_or(0);
         }
         self.status.node_count = sizes.len();
@@ -131,6 +138,14 @@ impl Transition<'_> {
             self.warn("ShardsDropped", note);
         }
     }
+}
+
+/// Not if a node has none yet, nor if an earlier release counted them, to 100% for each replica.
+fn shares_add_up(nodes: &[NodeStatus]) -> bool {
+    const ROUNDING: f64 = 0.051;
+    let shares = nodes.iter().filter_map(|node| node.share.strip_suffix('%')?.parse::<f64>().ok());
+    nodes.iter().all(|node| !node.share.is_empty())
+        && shares.map(|share| share - ROUNDING).sum::<f64>() <= 100.0
 }
 
 /// The dropped shards that a status lists.

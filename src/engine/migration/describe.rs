@@ -1,5 +1,7 @@
 //! The conditions and the summary: what a status says to people and to GitOps tools.
 
+use itertools::Itertools;
+
 use super::{Stall, Transition, Wait, Wanted};
 use crate::engine::{
     prose::{counted, listed, percent, quoted},
@@ -151,10 +153,16 @@ impl Transition<'_> {
                 Outcome::RolledBack => {
                     format!("The last migration was rolled back after {seconds}s.")
                 }
-                Outcome::Completed => format!(
-                    "The last migration took {seconds}s and moved {} of the positions.",
-                    share.unwrap_or("none")
-                ),
+                Outcome::Completed => {
+                    let effect = match share {
+                        None => "had no data to move".to_owned(),
+                        Some(share) if self.is_acknowledged() => {
+                            format!("moved {share} of the positions")
+                        }
+                        Some(share) => format!("reassigned {share} of the positions"),
+                    };
+                    format!("The last migration took {seconds}s and {effect}.")
+                }
             });
         }
         if status.dropped_count > 0 {
@@ -168,12 +176,7 @@ impl Transition<'_> {
     fn migration_summary(&self, migration: &Migration) -> Vec<String> {
         let mut lines = Vec::new();
         if !migration.step.is_rollback() {
-            lines.push(format!(
-                "The plan changes {} and moves {} of the positions.",
-                counted(migration.move_count, "range"),
-                migration.share_moved.as_deref().unwrap_or("none"),
-            ));
-            lines.extend(migration.moves.iter().take(SUMMARY_MOVES).map(|each| format!("{each}.")));
+            lines.extend(self.plan_summary(migration));
         }
         if let Some(copy) =
             migration.progress.as_ref().filter(|_| migration.step == Step::DataCopied)
@@ -190,19 +193,57 @@ impl Transition<'_> {
         let late = migration.waiting_for.iter().take(SUMMARY_NODES);
         lines.extend(late.filter_map(|node| self.why_late(node)));
         if !migration.waiting_for.is_empty() {
-            let revert =
-                if migration.step.can_roll_back() { "To roll back, revert the spec. " } else { "" };
-            lines.push(format!("{revert}If a store is gone for good, run shardmap declare-lost."));
+            lines.extend(self.ways_out(migration));
         }
         lines
     }
 
+    fn plan_summary(&self, migration: &Migration) -> Vec<String> {
+        if self.status.digest.is_empty() && migration.share_moved.is_none() {
+            return vec!["This is the first layout, so there is no data to move.".to_owned()];
+        }
+        let ranges = counted(migration.move_count, "range");
+        let plan = match (&migration.share_moved, self.is_acknowledged()) {
+            (None, _) => format!("The plan changes {ranges} and has no data to move."),
+            (Some(share), true) => {
+                format!("The plan changes {ranges} and moves {share} of the positions.")
+            }
+            (Some(share), false) => format!(
+                "The plan reassigns {ranges}, or {share} of the positions. No data is copied: the \
+                 mode is Immediate."
+            ),
+        };
+        let moves = migration.moves.iter().take(SUMMARY_MOVES);
+        let moves = moves.filter(|_| self.is_acknowledged()).map(|each| format!("{each}."));
+        std::iter::once(plan).chain(moves).collect()
+    }
+
+    /// Only what would work: a repair has no edit to revert, and a store is declared lost once.
+    fn ways_out(&self, migration: &Migration) -> Option<String> {
+        let is_edit = ![migration.target_digest.as_str(), ""].contains(&&*self.status.digest);
+        let revert = is_edit && migration.step.can_roll_back();
+        let declare = self.can_be_declared_lost(&migration.waiting_for);
+        let ways = [
+            revert.then_some("To roll back, revert the spec."),
+            declare.then_some("If a store is gone for good, run shardmap declare-lost."),
+        ];
+        Some(ways.into_iter().flatten().join(" ")).filter(|ways| !ways.is_empty())
+    }
+
     fn why_late(&self, node: &str) -> Option<String> {
         let Some(report) = self.report(node) else {
-            return Some(format!("{node} has never reported: is a node of that name running?"));
+            // A node that cannot open its store has nothing but a message to report.
+            let member = self.seen.members.get(node);
+            return Some(match member.and_then(|member| member.report.message.as_ref()) {
+                Some(message) => format!("{node} says {}.", quoted(message)),
+                None => format!("{node} has never reported: is a node of that name running?"),
+            });
         };
         if self.reports_lost_store(node) && report.quarantine.is_none() {
-            return Some(format!("{node} last reported a lost store: start it on an empty one."));
+            return Some(format!(
+                "{node} last reported a lost store: start it on an empty one, or take it out of \
+                 the spec."
+            ));
         }
         report.message.as_ref().map(|message| format!("{node} says {}.", quoted(message)))
     }

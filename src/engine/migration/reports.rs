@@ -18,6 +18,13 @@ impl<'a> Transition<'a> {
         declared.is_some_and(|declared| declared == store_id)
     }
 
+    /// Whether any of these nodes has a recorded store that nobody has declared lost yet.
+    pub(super) fn can_be_declared_lost(&self, nodes: &[String]) -> bool {
+        nodes.iter().any(|node| {
+            self.status.store_id(node).is_some_and(|store| !self.is_declared_lost(node, store))
+        })
+    }
+
     /// Whether the node reports a store that it can no longer take part with.
     pub(super) fn reports_lost_store(&self, node: &str) -> bool {
         self.report(node).is_some_and(|Report { store_id, .. }| {
@@ -91,7 +98,8 @@ impl<'a> Transition<'a> {
             && !waiting_for.is_empty()
             && self.has_passed(since, Duration::from_secs(seconds.into()))
         {
-            self.stall(Stall::no_progress(step, seconds, &waiting_for));
+            let has_stores = self.can_be_declared_lost(&waiting_for);
+            self.stall(Stall::no_progress(step, seconds, &waiting_for, has_stores));
         }
         waiting_for.is_empty()
     }

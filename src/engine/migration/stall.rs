@@ -111,13 +111,20 @@ impl Stall {
         )
     }
 
-    pub(super) fn no_progress(step: Step, seconds: u32, waiting_for: &[String]) -> Self {
-        let revert = if step.can_roll_back() { ", revert the spec" } else { "" };
+    pub(super) fn no_progress(
+        step: Step,
+        seconds: u32,
+        waiting_for: &[String],
+        has_stores: bool,
+    ) -> Self {
+        let revert = if step.can_roll_back() { ", or revert the spec" } else { "" };
+        let declare =
+            if has_stores { ", or run shardmap declare-lost for a store that is gone" } else { "" };
         Self::new(
             "ProgressDeadlineExceeded",
             format!(
                 "{step} has made no progress for {seconds}s, waiting for {}. Bring those nodes \
-                 back{revert}, or run shardmap declare-lost for a store that is gone.",
+                 back{revert}{declare}.",
                 listed(waiting_for)
             ),
         )

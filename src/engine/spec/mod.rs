@@ -184,6 +184,13 @@ pub struct FilterSpec {
     pub expected_keys: Option<u64>,
 }
 
+impl FilterSpec {
+    /// How many keys a shard's filter has room for at the least.
+    pub(crate) fn first_capacity(&self) -> u64 {
+        self.expected_keys.unwrap_or(1024).max(1)
+    }
+}
+
 impl Default for FilterSpec {
     fn default() -> Self {
         Self { false_positive_rate: 0.01, expected_keys: None }

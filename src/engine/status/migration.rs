@@ -96,7 +96,7 @@ pub struct LastMigration {
     pub outcome: Outcome,
     /// The id of its plan.
     pub plan: String,
-    /// The first 20 ranges that it planned to move.
+    /// The first 20 ranges that it planned to move. Of a ring's many hash ranges, only the first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
     /// How many ranges it planned to move.

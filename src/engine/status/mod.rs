@@ -71,6 +71,10 @@ pub struct Status {
     /// How many shards reads use now.
     pub shard_count: usize,
 
+    /// What kubectl get shows under SHARDS: shardCount, or nothing for a Ring map, which has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shards_shown: Option<usize>,
+
     /// How many shards of the spec were trimmed to nothing.
     pub dropped_count: usize,
 
@@ -235,7 +239,8 @@ pub struct NodeStatus {
     /// The node's name.
     pub name: String,
 
-    /// The percentage of the map's positions that it holds.
+    /// Its percentage of all that the nodes hold, each copy of a position counted. The shares add
+    /// up to 100%.
     pub share: String,
 
     /// How many shards it owns.

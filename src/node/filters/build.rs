@@ -23,8 +23,6 @@ use crate::{
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// The smallest capacity, unless the spec expects more.
-const FIRST_CAPACITY: u64 = 1024;
 
 /// A filter, and what tells when to build it again.
 pub(in crate::node) struct Built {
@@ -51,7 +49,7 @@ impl KeyFilter for Built {
 impl Built {
     /// Capacities come from one doubling series, because a router indexes equal sizes together.
     fn new(keys: &[KeyHash], settings: FilterSpec) -> Self {
-        let first = settings.expected_keys.unwrap_or(FIRST_CAPACITY).max(1);
+        let first = settings.first_capacity();
         let capacity = first * (keys.len() as u64).div_ceil(first).next_power_of_two();
         let mut filter = Filter::new(capacity, settings.false_positive_rate);
         for &key in keys {

@@ -11,3 +11,4 @@ mod rollback;
 mod steering;
 mod steps;
 mod strikes;
+mod summary;

@@ -47,8 +47,7 @@ fn a_split_that_cannot_be_is_refused() {
 
 #[test]
 fn roll_adds_ahead_retires_behind_and_names_exactly_what_it_discards() {
-    let old = example("time-partitions")
-        .replace("  filter:", "  migration:\n    mode: Acknowledged\n  filter:");
+    let old = example("time-partitions");
     let roll = |day: &str, input: &str| {
         offline(&format!("roll -f - --ahead 14d --keep 86d --now {day}T12:00:00Z"), input).success()
     };
@@ -72,7 +71,7 @@ fn roll_discards_nothing_unless_told_what_to_keep() {
     let start = FIRST + 100 * DAY + 3600;
     let last = json!({"id": "day-2027-01-09-0100", "start": start, "end": start + 3599});
     assert_eq!((&spec["shards"][101], &spec["shards"][102]), (&last, &Value::Null));
-    assert_eq!(spec["migration"], Value::Null);
+    assert_eq!(spec["migration"]["discardRanges"], Value::Null);
 }
 
 #[test]

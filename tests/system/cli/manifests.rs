@@ -95,9 +95,9 @@ fn oversized_and_deeply_nested_input_is_refused() {
     assert_says(&refusal("[".repeat(1 << 20)), "cannot read <stdin>");
     assert_says(&refusal("- ".repeat(1 << 20)), "nested more than 64 levels");
     let aliases = (0..30).map(|level| format!("k{0}: &k{0} [*k{level}, *k{level}]\n", level + 1));
-    assert_says(
-        &refusal(format!("k0: &k0 x\n{}", aliases.collect::<String>())),
-        "too large or too complex",
+    assert_eq!(
+        refusal(format!("k0: &k0 x\n{}", aliases.collect::<String>())),
+        "error: cannot read <stdin>: it has more than 600000 values once its aliases are expanded\n"
     );
 }
 

@@ -79,7 +79,8 @@ async fn plan_prints_the_status_that_the_controller_settles_on() {
         ("photo-cache", "photos", "weight: 200", "weight: 50"),
         ("time-partitions", "history", "name: store-4", "name: store-9"),
     ] {
-        let old = example(file);
+        // No node runs here.
+        let old = example(file).replace("mode: Acknowledged", "mode: Immediate");
         ns.apply(&old);
         let first = ready(&ns, name).await;
         assert_eq!(timeless(&first), timeless(&json(offline("plan -f - -o json", &old).success())));

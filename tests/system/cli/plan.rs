@@ -105,3 +105,66 @@ fn several_maps_are_each_planned_against_their_old_selves() {
         "ShardMap"
     );
 }
+
+#[test]
+fn an_immediate_plan_does_not_say_that_data_moves() {
+    let moved = TWO.replace("[q]", "[r]");
+    let plan = plan_change(&map(TWO), &map(&moved), "").success();
+    assert_says(&plan, "Reassigned: 1 range; 50% of positions change holders, and in Immediate");
+    let acknowledged = |spec| map(&format!("{spec}, migration: {{mode: Acknowledged}}"));
+    let plan = plan_change(&acknowledged(TWO), &acknowledged(&moved), "").success();
+    assert_says(&plan, "Moves: 1 range; 50% of positions change holders RANGE");
+}
+
+#[test]
+fn more_replicas_than_nodes_get_a_warning_and_shares_add_up() {
+    let ring = |replicas| {
+        let nodes = "[{name: p}, {name: q}, {name: r, weight: 0}]";
+        map(&format!("placement: Ring, ring: {{replicas: {replicas}, nodes: {nodes}}}"))
+    };
+    let warning = "replicas is 3, but the ring has only 2 nodes with a weight";
+    assert_says(&offline("plan -f - --strict", ring(3)).success(), warning);
+    assert_says(&offline("plan -f - --strict -o json", ring(3)).stderr, warning);
+    let plan = offline("plan -f - --strict", ring(2)).success();
+    assert_says(&plan, "p 50% q 50% r 0%");
+    assert!(!plan.contains("Warning"), "{plan}");
+}
+
+#[test]
+fn times_are_dates_unless_they_stand_for_ever() {
+    let old = example("time-partitions");
+    let plan = plan_change(&old, &old.replace("name: store-4", "name: store-9"), "").success();
+    assert_says(&plan, "ShardMap history (TimeRange, Acknowledged)");
+    assert_says(&plan, "day-2026-10-01 2026-10-01T00:00:00Z..2026-10-01T23:59:59Z");
+    assert!(!plan.contains("179"), "{plan}");
+
+    let open_ended =
+        "placement: TimeRange, shards: [{id: a, start: 0, end: '9223372036854775807'}]";
+    let plan = offline("plan -f -", map(open_ended)).success();
+    assert_says(&plan, "a 1970-01-01T00:00:00Z..9223372036854775807");
+}
+
+#[test]
+fn the_memory_of_the_filters_is_what_real_ones_take_and_gets_a_warning_if_great() {
+    let filtered = |keys: u64| {
+        let owners = ["p", "p", "p", "q"].iter().enumerate();
+        let shards = owners.map(
+            |(n, node)| json!({"id": format!("s{n}"), "start": n, "end": n, "owners": [node]}),
+        );
+        map(&format!(
+            "placement: ExplicitRange, migration: {{mode: Acknowledged}}, \
+             filter: {{expectedKeys: {keys}}}, shards: {}",
+            shards.collect::<Value>()
+        ))
+    };
+    let one = shardmap::engine::filter::Filter::new(1_000_000, 0.01).to_bytes().len() as f64;
+    let [router, node] = [4.0, 3.0].map(|filters| filters * one / f64::from(1 << 20));
+    let plan = offline("plan -f - --strict", filtered(1_000_000)).success();
+    assert_says(&plan, &format!("Each router {router:.1} MiB The fullest node {node:.1} MiB"));
+    assert!(!plan.contains("Warning"), "{plan}");
+
+    let plan = plan_change(&filtered(1_000_000), &filtered(1_000_000_000), "--strict").success();
+    assert_says(&plan, &format!("Each router {router:.1} MiB -> 5."));
+    assert_says(&plan, "Warning: Even with no keys, the filters take 5.");
+    assert!(!offline("plan -f -", example("sessions")).success().contains("filters"));
+}

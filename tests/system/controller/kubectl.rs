@@ -80,3 +80,22 @@ async fn a_member_cannot_be_handed_to_another_node() {
     let refusal = test.kubectl(&["patch", "shardmember/events.n0", "--type=merge", "-p", &patch]);
     assert!(refusal.failure().contains("shardMap and node are immutable"));
 }
+
+#[tokio::test]
+async fn a_settled_ring_is_short_to_describe_and_shows_no_count_of_shards() {
+    let test = Fixture::new().await;
+    for names in [["n0", "n1", "n2"], ["n0", "n1", "n3"]] {
+        let ring = json!({"nodes": names.map(|name| json!({"name": name})), "replicas": 2});
+        let spec =
+            json!({"placement": "Ring", "ring": ring, "migration": {"mode": "Acknowledged"}});
+        let status = test.settle(&spec).await;
+        assert!(status.last_migration.unwrap().move_count > 20);
+
+        let describe = ["describe", "shardmap", MAP, "--show-events=false"];
+        let text = test.kubectl(&describe).success();
+        // kubectl gives each condition six lines, and `kubectl wait` needs all ten.
+        assert!(text.lines().count() <= 10 * 6 + 90, "{text}");
+        let row = words(&test.kubectl(&["get", "shardmap", MAP, "--no-headers"]).success());
+        assert!(row.starts_with("events 0 3 True A ring of 3 nodes."), "{row}");
+    }
+}

@@ -52,17 +52,43 @@ pub fn parse(text: &str) -> Result<Vec<Node>> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match error {
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let (cause, is_in_alias) = without_aliases(&error);
+        let when = if is_in_alias { " once its aliases are expanded" } else { "" };
+        match limit_broken(cause) {
+            Some(limit) => anyhow!("{limit}{when}"),
+            None => anyhow!(error.render_with_formatter(&UserMessageFormatter)),
+        }
+    })
+}
+
+/// The error inside those of the aliases that led to it, and whether there were any.
+fn without_aliases(error: &Error) -> (&Error, bool) {
+    match error {
+        Error::AliasError { error, .. } => (without_aliases(error).0, true),
+        error => (error, false),
+    }
+}
+
+/// The parser's own words for a limit are debug output.
+fn limit_broken(error: &Error) -> Option<String> {
+    Some(match error {
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
-            anyhow!("it is nested more than {MAX_DEPTH} levels deep")
+            format!("it is nested more than {MAX_DEPTH} levels deep")
         }
         Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
-            anyhow!("it has more than {MAX_VALUES} values")
+            format!("it has more than {MAX_VALUES} values")
         }
         Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {
-            anyhow!("it has more than {MAX_DOCUMENTS} documents")
+            format!("it has more than {MAX_DOCUMENTS} documents")
         }
-        error => anyhow!(error.render_with_formatter(&UserMessageFormatter)),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "it is too large or too complex".to_owned()
+        }
+        _ => return None,
     })
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use shardmap::engine::{Span, SpanSet};
 
+use super::positions::Positions;
 use crate::cli::output::text;
 
 const WIDTH: usize = 60;
@@ -15,7 +16,11 @@ const MAX_ROWS: usize = 24;
 type BeforeAfter = (Option<Span>, Option<Span>);
 
 /// One bar a shard, then how many shards cover each position.
-pub fn draw<'a>(before: &[(&'a str, Span)], after: &[(&'a str, Span)]) -> Option<String> {
+pub fn draw<'a>(
+    before: &[(&'a str, Span)],
+    after: &[(&'a str, Span)],
+    positions: Positions,
+) -> Option<String> {
     let axis = Axis::over(before.iter().chain(after).map(|&(_, span)| span))?;
     let mut changes: BTreeMap<&str, BeforeAfter> = BTreeMap::new();
     before.iter().for_each(|&(id, span)| changes.entry(id).or_default().0 = Some(span));
@@ -25,12 +30,12 @@ pub fn draw<'a>(before: &[(&'a str, Span)], after: &[(&'a str, Span)]) -> Option
     let drawn = changes.iter().filter(|(_, (old, new))| fits || old != new);
     let drawn = drawn.sorted_by_key(|(_, (old, new))| new.or(*old)).take(MAX_ROWS);
     let mut rows = drawn
-        .map(|(id, &change)| [id.to_string(), axis.bar(change), caption(change)])
+        .map(|(id, &change)| [id.to_string(), axis.bar(change), caption(change, positions)])
         .collect_vec();
     let left_out = changes.len() - rows.len();
 
     let depth = |label: &str, shards| [label.to_owned(), axis.depths(shards), String::new()];
-    rows.insert(0, [String::new(), axis.ends(), String::new()]);
+    rows.insert(0, [String::new(), axis.ends(positions), String::new()]);
     rows.extend([depth("(before)", before), depth("(after)", after)]);
     let mut drawing = text::table(&[], rows);
     drawing +=
@@ -41,10 +46,10 @@ pub fn draw<'a>(before: &[(&'a str, Span)], after: &[(&'a str, Span)]) -> Option
     Some(drawing)
 }
 
-fn caption(change: BeforeAfter) -> String {
-    match change {
+fn caption((old, new): BeforeAfter, positions: Positions) -> String {
+    match (old.map(|old| positions.span(old)), new.map(|new| positions.span(new))) {
         (Some(old), Some(new)) if old != new => format!("{old} -> {new}"),
-        (Some(_), Some(same)) => same.to_string(),
+        (Some(_), Some(same)) => same,
         (Some(old), None) => format!("{old} -> gone"),
         (None, new) => new.map(|new| format!("new -> {new}")).unwrap_or_default(),
     }
@@ -63,8 +68,8 @@ impl Axis {
         Some(Self((0..WIDTH).map(column).collect()))
     }
 
-    fn ends(&self) -> String {
-        let (first, last) = (self.0[0].start.to_string(), self.0[WIDTH - 1].end);
+    fn ends(&self, positions: Positions) -> String {
+        let (first, last) = (positions.one(self.0[0].start), positions.one(self.0[WIDTH - 1].end));
         format!(" {first}{last:>room$}", room = WIDTH - first.len())
     }
 

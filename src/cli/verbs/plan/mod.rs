@@ -1,7 +1,9 @@
 //! `shardmap plan`: what applying a manifest would do, with no cluster.
 
 mod bars;
+mod positions;
 mod report;
+mod warnings;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -13,7 +15,7 @@ use shardmap::engine::status::Status;
 
 use self::report::Report;
 use crate::cli::input::{Input, manifest::Manifest};
-use crate::cli::output::{self, Output, text};
+use crate::cli::output::{self, Format, Output, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,6 +61,12 @@ impl Args {
         let is_kept = |old: &&Manifest| new.iter().any(|new| new.replaces(old));
         for gone in old.iter().filter(|old| self.name.is_none() && !is_kept(old)) {
             output::note(&format!("warning: the ShardMap {} is not in {}", gone.name(), self.file));
+        }
+        // As text, the report has them.
+        for map in planned.iter().filter(|_| self.output.format != Format::Text) {
+            for warning in warnings::of(map) {
+                output::note(&format!("warning: {}: {warning}", map.manifest.name()));
+            }
         }
         // A reader that has seen enough, such as head, must not turn a failed check into a pass.
         let printed = self.print(&planned);

@@ -6,18 +6,19 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 use shardmap::engine::Span;
 use shardmap::engine::arrangement::PlacedShard;
-use shardmap::engine::preview::{Balance, Change};
-use shardmap::engine::spec::Approval;
+use shardmap::engine::preview::{Balance, Change, FilterMemory};
+use shardmap::engine::spec::{Approval, Mode};
 
-use super::{Planned, bars};
+use super::{Planned, bars, positions::Positions, warnings};
 use crate::cli::output::escaped;
-use crate::cli::output::text::{count, names, table};
+use crate::cli::output::text::{bytes, count, names, table};
 
 const LISTED_MOVES: usize = 20;
 
 pub struct Report<'a> {
     map: &'a Planned<'a>,
     all_moves: bool,
+    positions: Positions,
 }
 
 impl Display for Report<'_> {
@@ -30,20 +31,18 @@ impl Display for Report<'_> {
 
         self.shards(f, change)?;
         self.nodes(f, change)?;
+        self.filters(f, change)?;
         if old.is_some() {
             self.moves(f, change)?;
             self.approval(f, change)?;
         }
-        match &preview.settled.coverage_warning {
-            Some(warning) => writeln!(f, "\nWarning: {warning}"),
-            None => Ok(()),
-        }
+        warnings::of(self.map).iter().try_for_each(|warning| writeln!(f, "\nWarning: {warning}"))
     }
 }
 
 impl<'a> Report<'a> {
     pub fn of(map: &'a Planned<'a>, all_moves: bool) -> Self {
-        Self { map, all_moves }
+        Self { map, all_moves, positions: Positions(map.manifest.spec.placement) }
     }
 
     fn shards(&self, f: &mut Formatter<'_>, Change { wanted, .. }: &Change) -> fmt::Result {
@@ -54,8 +53,8 @@ impl<'a> Report<'a> {
         if !kept.is_empty() {
             let rows = kept.iter().map(|shard| {
                 let differs = asked.get(shard.id.as_str()).filter(|&&span| span != shard.span());
-                let asked = differs.map(Span::to_string).unwrap_or_default();
-                [shard.id.clone(), shard.span().to_string(), names(&shard.owners), asked]
+                let asked = differs.map(|&span| self.positions.span(span)).unwrap_or_default();
+                [shard.id.clone(), self.positions.span(shard.span()), names(&shard.owners), asked]
             });
             write!(f, "\nShards\n{}", table(&["ID", "RANGE", "OWNERS", "WRITTEN AS"], rows))?;
         }
@@ -67,7 +66,7 @@ impl<'a> Report<'a> {
             Some(_) => ("before and after", ranges(&self.map.before.shards)),
             None => ("as written and after rebalancing", written),
         };
-        match bars::draw(&before, &ranges(kept)) {
+        match bars::draw(&before, &ranges(kept), self.positions) {
             Some(drawing) => write!(f, "\nRanges, {title}\n{drawing}"),
             None => Ok(()),
         }
@@ -104,21 +103,45 @@ impl<'a> Report<'a> {
         writeln!(f)
     }
 
+    fn filters(&self, f: &mut Formatter<'_>, Change { wanted, .. }: &Change) -> fmt::Result {
+        let Some(after) = FilterMemory::of(&wanted.arrangement, &self.map.manifest.spec) else {
+            return Ok(());
+        };
+        let old = self.map.old;
+        let before =
+            old.and_then(|old| FilterMemory::of(&self.map.before.arrangement(), &old.spec));
+        let row = |name: &str, figure: fn(&FilterMemory) -> u64| {
+            let figures = before.iter().chain([&after]).map(|memory| bytes(figure(memory)));
+            [name.to_owned(), figures.dedup().join(" -> ")]
+        };
+        let rows = [
+            row("Each shard", |memory| memory.shard),
+            row("Each router", |memory| memory.router),
+            row("The fullest node", |memory| memory.node),
+        ];
+        write!(f, "\nMemory of the filters, until a shard outgrows its own\n{}", table(&[], rows))
+    }
+
     fn moves(&self, f: &mut Formatter<'_>, Change { plan, .. }: &Change) -> fmt::Result {
         if plan.moves.is_empty() {
             return writeln!(f, "\nNothing moves.");
         }
         let ranges = count(plan.moves.len(), "range");
-        writeln!(f, "\nMoves: {ranges}; {} of positions change holders", plan.percent_moved())?;
+        let (title, remark) = match self.map.manifest.spec.migration.mode {
+            Mode::Acknowledged => ("Moves", ""),
+            _ => ("Reassigned", ", and in Immediate mode no data is copied"),
+        };
+        let share = plan.percent_moved();
+        writeln!(f, "\n{title}: {ranges}; {share} of positions change holders{remark}")?;
         let listed = if self.all_moves { plan.moves.len() } else { LISTED_MOVES };
         let rows = (plan.moves.iter().take(listed))
-            .map(|moved| [moved.span().to_string(), names(&moved.from), names(&moved.to)]);
+            .map(|moved| [self.positions.span(moved.span()), names(&moved.from), names(&moved.to)]);
         write!(f, "{}", table(&["RANGE", "FROM", "TO"], rows))?;
         if plan.moves.len() > listed {
             writeln!(f, "  and {} more; --all-moves lists them", plan.moves.len() - listed)?;
         }
         if !plan.discarded.is_empty() {
-            let rows = plan.discarded.spans().iter().map(|span| [span.to_string()]);
+            let rows = plan.discarded.spans().iter().map(|&span| [self.positions.span(span)]);
             write!(f, "\nDiscarded: these positions lose their last copy\n{}", table(&[], rows))?;
         }
         Ok(())
