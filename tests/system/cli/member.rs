@@ -2,9 +2,14 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
+
+use shardmap::wire::proto::{self, node_client::NodeClient};
+use shardmap::wire::security::Security;
+use tokio::time::timeout;
 
 use super::*;
-use crate::harness::Process;
+use crate::harness::{PATIENCE, Process};
 
 fn start(ns: &Namespace, node: &str, root: &Path) -> Process {
     let path = format!("{}:{}", tools().display(), std::env::var("PATH").unwrap());
@@ -51,6 +56,28 @@ async fn python_members_move_files_and_keep_them_when_the_map_is_made_again() {
     ns.apply(&divided_at(20));
     assert!(ready(&ns, "m").await["status"]["adopted"].is_object());
     assert_eq!([contents(&p), contents(&q)], moved);
+}
+
+#[tokio::test]
+async fn a_grpcio_server_keeps_an_idle_stream_with_the_documented_options() {
+    let page = crate::docs::page("reference/members.md");
+    let documented = page.split("```python").nth(1).unwrap().split("```").next().unwrap();
+    let idle_stream = async |making_the_server: &str| {
+        let mut python = Command::new("python3");
+        python.args([&format!("{ROOT}/tests/system/cli/silent_member.py"), making_the_server]);
+        let server = Process::spawn(&mut python);
+        let address = server.logged("127.0.0.1:").await;
+        let mut client = NodeClient::new(Security::default().channel(&address).unwrap());
+        let requests = futures::stream::pending::<proto::Request>();
+        (client.exchange(requests).await.unwrap().into_inner(), server)
+    };
+    let (mut kept, _server) = idle_stream(documented).await;
+    let (mut ended, _server) = idle_stream("server = grpc.server(executor)").await;
+
+    // The first stream has had at least as many pings as the one that ends.
+    let refusal = timeout(PATIENCE, ended.message()).await.unwrap().unwrap_err();
+    assert_eq!(refusal.message(), "Too many pings");
+    timeout(Duration::from_secs(3), kept.message()).await.expect_err("it stays open and silent");
 }
 
 #[tokio::test]
