@@ -157,6 +157,8 @@ async fn a_full_disk_takes_values_again_when_its_keys_expire() {
         eventually("room", async || new.set(&client, 8000, None).await.ok()).await;
     }
     Keys::new("new", 0..taken / 2).assert_live(&client).await;
+    let log = deployment.nodes[0].daemon.process().log();
+    assert!(log.contains("will be opened again") && !log.contains("repairing the store"));
 }
 
 #[tokio::test]

@@ -1,6 +1,58 @@
-//! A folder belongs to one node and one process.
+//! A folder belongs to one node and one process, and opens quickly after a crash.
+
+use std::path::Path;
+
+use serde_json::json;
 
 use super::*;
+use crate::harness::deployment::{Deployment, StoreKind, ring};
+
+const REPAIRING: &str = "repairing the store";
+
+/// Makes the file what an earlier release leaves when it is killed.
+fn crash_after_a_plain_commit(file: &Path) {
+    let database = redb::Database::open(file).unwrap();
+    database.begin_write().unwrap().commit().unwrap();
+    let while_open = std::fs::read(file).unwrap();
+    drop(database);
+    std::fs::write(file, while_open).unwrap();
+}
+
+#[tokio::test]
+async fn a_killed_node_reads_little_of_its_folder_and_logs_the_repair_of_an_earlier_release_s() {
+    const VALUES: usize = 32;
+    // Nothing is scanned in the background: the only filter's range is empty.
+    let shards = [json!({"id": "a", "start": 0, "end": 0})];
+    let spec = json!({"placement": "ExplicitRange", "shards": shards, "ring": ring([0], 1)});
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    deployment.migrate(&spec).await;
+    let Deployment { nodes, namespace, .. } = &mut deployment;
+    let node = &mut nodes[0];
+    node.daemon.process.take().unwrap().terminate().await;
+    let identity = Identity { namespace: &namespace.name, map: "store", node: "store-0" };
+    let store = store::connect(&node.store, identity).await.unwrap();
+    for n in 0..VALUES {
+        let large = Record { value: Some(vec![1; 1 << 20].into()), ..record(1, &n.to_string(), 1) };
+        store.put(vec![large]).await.unwrap();
+    }
+    drop(store);
+
+    let file = Path::new(&node.store).join("shardmap.redb");
+    eventually("the file to be free", async || redb::Database::open(&file).ok()).await;
+    crash_after_a_plain_commit(&file);
+    for is_repaired in [true, false, false] {
+        node.daemon.restart(namespace);
+        let process = node.daemon.process();
+        process.logged("acting").await;
+        assert_eq!(process.log().contains(REPAIRING), is_repaired);
+        if cfg!(target_os = "linux") {
+            let io = std::fs::read_to_string(format!("/proc/{}/io", process.id())).unwrap();
+            let read: usize = io.split_whitespace().nth(1).unwrap().parse().unwrap();
+            assert_eq!(read > (VALUES << 20) / 4, is_repaired, "it has read {read} bytes");
+        }
+    }
+}
 
 #[tokio::test]
 async fn a_second_process_is_refused() {

@@ -11,17 +11,15 @@ use std::{
 };
 
 use parking_lot::RwLock;
-use redb::Database;
 
-use super::{reserve::Reserve, tables::Tables};
+use super::{file, reserve::Reserve, tables::Tables};
 use crate::node::store::{
     Error, Opened,
     group::{Answers, Commit, Group},
 };
 
 const FILE_NAME: &str = "shardmap.redb";
-const CACHE_BYTES: usize = 256 << 20;
-/// How long changes are refused after one failed. Each failure costs a repair, which stops reads.
+/// How long changes are refused after one failed. Each failure closes the file, which stops reads.
 const REST: Duration = Duration::from_secs(1);
 const NO_LIMIT: usize = usize::MAX;
 
@@ -112,8 +110,7 @@ impl Disk {
             Error::Failed(format!("cannot open {:?}: {cause}", self.folder))
         };
         fs::create_dir_all(&self.folder).map_err(|cause| in_folder(&cause))?;
-        let file = self.folder.join(FILE_NAME);
-        let database = match Database::builder().set_cache_size(CACHE_BYTES).create(file) {
+        let database = match file::open(&self.folder.join(FILE_NAME)) {
             Err(redb::DatabaseError::DatabaseAlreadyOpen) => return Err(Error::InUse),
             // Repairing the file after a crash takes room too.
             Err(_) if self.reserve.release() => return self.open_file(),

@@ -1,6 +1,7 @@
 //! The embedded store: one redb file in a folder, locked by the process that has it open.
 
 mod disk;
+mod file;
 mod reserve;
 mod tables;
 

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
+use super::file::begin_write;
 use crate::{
     engine::{Span, record::Record},
     node::store::{
@@ -39,7 +40,7 @@ impl Tables {
 
     /// Reads the store's id, state and owner, after giving it an id and to `identity` if it is new.
     pub fn identify(&self, identity: &str) -> Result<(Opened, String), Error> {
-        let transaction = self.file.begin_write().map_err(Error::failed)?;
+        let transaction = begin_write(&self.file)?;
         let mut meta = transaction.open_table(META).map_err(Error::failed)?;
         let read = |name| meta.get(name).map(|found| found.map(|bytes| bytes.value().to_vec()));
         let text = |name| {
@@ -61,7 +62,7 @@ impl Tables {
     }
 
     pub fn give_to(&self, identity: &str) -> Result<(), Error> {
-        let transaction = self.file.begin_write().map_err(Error::failed)?;
+        let transaction = begin_write(&self.file)?;
         let mut meta = transaction.open_table(META).map_err(Error::failed)?;
         meta.insert("identity", identity.as_bytes())?;
         drop(meta);
@@ -139,7 +140,7 @@ fn write(database: &Database, edits: Edits) -> Result<(), Error> {
     if edits.set_slots.is_empty() && edits.removed_slots.is_empty() && edits.state.is_none() {
         return Ok(());
     }
-    let transaction = database.begin_write().map_err(Error::failed)?;
+    let transaction = begin_write(database)?;
     {
         let mut slots = transaction.open_table(SLOTS).map_err(Error::failed)?;
         let mut index = transaction.open_table(INDEX).map_err(Error::failed)?;

@@ -1,0 +1,39 @@
+//! Opens a redb file, and commits to it so that opening it after a crash need not read it all.
+
+use std::{cell::Cell, path::Path, rc::Rc, time::Instant};
+
+use redb::{Database, DatabaseError, WriteTransaction};
+
+use crate::node::store::Error;
+
+/// For reads and for the pages that a transaction changes. The kernel caches the rest.
+const CACHE_BYTES: usize = 64 << 20;
+
+pub fn open(file: &Path) -> Result<Database, DatabaseError> {
+    let bytes = file.metadata().map_or(0, |metadata| metadata.len());
+    let repair_began = Rc::new(Cell::new(None));
+    let began = repair_began.clone();
+    let database = Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .set_repair_callback(move |_| {
+            if began.get().is_none() {
+                tracing::warn!(bytes, "repairing the store after a crash, which reads all of it");
+                began.set(Some(Instant::now()));
+            }
+        })
+        .create(file)?;
+    if let Some(began) = repair_began.get() {
+        // Without a commit, the next crash would cost another repair. A full disk may refuse it,
+        // and then the first write finds the file failed and opens it again.
+        _ = begin_write(&database).map(WriteTransaction::commit);
+        tracing::info!(took = ?began.elapsed(), "repaired the store");
+    }
+    Ok(database)
+}
+
+/// The commit records which pages are free. That costs it a second `fsync`.
+pub fn begin_write(database: &Database) -> Result<WriteTransaction, Error> {
+    let mut transaction = database.begin_write().map_err(Error::failed)?;
+    transaction.set_quick_repair(true);
+    Ok(transaction)
+}
