@@ -79,6 +79,8 @@ pub mod engine;
 #[cfg(feature = "runtime")]
 pub mod node;
 #[cfg(feature = "runtime")]
+mod offload;
+#[cfg(feature = "runtime")]
 mod retry;
 #[cfg(feature = "runtime")]
 pub mod router;

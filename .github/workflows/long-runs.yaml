@@ -17,6 +17,7 @@ jobs:
           - cargo test --locked --test model -- --ignored --nocapture --test-threads 1
           - scripts/test-mutants
           - scripts/test --test system the_long_run -- --ignored --nocapture
+          - scripts/test --test system 7_gb_of_filters -- --ignored --nocapture
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/tools

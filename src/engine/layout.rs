@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{
     Span, SpanSet,
     arrangement::{Arrangement, PlacedRing},
+    ring::Ring,
 };
 
 /// The name of a node, shared by all of its segments.
@@ -44,8 +45,13 @@ impl Segment {
 impl Layout {
     /// The layout of an arrangement. A shard without owners covers nothing.
     pub fn of(arrangement: &Arrangement) -> Self {
-        let placed = match &arrangement.ring {
-            Some(ring) => Self::of_ring(ring),
+        Self::with_ring(arrangement, arrangement.ring.as_ref().map(PlacedRing::build).as_ref())
+    }
+
+    /// The same, for a caller that has built the arrangement's ring.
+    pub(crate) fn with_ring(arrangement: &Arrangement, built: Option<&Ring>) -> Self {
+        let placed = match arrangement.ring.as_ref().zip(built) {
+            Some((placed, ring)) => Self::of_ring(placed, ring),
             None => Self::of_claims(arrangement.shards.iter().map(|s| (s.span(), &s.owners[..]))),
         };
         if arrangement.exceptions.is_empty() {
@@ -140,10 +146,9 @@ impl Layout {
         )
     }
 
-    fn of_ring(placed: &PlacedRing) -> Self {
+    fn of_ring(placed: &PlacedRing, ring: &Ring) -> Self {
         let sound = placed.nodes.iter().filter(|node| !node.struck);
         let names: HashSet<Name> = sound.map(|node| Name::from(&*node.name)).collect();
-        let ring = placed.build();
         let arcs = ring.arcs(placed.replicas as usize).into_iter().map(|(span, owners)| {
             (span, owners.into_iter().filter_map(|owner| names.get(owner).cloned()).collect())
         });

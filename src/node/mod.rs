@@ -149,7 +149,7 @@ pub async fn run(
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
     tokio::select! {
         served = security.serve(security.require_token(service), listener) => Ok(served?),
-        stopped = reconcile::run(&node, client.clone()) => stopped,
+        stopped = reconcile::run(node.clone(), client.clone()) => stopped,
         never = node.clock.keep(&client) => match never {},
     }
 }

@@ -134,7 +134,7 @@ impl Router {
         let metrics = Metrics::register(&config.telemetry);
         tracing::info!(map = ?config.map, "waiting for the ShardMap");
         let map = followed.map.wait_for(Option::is_some).await.ok().and_then(|map| map.clone());
-        let table = Arc::new(RoutingTable::new(&map.unwrap_or_default())?);
+        let table = RoutingTable::new(map.unwrap_or_default()).await?;
         let pool = Pool::new(table.clone(), config.security);
         let filters = Arc::new(FilterCache::new(metrics.clone()));
         let clock = Arc::new(Clock::new(metrics.clock_skewed.clone()));

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{
-    Candidates, Filter, KeyHash, STRIPES,
+    Arrived, Candidates, Filter, KeyHash, STRIPES,
     matrix::Matrix,
     stripe::{Stripe, View},
 };
@@ -23,8 +23,8 @@ const READ_AHEAD: usize = 8;
 /// - A lookup takes no lock and never waits.
 /// - A lookup sees every insert and replacement that returned before it began. During a
 ///   replacement it sees the old filter or the new one, never a mix.
-/// - [`FilterIndex::compact`] needs spare memory for one stripe, and holds up only the writers of
-///   that stripe.
+/// - [`FilterIndex::compact`] needs spare memory for one stripe, and holds up no writer while it
+///   copies.
 ///
 /// Order the calls for one slot: an insert that races with a replacement may go to the old filter.
 /// Number the slots from 0 and reuse them, as each answer has a bit for every slot up to the last.
@@ -32,6 +32,7 @@ pub struct FilterIndex {
     /// A writer holds its stripe's lock until it has published, so a merge cannot miss an insert.
     stripes: Box<[Mutex<Stripe>; STRIPES]>,
     views: ArcSwap<[View; STRIPES]>,
+    compacting: Mutex<()>,
 }
 
 impl FilterIndex {
@@ -43,6 +44,7 @@ impl FilterIndex {
         Self {
             stripes: Box::new(array::from_fn(|_| Mutex::default())),
             views: ArcSwap::from_pointee(array::from_fn(|_| View::default())),
+            compacting: Mutex::default(),
         }
     }
 
@@ -54,17 +56,29 @@ impl FilterIndex {
 
     /// Puts a copy of `filter` in `slot`. It costs a lookup one more read until it is compacted.
     pub fn replace(&self, slot: usize, filter: &Filter) {
-        if slot < Self::MAX_SLOTS {
-            for (number, run) in filter.blocks.chunks(filter.blocks.len() / STRIPES).enumerate() {
-                let matrix = Matrix::of_filter(run);
-                self.edit(number, |stripe| stripe.replace(slot, matrix));
-            }
+        let runs = filter.blocks.chunks(filter.blocks.len() / STRIPES);
+        self.install(&[(slot, Arrived(runs.map(Matrix::of_filter).collect()))]);
+    }
+
+    /// Puts each filter in its slot, with no copy. Many cost little more than one.
+    #[doc(hidden)]
+    pub fn install(&self, filters: &[(usize, Arrived)]) {
+        for number in 0..STRIPES {
+            let kept = filters.iter().filter(|(slot, _)| *slot < Self::MAX_SLOTS);
+            let matrices = kept.map(|(slot, filter)| (*slot, filter.0[number].clone())).collect();
+            self.edit(number, |stripe| stripe.replace(matrices));
         }
     }
 
     /// Forgets the filter in `slot`, which then may hold any key.
     pub fn remove(&self, slot: usize) {
-        (0..STRIPES).for_each(|number| self.edit(number, |stripe| stripe.remove(slot)));
+        self.remove_many(&[slot]);
+    }
+
+    pub(crate) fn remove_many(&self, slots: &[usize]) {
+        for number in (0..STRIPES).filter(|_| !slots.is_empty()) {
+            self.edit(number, |stripe| stripe.remove(slots.iter().copied()));
+        }
     }
 
     /// Adds a key to the filter in `slot`, if there is one.
@@ -103,7 +117,15 @@ impl FilterIndex {
     /// It changes no answer. It does nothing if only a few filters of a size are new, and otherwise
     /// copies every filter of that size, so run it where blocking is allowed.
     pub fn compact(&self) {
-        (0..STRIPES).for_each(|number| self.edit(number, Stripe::compact));
+        let _one_at_a_time = self.compacting.lock();
+        for (number, stripe) in self.stripes.iter().enumerate() {
+            let sizes = stripe.lock().untidy_sizes();
+            for blocks in sizes {
+                let merge = stripe.lock().begin_merge(blocks);
+                let matrix = merge.run(blocks);
+                self.edit(number, |stripe| stripe.finish_merge(&merge, &matrix));
+            }
+        }
     }
 
     /// The bytes that its matrices and their tables of slots take.
@@ -115,17 +137,19 @@ impl FilterIndex {
         let mut stripe = self.stripes[number].lock();
         change(&mut stripe);
         let view = stripe.view();
-        self.views.rcu(|views| {
+        let _replaced = self.views.rcu(|views| {
             let mut views = <[View; STRIPES]>::clone(views);
             views[number] = view.clone();
             views
         });
+        // Writers need not wait while matrices are freed.
+        drop(stripe);
     }
 }
 
 /// The key's stripe, and a hash that picks the same block within that stripe alone.
 #[inline(always)]
-fn split(hash: KeyHash) -> (usize, KeyHash) {
+pub(super) fn split(hash: KeyHash) -> (usize, KeyHash) {
     let (high, low) = (hash.0 >> 32, hash.0 & u64::from(u32::MAX));
     (hash.block(STRIPES), KeyHash(high << (32 + STRIPES.ilog2()) | low))
 }

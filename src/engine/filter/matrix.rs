@@ -11,7 +11,9 @@ use std::{
     },
 };
 
-use super::{BLOCK_WORDS, KeyHash, LANES, candidates::low_bits, prefetch::prefetch};
+use super::{
+    BLOCK_WORDS, KeyHash, LANES, candidates::low_bits, format::BLOCK_BYTES, prefetch::prefetch,
+};
 
 /// Bits are only ever set, and no bit vouches for other memory, so relaxed access is enough: a
 /// lookup that happens after an insert sees it. Clones share their bits.
@@ -33,6 +35,11 @@ pub(super) struct Rows<'a> {
 }
 
 impl Matrix {
+    pub(super) fn empty(blocks: usize, width: usize) -> Self {
+        let words = (0..blocks * BLOCK_WORDS * width + 1).map(|_| AtomicU64::new(0)).collect();
+        Self { blocks, width, words }
+    }
+
     /// A matrix of one column.
     pub(super) fn of_filter(blocks: &[[u64; BLOCK_WORDS]]) -> Self {
         let words = blocks.as_flattened().iter().copied().chain([0]).map(AtomicU64::new).collect();
@@ -42,8 +49,7 @@ impl Matrix {
     /// A matrix of the chosen columns of `sources`, which all have `blocks` blocks.
     pub(super) fn merge(blocks: usize, sources: &[(&Self, Vec<usize>)]) -> Self {
         let width = sources.iter().map(|(_, chosen)| chosen.len()).sum();
-        let words: Arc<[_]> =
-            (0..blocks * BLOCK_WORDS * width + 1).map(|_| AtomicU64::new(0)).collect();
+        let Self { words, .. } = Self::empty(blocks, width);
         let (mut columns, mut unpacked) = (Vec::with_capacity(width), Vec::new());
         let mut packed = vec![0; width + 1];
         for band in 0..blocks * BLOCK_WORDS {
@@ -64,8 +70,17 @@ impl Matrix {
         Self { blocks, width, words }
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.words, &other.words)
+    /// Sets the bits of `blocks` from the block `first` on, in one column that nothing else writes.
+    pub(super) fn add_blocks(&self, first: usize, blocks: &[[u8; BLOCK_BYTES]]) {
+        let (words, _) = blocks.as_flattened().as_chunks();
+        for (word, bytes) in self.words[first * BLOCK_WORDS..].iter().zip(words) {
+            word.store(word.load(Relaxed) | u64::from_le_bytes(*bytes), Relaxed);
+        }
+    }
+
+    /// The same for its clones, and for no other matrix while it lives.
+    pub(super) fn id(&self) -> usize {
+        self.words.as_ptr().addr()
     }
 
     pub(super) fn blocks(&self) -> usize {

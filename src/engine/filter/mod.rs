@@ -14,6 +14,7 @@
 
 mod candidates;
 mod format;
+mod incoming;
 mod index;
 mod matrix;
 mod prefetch;
@@ -22,7 +23,13 @@ mod stripe;
 
 use std::fmt;
 
-pub use self::{candidates::Candidates, format::FormatError, index::FilterIndex, sizing::Sizing};
+pub use self::{
+    candidates::Candidates,
+    format::{Checksum, FormatError},
+    incoming::{Arrived, Incoming},
+    index::FilterIndex,
+    sizing::Sizing,
+};
 
 /// A filter's blocks come in this many equal runs, which an index keeps apart.
 const STRIPES: usize = 64;

@@ -1,6 +1,9 @@
 //! One stripe of an index: the same run of blocks from every filter.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
@@ -10,6 +13,8 @@ use super::{Candidates, KeyHash, candidates::ones, matrix::Matrix};
 /// Replacing a filter leaves two strays: a matrix of its own, and a dead column in the shared one.
 /// Filters of one size are merged again at one stray for this many of them, as a merge copies all.
 const FILTERS_PER_STRAY: usize = 32;
+/// 1 MiB. A merge that more inserts overtake is given up.
+const MAX_MISSED: usize = 1 << 16;
 
 /// The writers' side of a stripe.
 #[derive(Default)]
@@ -19,7 +24,12 @@ pub(super) struct Stripe {
     homes: HashMap<usize, (Matrix, usize)>,
     /// One bit for each slot in `homes`.
     known: Vec<u64>,
+    /// The inserts since a merge began, which it may have missed.
+    missed: Option<Vec<(usize, KeyHash)>>,
 }
+
+/// Groups of one size, which are to become one. That takes long, so the stripe goes on meanwhile.
+pub(super) struct Merge(Vec<Group>);
 
 /// The readers' side. Only the matrices' bits change once it is made.
 #[derive(Clone, Default)]
@@ -43,51 +53,82 @@ impl Stripe {
         View { groups: self.groups.as_slice().into(), known: SmallVec::from_slice(&self.known) }
     }
 
-    /// Gives `slot` a matrix of one column, in place of what it had.
-    pub(super) fn replace(&mut self, slot: usize, matrix: Matrix) {
-        self.remove(slot);
-        self.known.resize(self.known.len().max(slot / 64 + 1), 0);
-        self.known[slot / 64] |= 1 << (slot % 64);
-        self.homes.insert(slot, (matrix.clone(), 0));
-        self.groups.push(Group { matrix, slots: [slot as u32].into() });
+    /// Gives each slot a matrix of one column, in place of what it had.
+    pub(super) fn replace(&mut self, matrices: HashMap<usize, Matrix>) {
+        self.remove(matrices.keys().copied());
+        for (slot, matrix) in matrices {
+            self.known.resize(self.known.len().max(slot / 64 + 1), 0);
+            self.known[slot / 64] |= 1 << (slot % 64);
+            self.homes.insert(slot, (matrix.clone(), 0));
+            self.groups.push(Group { matrix, slots: [slot as u32].into() });
+        }
     }
 
-    pub(super) fn remove(&mut self, slot: usize) {
-        let Some((matrix, column)) = self.homes.remove(&slot) else { return };
-        self.known[slot / 64] &= !(1 << (slot % 64));
-        self.groups.retain_mut(|group| {
-            if !group.matrix.is(&matrix) {
-                return true;
+    pub(super) fn remove(&mut self, slots: impl Iterator<Item = usize>) {
+        let mut dead = HashMap::<_, Vec<_>>::new();
+        for slot in slots {
+            if let Some((matrix, column)) = self.homes.remove(&slot) {
+                self.known[slot / 64] &= !(1 << (slot % 64));
+                dead.entry(matrix.id()).or_default().push(column);
             }
-            Arc::make_mut(&mut group.slots)[column] = DEAD;
+        }
+        self.groups.retain_mut(|group| {
+            let Some(columns) = dead.get(&group.matrix.id()) else { return true };
+            let slots = Arc::make_mut(&mut group.slots);
+            columns.iter().for_each(|&column| slots[column] = DEAD);
             group.live().next().is_some()
         });
     }
 
-    pub(super) fn insert(&self, slot: usize, hash: KeyHash) {
+    pub(super) fn insert(&mut self, slot: usize, hash: KeyHash) {
         if let Some((matrix, column)) = self.homes.get(&slot) {
             matrix.insert(*column, hash);
+            self.missed.take_if(|missed| missed.len() == MAX_MISSED);
+            self.missed.iter_mut().for_each(|missed| missed.push((slot, hash)));
         }
     }
 
-    pub(super) fn compact(&mut self) {
-        let by_size = self.groups.drain(..).into_group_map_by(|group| group.matrix.blocks());
-        for (blocks, alike) in by_size {
-            let columns = alike.iter().flat_map(|group| group.slots.iter().copied());
-            let slots: Arc<[u32]> = columns.clone().filter(|&slot| slot != DEAD).collect();
-            let strays = (alike.len() - 1) + (columns.count() - slots.len());
-            if strays * FILTERS_PER_STRAY < slots.len() {
-                self.groups.extend(alike);
-                continue;
+    /// The sizes that have enough strays to be worth a merge.
+    pub(super) fn untidy_sizes(&self) -> Vec<usize> {
+        let mut by_size = self.groups.iter().into_group_map_by(|group| group.matrix.blocks());
+        by_size.retain(|_, alike| {
+            let columns: usize = alike.iter().map(|group| group.slots.len()).sum();
+            let live: usize = alike.iter().map(|group| group.live().count()).sum();
+            ((alike.len() - 1) + (columns - live)) * FILTERS_PER_STRAY >= live
+        });
+        by_size.into_keys().collect()
+    }
+
+    /// One merge runs at a time.
+    pub(super) fn begin_merge(&mut self, blocks: usize) -> Merge {
+        self.missed = Some(Vec::new());
+        Merge(self.groups.iter().filter(|it| it.matrix.blocks() == blocks).cloned().collect())
+    }
+
+    /// Puts `matrix` in the place of the groups that it was made from.
+    pub(super) fn finish_merge(&mut self, Merge(sources): &Merge, matrix: &Matrix) {
+        let Some(missed) = self.missed.take() else { return };
+        let merged: HashSet<_> = sources.iter().map(|group| group.matrix.id()).collect();
+        self.groups.retain(|group| !merged.contains(&group.matrix.id()));
+        let columns = sources.iter().flat_map(|group| group.slots.iter().copied());
+        let mut slots = columns.filter(|&slot| slot != DEAD).collect_vec();
+        for (column, slot) in slots.iter_mut().enumerate() {
+            match self.homes.get_mut(&(*slot as usize)) {
+                Some(home) if merged.contains(&home.0.id()) => *home = (matrix.clone(), column),
+                // It was replaced or removed meanwhile.
+                _ => *slot = DEAD,
             }
-            let sources = alike.iter().map(|group| (&group.matrix, group.live().collect()));
-            let sources = sources.collect_vec();
-            let matrix = Matrix::merge(blocks, &sources);
-            for (column, &slot) in slots.iter().enumerate() {
-                self.homes.insert(slot as usize, (matrix.clone(), column));
-            }
-            self.groups.push(Group { matrix, slots });
         }
+        let group = Group { matrix: matrix.clone(), slots: slots.into() };
+        self.groups.extend(Some(group).filter(|group| group.live().next().is_some()));
+        missed.into_iter().for_each(|(slot, hash)| self.insert(slot, hash));
+    }
+}
+
+impl Merge {
+    pub(super) fn run(&self, blocks: usize) -> Matrix {
+        let sources = self.0.iter().map(|group| (&group.matrix, group.live().collect()));
+        Matrix::merge(blocks, &sources.collect_vec())
     }
 }
 
@@ -128,5 +169,49 @@ impl View {
 
     pub(super) fn memory(&self) -> usize {
         self.groups.iter().map(|group| group.matrix.memory() + size_of_val(&*group.slots)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_empty_slots(slots: usize) -> Stripe {
+        let mut stripe = Stripe::default();
+        stripe.replace((0..slots).map(|slot| (slot, Matrix::empty(1, 1))).collect());
+        stripe
+    }
+
+    fn holders(stripe: &Stripe, key: &[u8]) -> Vec<usize> {
+        stripe.view().lookup(KeyHash::of(key)).below(4).collect()
+    }
+
+    #[test]
+    fn what_happens_during_a_merge_outlasts_it() {
+        let mut stripe = with_empty_slots(4);
+        (0..2).for_each(|slot| stripe.insert(slot, KeyHash::of(b"before")));
+        let merge = stripe.begin_merge(1);
+        let matrix = merge.run(1);
+        stripe.insert(0, KeyHash::of(b"during"));
+        stripe.replace([(1, Matrix::empty(1, 1))].into());
+        stripe.remove([2].into_iter());
+        stripe.finish_merge(&merge, &matrix);
+        stripe.insert(1, KeyHash::of(b"after"));
+
+        assert_eq!(stripe.view().matrices(), 2);
+        assert_eq!(holders(&stripe, b"before"), [0, 2]);
+        assert_eq!(holders(&stripe, b"during"), [0, 2]);
+        assert_eq!(holders(&stripe, b"after"), [1, 2]);
+    }
+
+    #[test]
+    fn a_merge_that_too_many_inserts_overtake_is_given_up() {
+        let mut stripe = with_empty_slots(4);
+        let merge = stripe.begin_merge(1);
+        let matrix = merge.run(1);
+        (0..MAX_MISSED).for_each(|_| stripe.insert(0, KeyHash::of(b"hot")));
+        stripe.insert(3, KeyHash::of(b"last"));
+        stripe.finish_merge(&merge, &matrix);
+        assert_eq!((stripe.view().matrices(), holders(&stripe, b"last")), (4, vec![3]));
     }
 }

@@ -23,7 +23,7 @@ pub enum Message {
     Release,
 }
 
-/// From a node to a router, which confirms all but the chunks.
+/// From a node to a router, which confirms each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
     /// The sequence that the node acts on.
@@ -32,7 +32,8 @@ pub enum Event {
     Renewed(u64),
     /// New keys, each with the id of its filter.
     Inserts(Vec<(u64, KeyHash)>),
-    /// A copy of the filter with this id follows. It lacks the inserts after this event.
+    /// A copy of the filter with this id follows, in place of any that is unfinished. It may lack
+    /// the inserts after this event.
     Snapshot(u64),
     /// The next part of that copy.
     Chunk {

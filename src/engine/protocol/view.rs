@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeMap,
     hash::{Hash, Hasher},
+    sync::Arc,
 };
 
 use smallvec::SmallVec;
 
 use crate::engine::{
     Span, SpanSet,
-    arrangement::Arrangement,
+    arrangement::{Arrangement, PlacedRing},
     layout::{Holders, Layout, Name},
     ring::Ring,
     spec::Placement,
@@ -29,14 +30,15 @@ pub struct View {
     pub(super) step_is_done: bool,
     pub(super) is_copied: bool,
     pub(super) recovery: Option<Recovery>,
-    pub(super) old: Unfolded,
+    pub(super) old: Arc<Unfolded>,
     /// Absent while no migration runs.
-    pub(super) new: Option<Unfolded>,
+    pub(super) new: Option<Arc<Unfolded>>,
     pub(super) stores: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Unfolded {
+    arrangement: Arrangement,
     pub(super) layout: Layout,
     pub(super) parts: Vec<Part>,
     /// The ring and its replicas, which answer faster than the layout, unless a store was lost.
@@ -76,6 +78,18 @@ pub enum Unroutable {
 impl View {
     /// Unfolds the status of the map with this UID.
     pub fn new(uid: &str, placement: Placement, status: &Status) -> Self {
+        Self::after(None, uid, placement, status)
+    }
+
+    /// The same, but it shares what it can with an earlier view: a large ring takes long to unfold,
+    /// and is the same at each step of a migration.
+    pub fn after(earlier: Option<&Self>, uid: &str, placement: Placement, status: &Status) -> Self {
+        let mut known: Vec<_> =
+            earlier.iter().flat_map(|view| view.new.iter().chain([&view.old])).cloned().collect();
+        let mut unfold = |arrangement| {
+            let same = known.iter().find(|side| side.arrangement == arrangement).cloned();
+            same.unwrap_or_else(|| known.push_mut(Arc::new(Unfolded::of(arrangement))).clone())
+        };
         let (old, new) = status.arrangements();
         let migration = status.migration.as_ref();
         let stores =
@@ -88,8 +102,8 @@ impl View {
             step_is_done: migration.is_some_and(|migration| migration.step_done_at.is_some()),
             is_copied: status.is_copied(),
             recovery: status.recovery.clone(),
-            old: Unfolded::of(&old),
-            new: migration.map(|_| Unfolded::of(&new)),
+            old: unfold(old),
+            new: migration.map(|_| unfold(new)),
             stores: stores.collect(),
         }
     }
@@ -169,12 +183,14 @@ impl View {
 }
 
 impl Unfolded {
-    fn of(arrangement: &Arrangement) -> Self {
+    fn of(arrangement: Arrangement) -> Self {
+        let built = arrangement.ring.as_ref().map(PlacedRing::build);
+        let layout = Layout::with_ring(&arrangement, built.as_ref());
         let is_whole = arrangement.exceptions.is_empty();
-        let ring = (arrangement.ring.as_ref())
+        let replicas = (arrangement.ring.as_ref())
             .filter(|ring| is_whole && ring.nodes.iter().all(|node| !node.struck))
-            .map(|ring| (ring.build(), ring.replicas as usize));
-        Self { layout: Layout::of(arrangement), parts: parts(arrangement), ring }
+            .map(|ring| ring.replicas as usize);
+        Self { layout, parts: parts(&arrangement), ring: built.zip(replicas), arrangement }
     }
 
     fn holders(&self, position: i64) -> Result<Nodes<'_>, Unroutable> {
@@ -191,7 +207,7 @@ impl Unfolded {
     }
 }
 
-/// The ring is only a quicker way to the layout.
+/// The rest is only a quicker way to the layout, or to the next view.
 impl PartialEq for Unfolded {
     fn eq(&self, other: &Self) -> bool {
         (&self.layout, &self.parts) == (&other.layout, &other.parts)

@@ -2,19 +2,16 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::Filters;
+use super::{
+    Filters,
+    builder::{Builder, Built},
+};
 use crate::{
-    engine::{
-        SpanSet,
-        filter::{Filter, KeyHash},
-        protocol::node::KeyFilter,
-        record::Record,
-        spec::FilterSpec,
-    },
+    engine::{SpanSet, filter::KeyHash, record::Record, spec::FilterSpec},
     node::{
         Node,
         scan::{Pace, Scan},
@@ -24,68 +21,39 @@ use crate::{
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A filter, and what tells when to build it again.
-pub(in crate::node) struct Built {
-    filter: Filter,
-    settings: FilterSpec,
-    at: Instant,
-}
-
 /// How many keys have left the store since the scan for each filter began. A filter cannot forget
 /// them until it is rebuilt.
 #[derive(Default)]
 pub(super) struct Purged(Mutex<HashMap<SpanSet, u64>>);
 
-impl KeyFilter for Built {
-    fn insert(&mut self, key: KeyHash) {
-        self.filter.insert(key);
-    }
-
-    fn to_bytes(&self) -> Bytes {
-        self.filter.to_bytes().into()
-    }
-}
-
-impl Built {
-    /// Capacities come from one doubling series, because a router indexes equal sizes together.
-    fn new(keys: &[KeyHash], settings: FilterSpec) -> Self {
-        let first = settings.first_capacity();
-        let capacity = first * (keys.len() as u64).div_ceil(first).next_power_of_two();
-        let mut filter = Filter::new(capacity, settings.false_positive_rate);
-        for &key in keys {
-            filter.insert(key);
-        }
-        Self { filter, settings, at: Instant::now() }
-    }
-
-    pub(super) fn contains(&self, key: KeyHash) -> bool {
-        self.filter.contains(key)
-    }
-
-    /// Purges have a filter rebuilt no more often than the `grace`.
-    fn needs_rebuild(&self, settings: &FilterSpec, purged: u64, grace: Duration) -> bool {
-        let many_are_gone = purged > 0 && purged * 4 >= self.filter.keys();
-        self.filter.is_full()
-            || self.settings != *settings
-            || many_are_gone && self.at.elapsed() > grace
-    }
-}
-
 impl Filters {
     pub(in crate::node) fn note_purged(&self, records: &[Record]) {
+        let sorted = records.iter().map(|record| record.position).sorted().collect_vec();
         for (positions, purged) in self.purged.0.lock().iter_mut() {
-            *purged += records.iter().filter(|it| positions.contains(it.position)).count() as u64;
+            for span in positions.spans() {
+                let from = &sorted[sorted.partition_point(|&position| position < span.start)..];
+                *purged += from.partition_point(|&position| position <= span.end) as u64;
+            }
         }
     }
 
     pub(in crate::node) fn keep_only(&self, wanted: &[SpanSet]) {
-        self.update(|publisher, _| {
-            publisher.keep_only(wanted);
+        // Freeing a large filter takes long, so that is done outside the lock.
+        let _dropped = self.update(|publisher, _| {
+            let dropped = publisher.keep_only(wanted);
             let kept = publisher.filters();
             self.purged.0.lock().retain(|positions, _| kept.contains_key(positions));
-            let bytes: usize = kept.values().map(|built| built.filter.memory()).sum();
+            let bytes: usize = kept.values().map(Built::memory).sum();
             self.metrics.filter_bytes.set(bytes as i64);
+            dropped
         });
+    }
+
+    /// About how many keys the store has at `positions`, if a filter tells.
+    fn keys_at(&self, positions: &SpanSet) -> u64 {
+        let keys = self.update(|publisher, _| publisher.filters().get(positions).map(Built::keys));
+        let purged = self.purged.0.lock().get(positions).copied();
+        keys.unwrap_or(0).saturating_sub(purged.unwrap_or(0))
     }
 
     fn stale(&self, settings: &FilterSpec, grace: Duration) -> Vec<SpanSet> {
@@ -124,20 +92,32 @@ pub(in crate::node) async fn keep_fresh(node: &Node) -> Result<Infallible, Error
 }
 
 async fn build(node: &Node, positions: &SpanSet, pace: Pace) -> Result<(), Error> {
-    let draft = Draft::begin(&node.filters, positions);
-    let mut keys = Vec::new();
-    for &span in positions.spans() {
-        let mut scan = Scan::new(node, span, pace);
-        while let Some(page) = scan.next().await? {
-            keys.extend(page.iter().map(|record| KeyHash::of(&record.key)));
-            // This spares the collector a scan of its own when the node starts.
-            node.collector.note(&page);
+    let mut counted = None;
+    loop {
+        let draft = Draft::begin(&node.filters, positions);
+        let expected = counted.unwrap_or_else(|| node.filters.keys_at(positions));
+        let mut builder = Builder::new(settings(node), expected);
+        for &span in positions.spans() {
+            let mut scan = Scan::new(node, span, pace);
+            while let Some(page) = scan.next().await? {
+                builder.add_scanned(page.iter().map(|record| KeyHash::of(&record.key)));
+                builder.add(node.filters.update(|publisher, _| publisher.take_stored_since()));
+                // This spares the collector a scan of its own when the node starts.
+                node.collector.note(&page);
+            }
+        }
+        match builder.finish() {
+            // Only once, or a range that keeps growing might never get a filter.
+            (built, scanned) if counted.is_none() && !built.has_room_for(scanned) => {
+                counted = Some(scanned);
+            }
+            (built, _) => {
+                if draft.finish(built) {
+                    return Ok(());
+                }
+            }
         }
     }
-    let settings = settings(node);
-    let built = tokio::task::spawn_blocking(move || Built::new(&keys, settings));
-    draft.finish(built.await.map_err(Error::failed)?);
-    Ok(())
 }
 
 fn settings(node: &Node) -> FilterSpec {
@@ -159,16 +139,17 @@ impl<'a> Draft<'a> {
         Self { filters, positions, purged_before }
     }
 
-    fn finish(self, built: Built) {
+    /// False if the publisher has given the build up.
+    fn finish(self, built: Built) -> bool {
         let Filters { purged, metrics, .. } = self.filters;
+        let bytes = built.memory();
+        let finished =
+            self.filters.update(|it, _| it.is_building().then(|| it.finish_build(built)));
+        let Some(replaced) = finished else { return false };
         purged.0.lock().entry(self.positions.clone()).and_modify(|n| *n -= self.purged_before);
-        self.filters.update(|publisher, _| {
-            let replaced =
-                publisher.filters().get(self.positions).map_or(0, |it| it.filter.memory());
-            metrics.filter_bytes.inc_by(built.filter.memory() as i64 - replaced as i64);
-            publisher.finish_build(built);
-        });
+        metrics.filter_bytes.inc_by(bytes as i64 - replaced.map_or(0, |it| it.memory()) as i64);
         metrics.filter_builds.inc();
+        true
     }
 }
 

@@ -2,6 +2,7 @@
 //! each when the publisher has something for it.
 
 pub(super) mod build;
+mod builder;
 
 use std::{
     collections::HashMap,
@@ -19,7 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::build::{Built, Purged};
+use self::{build::Purged, builder::Built};
 use super::metrics::Metrics;
 use crate::engine::{
     filter::KeyHash,
@@ -44,6 +45,8 @@ struct Shared {
     asleep: HashMap<Waiter, oneshot::Sender<()>>,
     /// By subscriber.
     streams: HashMap<u64, Arc<Signals>>,
+    /// Until then no lease can end, so writes need not look at each.
+    timeout: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -82,11 +85,11 @@ impl Filters {
 
     /// Returns once no router can believe a filter without having heard what `waiter` tells.
     pub(super) async fn await_subscribers(&self, waiter: Waiter) {
-        let fall_asleep = |Shared { publisher, asleep, .. }: &mut Shared, _| {
-            let subscribers = Some(&publisher.subscribers).filter(|it| it.is_held(waiter))?;
+        let fall_asleep = |Shared { publisher, asleep, timeout, .. }: &mut Shared, _| {
+            let timeout = timeout.filter(|_| publisher.subscribers.is_held(waiter))?;
             let (wake, woken) = oneshot::channel();
             asleep.insert(waiter, wake);
-            Some((subscribers.poll_timeout()?, woken))
+            Some((timeout, woken))
         };
         while let Some((timeout, woken)) = self.with(fall_asleep) {
             _ = timeout_at(timeout.into(), woken).await;
@@ -108,11 +111,15 @@ impl Filters {
 
     fn with<T>(&self, change: impl FnOnce(&mut Shared, Instant) -> T) -> T {
         let (mut shared, now) = self.lock();
-        self.metrics.lapsed_leases.inc_by(shared.publisher.subscribers.handle_timeout(now) as u64);
+        if shared.timeout.is_none_or(|timeout| timeout <= now) {
+            let subscribers = &mut shared.publisher.subscribers;
+            self.metrics.lapsed_leases.inc_by(subscribers.handle_timeout(now) as u64);
+            shared.timeout = Some(subscribers.poll_timeout(now));
+        }
         let output = change(&mut shared, now);
         shared.wake_waiters();
-        for (&id, signals) in &shared.streams {
-            signals.raise(&shared.publisher.subscribers, id);
+        while let Some(id) = shared.publisher.subscribers.poll_stirred() {
+            shared.streams.get(&id).inspect(|it| it.raise(&shared.publisher.subscribers, id));
         }
         output
     }
@@ -173,9 +180,13 @@ impl Subscriber<'_> {
 
     pub(super) async fn next_event(&self) -> Event {
         loop {
-            let event = self.filters.shared.lock().publisher.poll_event(self.id);
+            let (event, has_news) = {
+                let publisher = &mut self.filters.shared.lock().publisher;
+                (publisher.poll_event(self.id), publisher.subscribers.has_news(self.id))
+            };
             match event {
                 Some(event) => return event,
+                None if has_news => tokio::task::yield_now().await,
                 None => self.signals.news.notified().await,
             }
         }

@@ -32,6 +32,7 @@ use crate::{
         spec::Mode,
         status::Status,
     },
+    offload,
     retry::Backoff,
 };
 
@@ -42,7 +43,14 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 type Maps = watch::Receiver<Option<Arc<ShardMap>>>;
 
 /// Runs until the node is stopped, or something needs a person.
-pub(super) async fn run(node: &Node, client: kube::Client) -> Result<(), Error> {
+///
+/// Unfolding a status, saving it and building filters may each take seconds, so none of this runs on
+/// an async worker.
+pub(super) async fn run(node: Arc<Node>, client: kube::Client) -> Result<(), Error> {
+    offload::drive(async move { reconcile(&node, client).await }).await
+}
+
+async fn reconcile(node: &Node, client: kube::Client) -> Result<(), Error> {
     let Some(reporter) = node.stopped.run_until_cancelled(Reporter::new(node, client)).await else {
         return Ok(());
     };

@@ -12,6 +12,7 @@ use crate::{
         status::Report,
     },
     node::{Node, filters, migrate, scan::Pace, serve::Serving, store::Error},
+    offload,
 };
 
 const PAUSE: Duration = Duration::from_secs(5);
@@ -62,6 +63,7 @@ pub(super) async fn perform(
 async fn serve(node: &Node, admission: Admission) {
     let (view, status) = (admission.view().clone(), admission.status());
     let (step, status) = (status.step(), json(status));
+    offload::free_last(view.clone());
     let was_serving = node.admission.replace(Some(Serving { admission, status })).await;
     // In a filtered map, building the filters shows the collector every record.
     if !was_serving && !view.placement().uses_filters() {
@@ -86,8 +88,8 @@ async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
         }
         FilterTask::KeepOnly(wanted) => filters.keep_only(&wanted),
         FilterTask::Close => {
-            filters.update(|publisher, now| publisher.close(now));
             filters.keep_only(&[]);
+            filters.update(|publisher, now| publisher.close(now));
         }
     }
     Ok(())

@@ -10,6 +10,7 @@ use tonic::{Status, Streaming};
 
 use crate::{
     engine::{
+        filter::Checksum,
         migration::FILTER_LEASE,
         protocol::{
             lease::{Event, Message},
@@ -96,11 +97,22 @@ async fn renew(
 }
 
 async fn send(subscriber: &Subscriber<'_>, outbox: &Outbox, sent: &AtomicU64) -> Option<()> {
+    // It is worked out here, where no write waits for it.
+    let mut checksum = Checksum::default();
     loop {
         let slot = outbox.reserve().await.ok()?;
-        let event = subscriber.next_event().await;
-        let is_numbered = !matches!(event, Event::Chunk { .. });
-        let number = if is_numbered { sent.fetch_add(1, Relaxed) + 1 } else { 0 };
+        let mut event = subscriber.next_event().await;
+        match &mut event {
+            Event::Snapshot(_) => checksum = Checksum::default(),
+            Event::Chunk { data, last } => {
+                checksum.update(data);
+                if *last {
+                    *data = [data, &checksum.to_bytes()[..]].concat().into();
+                }
+            }
+            _ => {}
+        }
+        let number = sent.fetch_add(1, Relaxed) + 1;
         slot.send(Ok(FilterEvent { number, event: Some(event.into()) }));
     }
 }

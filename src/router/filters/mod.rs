@@ -1,8 +1,9 @@
 //! The router's copies of the nodes' filters, which tell the ranges that may hold a key.
 //!
-//! `sources` picks a node for each filter, `subscription` streams it from there, and `slots` gives it
-//! a place in the index.
+//! `sources` picks a node for each filter, `subscription` streams it from there, `copies` puts it
+//! into the index, and `slots` gives it a place there.
 
+mod copies;
 mod slots;
 mod sources;
 mod subscription;
@@ -28,13 +29,16 @@ use super::{
     metrics::Metrics,
     routing::{Pool, RoutingTable},
 };
-use crate::engine::{
-    filter::{Candidates, KeyHash},
-    protocol::{View, router::Found},
+use crate::{
+    engine::{
+        filter::{Candidates, KeyHash},
+        protocol::{View, router::Found},
+    },
+    offload,
 };
 
 /// Let a burst of snapshots share one new table, and one compaction of the index.
-const GATHER_TABLE: Duration = Duration::from_millis(5);
+const GATHER_TABLE: Duration = Duration::from_millis(20);
 const GATHER_COMPACTION: Duration = Duration::from_millis(200);
 
 pub(super) struct FilterCache {
@@ -110,6 +114,11 @@ impl FilterCache {
         pool: Arc<Pool>,
         tasks: TaskTracker,
     ) {
+        // Each round looks at every filter, of which there may be thousands.
+        offload::drive(self.fill(table, pool, tasks)).await;
+    }
+
+    async fn fill(self: Arc<Self>, table: Arc<RoutingTable>, pool: Arc<Pool>, tasks: TaskTracker) {
         let streams = Streams { slots: self.slots.clone(), changed: Arc::default(), tasks };
         let (mut sources, mut views) = (FilterSources::default(), table.views());
         let untidy = Notify::new();
@@ -133,7 +142,7 @@ impl FilterCache {
                 untidy.notified().await;
                 sleep(GATHER_COMPACTION).await;
                 let slots = self.slots.clone();
-                let _ = tokio::task::spawn_blocking(move || slots.index.compact()).await;
+                offload::run(move || slots.index.compact()).await;
                 self.metrics.filter_bytes.set(self.slots.index.memory() as i64);
             }
         };

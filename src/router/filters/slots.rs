@@ -13,7 +13,7 @@ pub(super) struct Slots {
     free: Mutex<(BTreeSet<usize>, usize)>,
 }
 
-/// A slot, which is emptied and given back when this is dropped.
+/// A slot, which is given back when this is dropped. Its stream has emptied it by then.
 pub(super) struct Slot {
     pub(super) number: usize,
     slots: Arc<Slots>,
@@ -29,7 +29,6 @@ impl Slots {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.slots.index.remove(self.number);
         self.slots.free.lock().0.insert(self.number);
     }
 }

@@ -1,11 +1,7 @@
-//! Drives the engine's [`Subscription`] over a stream to one node, and keeps its filters in the index.
+//! Drives the engine's [`Subscription`] over a stream to one node.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use bytes::Bytes;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::{
@@ -16,20 +12,23 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::TaskTracker;
 use tonic::{Status, Streaming};
 
-use super::slots::{Slot, Slots};
+use super::{
+    copies::{Copies, Loaded},
+    slots::{Slot, Slots},
+};
 use crate::{
     engine::{
         Span,
-        filter::{Filter, KeyHash},
         migration::FILTER_LEASE,
         protocol::{
             Fence,
-            router::{RENEWAL_INTERVAL, Subscription, Update},
+            router::{RENEWAL_INTERVAL, Subscription},
         },
     },
+    offload,
     wire::{
         self,
-        proto::{FilterEvent, SubscriberMessage, subscriber_message::Message},
+        proto::{FilterEvent, SubscriberMessage, filter_event::Event, subscriber_message::Message},
     },
 };
 
@@ -45,7 +44,7 @@ pub(super) struct Handle {
 /// What lookups need of one node's subscription.
 pub(super) struct Source {
     pub(super) subscription: Mutex<Subscription>,
-    loaded: Mutex<HashMap<Span, Arc<Slot>>>,
+    loaded: Loaded,
 }
 
 /// What all streams of a router share.
@@ -60,10 +59,16 @@ pub(super) struct Streams {
 impl Streams {
     pub(super) fn open(&self, node: &str, client: wire::Client, fence: Fence) -> Handle {
         let subscription = Subscription::new(fence, now()).into();
-        let source = Arc::new(Source { subscription, loaded: Mutex::default() });
+        let source = Arc::new(Source { subscription, loaded: Loaded::default() });
         let (wanted, spans) = watch::channel(BTreeSet::new());
         let (outbox, messages) = mpsc::unbounded_channel();
-        let stream = Stream { source: source.clone(), shared: self.clone(), outbox };
+        let copies = Copies::new(self.slots.clone(), source.loaded.clone()).into();
+        let stream = Arc::new(Stream {
+            source: source.clone(),
+            copies,
+            changed: self.changed.clone(),
+            outbox,
+        });
         stream.send(Message::Open(fence.into()));
         self.tasks.spawn(stream.run(node.to_owned(), client, messages, spans));
         Handle { source, wanted }
@@ -84,13 +89,14 @@ impl Source {
 
 struct Stream {
     source: Arc<Source>,
-    shared: Streams,
+    copies: Mutex<Copies>,
+    changed: Arc<Notify>,
     outbox: mpsc::UnboundedSender<SubscriberMessage>,
 }
 
 impl Stream {
     async fn run(
-        self,
+        self: Arc<Self>,
         node: String,
         mut client: wire::Client,
         messages: mpsc::UnboundedReceiver<SubscriberMessage>,
@@ -110,7 +116,8 @@ impl Stream {
 
         self.source.subscription.lock().end();
         self.flush();
-        self.shared.changed.notify_one();
+        self.offload(|stream| stream.copies.lock().unload_all()).await;
+        self.changed.notify_one();
         if let Ok(events) = events {
             let _ = timeout(RENEWAL_INTERVAL, events.count()).await;
         }
@@ -118,7 +125,7 @@ impl Stream {
 
     /// Returns `Ok` once the handle is dropped.
     async fn listen(
-        &self,
+        self: &Arc<Self>,
         events: &mut Streaming<FilterEvent>,
         mut spans: watch::Receiver<BTreeSet<Span>>,
     ) -> Result<(), Status> {
@@ -136,18 +143,25 @@ impl Stream {
                 changed = spans.changed() => {
                     let Ok(()) = changed else { return Ok(()) };
                     let update = subscription.lock().handle_wanted(&spans.borrow_and_update());
-                    self.apply(update).await;
+                    self.offload(|stream| stream.copies.lock().apply(update)).await;
                 }
                 batch = events.next() => {
-                    self.receive(batch.ok_or_else(|| Status::aborted("the node ended the stream"))?).await?;
+                    let batch = batch.ok_or_else(|| Status::aborted("the node ended the stream"))?;
+                    // Writes wait for inserts, so those alone are spared the hand-over.
+                    if batch.iter().any(is_snapshot) || self.copies.lock().is_loading() {
+                        self.offload(|stream| stream.receive(batch)).await?;
+                    } else {
+                        self.receive(batch)?;
+                    }
                 }
             }
             self.flush();
         }
     }
 
-    async fn receive(&self, batch: Vec<Result<FilterEvent, Status>>) -> Result<(), Status> {
-        let mut applied = 0;
+    /// A filter is loaded chunk by chunk, so no batch keeps a renewal or an insert waiting for long.
+    fn receive(&self, batch: Vec<Result<FilterEvent, Status>>) -> Result<(), Status> {
+        let (mut copies, mut applied) = (self.copies.lock(), 0);
         for event in batch {
             let FilterEvent { number, event } = event?;
             // Confirming an event that it did not understand would let the node run ahead of it.
@@ -155,50 +169,23 @@ impl Stream {
                 event.ok_or_else(|| Status::unimplemented("the node sent an unknown event"))?;
             let update = self.source.subscription.lock().handle_event(event.into(), now());
             if let Some(update) = update {
-                self.apply(update).await;
+                copies.apply(update);
             }
             applied = applied.max(number);
         }
         self.send(Message::Confirm(applied));
+        if copies.install() {
+            self.changed.notify_one();
+        }
         Ok(())
     }
 
-    async fn apply(&self, update: Update) {
-        let index = &self.shared.slots.index;
-        match update {
-            Update::Insert(keys) => {
-                let loaded = self.source.loaded.lock();
-                for (span, key) in keys {
-                    loaded.get(&span).inspect(|slot| index.insert(slot.number, key));
-                }
-            }
-            Update::Load { span, chunks, later } => self.load(span, chunks, later).await,
-            // An empty slot says maybe, so a lookup that still has it is safe without the inserts.
-            Update::Unload(spans) => {
-                let slots = spans.iter().filter_map(|span| self.source.loaded.lock().remove(span));
-                slots.for_each(|slot| index.remove(slot.number));
-            }
-        }
-    }
-
-    async fn load(&self, span: Span, chunks: Vec<Bytes>, later: Vec<KeyHash>) {
-        let slots = self.shared.slots.clone();
-        let slot = self.source.slot(span).unwrap_or_else(|| slots.take());
-        let loading = tokio::task::spawn_blocking(move || {
-            let bytes = chunks.concat();
-            drop(chunks);
-            Filter::from_bytes(&bytes).map(|mut filter| {
-                later.into_iter().for_each(|key| _ = filter.insert(key));
-                slots.index.replace(slot.number, &filter);
-                slot
-            })
-        });
-        match loading.await {
-            Ok(Ok(slot)) => drop(self.source.loaded.lock().insert(span, slot)),
-            Ok(Err(error)) => tracing::warn!(%span, %error, "cannot read a filter"),
-            Err(_) => {}
-        }
-        self.shared.changed.notify_one();
+    async fn offload<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let stream = self.clone();
+        offload::run(move || work(&stream)).await
     }
 
     fn flush(&self) {
@@ -212,6 +199,10 @@ impl Stream {
         // A stream that has ended shows on the receiving side.
         let _ = self.outbox.send(SubscriberMessage { message: Some(message) });
     }
+}
+
+fn is_snapshot(event: &Result<FilterEvent, Status>) -> bool {
+    matches!(event, Ok(FilterEvent { event: Some(Event::Snapshot(_)), .. }))
 }
 
 pub(super) fn now() -> std::time::Instant {

@@ -26,7 +26,9 @@ pub(super) async fn follow(table: Arc<RoutingTable>, pool: Arc<Pool>, mut follow
         tokio::select! {
             Ok(()) = followed.map.changed() => {
                 let map = followed.map.borrow_and_update().clone();
-                map.inspect(|map| table.see_map(map));
+                if let Some(map) = map {
+                    table.see_map(map).await;
+                }
             }
             Ok(()) = followed.members.changed() => {
                 pool.see_addresses(addresses(&followed.members.borrow_and_update()));

@@ -2,6 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Deserialize;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -15,29 +18,51 @@ use crate::{
         spec::{Mode, Placement},
         status::Status,
     },
+    offload,
     retry::Backoff,
     router::Error,
 };
 
-pub(in crate::router) struct RoutingTable(watch::Sender<Arc<View>>);
+pub(in crate::router) struct RoutingTable {
+    view: watch::Sender<Arc<View>>,
+    /// Held while a view is made, so that a status that comes from several sides is unfolded once.
+    unfolding: Mutex<()>,
+    /// The latest status from a node that is yet to be unfolded.
+    offered: Mutex<Option<Offer>>,
+}
+
+struct Offer {
+    uid: String,
+    sequence: u64,
+    status: Bytes,
+}
+
+/// All that is read of a status on an async worker.
+#[derive(Deserialize)]
+struct Sequenced {
+    #[serde(default)]
+    sequence: u64,
+}
 
 impl RoutingTable {
-    pub(in crate::router) fn new(map: &ShardMap) -> Result<Self, Error> {
+    pub(in crate::router) async fn new(map: Arc<ShardMap>) -> Result<Arc<Self>, Error> {
         if map.spec.migration.mode != Mode::Acknowledged {
             return Err(Error::Immediate);
         }
         let empty = View::new("", map.spec.placement, &Status::default());
-        let table = Self(watch::Sender::new(Arc::new(empty)));
-        table.see_map(map);
+        let (unfolding, offered) = Default::default();
+        let table =
+            Arc::new(Self { view: watch::Sender::new(Arc::new(empty)), unfolding, offered });
+        table.see_map(map).await;
         Ok(table)
     }
 
     pub(in crate::router) fn view(&self) -> Arc<View> {
-        self.0.borrow().clone()
+        self.view.borrow().clone()
     }
 
     pub(in crate::router) fn views(&self) -> watch::Receiver<Arc<View>> {
-        self.0.subscribe()
+        self.view.subscribe()
     }
 
     /// The pauses between the tries of one request.
@@ -61,36 +86,60 @@ impl RoutingTable {
         true
     }
 
-    pub(super) fn see_map(&self, map: &ShardMap) {
-        let uid = map.metadata.uid.as_deref().unwrap_or_default();
-        self.see(uid, map.spec.placement, map.status.as_ref().unwrap_or(&Status::default()), true);
+    pub(super) async fn see_map(self: &Arc<Self>, map: Arc<ShardMap>) {
+        let table = self.clone();
+        offload::run(move || {
+            let _one_at_a_time = table.unfolding.lock();
+            let uid = map.metadata.uid.as_deref().unwrap_or_default();
+            table.see(uid, map.spec.placement, map.status.as_ref().unwrap_or(&Status::default()));
+        })
+        .await;
     }
 
     /// Takes a status that a node has sent, and returns whether it is of this map. Only the API
-    /// server can say that the map is another one now.
-    pub(super) fn catch_up(&self, uid: &str, status: &[u8]) -> bool {
+    /// server can say that the map is another one now. The view follows a little later.
+    pub(super) fn catch_up(self: &Arc<Self>, uid: &str, status: &Bytes) -> bool {
         let view = self.view();
-        if uid == view.uid() {
-            match serde_json::from_slice(status) {
-                Ok(status) => self.see(uid, view.placement(), &status, false),
-                Err(error) => tracing::warn!(%error, "cannot read the status in a refusal"),
+        if uid == view.uid()
+            && let Some(Sequenced { sequence }) = parse(status)
+            && view.sequence() < sequence
+        {
+            let mut offered = self.offered.lock();
+            if offered.is_none() {
+                let table = self.clone();
+                tokio::task::spawn_blocking(move || table.take_offer());
             }
+            offered.take_if(|offer| offer.uid != uid || offer.sequence < sequence);
+            offered.get_or_insert(Offer { uid: uid.to_owned(), sequence, status: status.clone() });
         }
         uid == view.uid()
     }
 
-    fn see(&self, uid: &str, placement: Placement, status: &Status, may_change_map: bool) {
-        let is_news = |view: &View| {
-            if view.uid() == uid { view.sequence() < status.sequence } else { may_change_map }
-        };
+    fn take_offer(&self) {
+        let _one_at_a_time = self.unfolding.lock();
+        let (view, offer) = (self.view(), self.offered.lock().take());
+        let offer = offer.filter(|it| it.uid == view.uid() && view.sequence() < it.sequence);
+        if let Some(status) = offer.and_then(|offer| parse(&offer.status)) {
+            self.see(view.uid(), view.placement(), &status);
+        }
+    }
+
+    /// This may take seconds. Requests go on under the last view meanwhile.
+    fn see(&self, uid: &str, placement: Placement, status: &Status) {
+        let last = self.view();
         if let Err(error) = status.check() {
             tracing::warn!(%error, "ignoring a status");
-        } else if is_news(&self.view()) {
-            let unfolded = Arc::new(View::new(uid, placement, status));
-            self.0.send_if_modified(|view| is_news(view).then(|| *view = unfolded).is_some());
+        } else if last.uid() != uid || last.sequence() < status.sequence {
+            self.view.send_replace(Arc::new(View::after(Some(&last), uid, placement, status)));
+            offload::free_last(last);
             tracing::debug!(sequence = status.sequence, "caught up");
         }
     }
+}
+
+fn parse<'a, T: Deserialize<'a>>(status: &'a [u8]) -> Option<T> {
+    let parsed = serde_json::from_slice(status);
+    parsed.inspect_err(|error| tracing::warn!(%error, "cannot read the status in a refusal")).ok()
 }
 
 /// The position of a key that is within the limit, where the key tells it.

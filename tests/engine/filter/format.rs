@@ -1,5 +1,5 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
-use shardmap::engine::filter::{Filter, FormatError, KeyHash};
+use shardmap::engine::filter::{Checksum, Filter, FilterIndex, FormatError, Incoming, KeyHash};
 
 use super::{filter_of, key};
 use crate::seeded;
@@ -9,6 +9,50 @@ const VERSION_1: &[u8] = include_bytes!("../../fixtures/filters/v1.bin");
 
 fn blocks(bytes: &[u8]) -> &[u8] {
     &bytes[32..bytes.len() - 8]
+}
+
+fn in_pieces(bytes: &[u8], size: usize) -> Incoming {
+    let mut incoming = Incoming::default();
+    bytes.chunks(size).for_each(|piece| incoming.extend(piece));
+    incoming
+}
+
+#[test]
+fn pieces_and_their_checksum_are_the_same_bytes() {
+    let filter = Filter::from_bytes(VERSION_1).unwrap();
+    for limit in [32, 96, 2048, 2080, 4096] {
+        let (mut bytes, mut checksum, mut is_last) = (Vec::new(), Checksum::default(), false);
+        while !is_last {
+            let piece;
+            (piece, is_last) = filter.piece(bytes.len(), limit);
+            assert!(piece.len() <= limit);
+            checksum.update(&piece);
+            bytes.extend(piece);
+        }
+        assert_eq!([&bytes[..], &checksum.to_bytes()].concat(), VERSION_1);
+    }
+}
+
+#[test]
+fn a_filter_that_comes_in_pieces_has_its_keys_and_those_inserted_meanwhile() {
+    let bytes = filter_of(0..5000, 10_000, 0.01).to_bytes();
+    let whole = filter_of(0..5300, 10_000, 0.01);
+    // The last case has more keys waiting than it keeps.
+    for (size, repeats) in [(1, 1), (31, 1), (33, 1), (1000, 1), (1 << 16, 1), (1000, 11_000)] {
+        let mut incoming = Incoming::default();
+        (5000..5100).for_each(|number| incoming.insert(key(number)));
+        let (start, end) = bytes.split_at(100);
+        start.chunks(size).for_each(|piece| incoming.extend(piece));
+        let keys: Vec<_> = (5100..5200).map(key).collect();
+        (0..repeats).flat_map(|_| &keys).for_each(|&key| incoming.insert(key));
+        end.chunks(size).for_each(|piece| incoming.extend(piece));
+        let arrived = incoming.finish().unwrap();
+        (5200..5300).for_each(|number| arrived.insert(key(number)));
+
+        let index = FilterIndex::new();
+        index.install(&[(0, arrived)]);
+        assert!((0..20_000).map(key).all(|it| index.lookup(it).contains(0) == whole.contains(it)));
+    }
 }
 
 #[test]
@@ -49,7 +93,9 @@ fn each_kind_of_damage_has_its_own_error() {
     let with = |offset: usize, byte: u8| {
         let mut bytes = VERSION_1.to_vec();
         bytes[offset] = byte;
-        Filter::from_bytes(&bytes).unwrap_err()
+        let error = Filter::from_bytes(&bytes).unwrap_err();
+        assert_eq!(in_pieces(&bytes, 100).finish().err().as_ref(), Some(&error));
+        error
     };
     assert_eq!(with(0, b'X'), FormatError::NotAFilter);
     assert_eq!(with(4, 2), FormatError::UnknownVersion(2));
@@ -75,5 +121,6 @@ proptest! {
         let mut bytes = VERSION_1.to_vec();
         bytes.splice(at..at + removed, inserted);
         prop_assert_eq!(Filter::from_bytes(&bytes).is_ok(), bytes == VERSION_1);
+        prop_assert_eq!(in_pieces(&bytes, 100).finish().is_ok(), bytes == VERSION_1);
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use shardmap::engine::{
     Span,
     filter::KeyHash,
@@ -21,6 +22,7 @@ use shardmap::engine::{
 use super::filtered;
 
 const SHARD: Span = Span::new(0, 9);
+const CHUNK: usize = 64 << 10;
 const ROUTER: u64 = 1;
 const MS: Duration = Duration::from_millis(1);
 
@@ -32,8 +34,9 @@ impl KeyFilter for Keys {
         self.0.push(key.0 as u8);
     }
 
-    fn to_bytes(&self) -> Bytes {
-        self.0.clone().into()
+    fn read(&self, offset: usize, limit: usize) -> (Bytes, bool) {
+        let rest = &self.0[offset..];
+        (Bytes::copy_from_slice(&rest[..limit.min(rest.len())]), rest.len() <= limit)
     }
 }
 
@@ -44,6 +47,7 @@ struct Pair {
     now: Instant,
     /// The router's copy of the filter.
     copy: Option<Vec<u8>>,
+    arriving: Option<Vec<u8>>,
 }
 
 impl Pair {
@@ -57,7 +61,7 @@ impl Pair {
         assert!(node.subscribers.open(ROUTER, now));
         let mut router = Subscription::new(view.fence("a").unwrap(), now);
         router.handle_wanted(&[SHARD].into());
-        let mut pair = Self { node, router, view, now, copy: None };
+        let mut pair = Self { node, router, view, now, copy: None, arriving: None };
         pair.renew();
         pair
     }
@@ -82,18 +86,26 @@ impl Pair {
 
     fn hear(&mut self) -> Option<()> {
         let event = self.node.poll_event(ROUTER)?;
-        let count = usize::from(!matches!(event, Event::Chunk { .. }));
-        match (self.router.handle_event(event, self.now), &mut self.copy) {
-            (Some(Update::Insert(keys)), Some(copy)) => {
-                copy.extend(keys.iter().map(|(_, key)| key.0 as u8))
+        match self.router.handle_event(event, self.now) {
+            Some(Update::Insert(keys)) => {
+                for copy in self.copy.iter_mut().chain(&mut self.arriving) {
+                    copy.extend(keys.iter().map(|(_, key)| key.0 as u8));
+                }
             }
-            (Some(Update::Load { chunks, later, .. }), copy) => {
-                copy.insert(chunks.concat()).extend(later.iter().map(|key| key.0 as u8));
+            Some(Update::Begin(_)) => self.arriving = Some(Vec::new()),
+            Some(Update::Extend { data, last }) => {
+                self.arriving.as_mut().unwrap().extend(data);
+                self.copy = self.arriving.take_if(|_| last).or(self.copy.take());
             }
             _ => {}
         }
-        self.node.subscribers.handle_confirmed(ROUTER, count, self.now);
+        self.node.subscribers.handle_confirmed(ROUTER, 1, self.now);
         Some(())
+    }
+
+    /// All that the node sends while the router confirms nothing.
+    fn unconfirmed(&mut self) -> Vec<Event> {
+        std::iter::from_fn(|| self.node.poll_event(ROUTER)).collect()
     }
 
     fn hear_all(&mut self) {
@@ -148,7 +160,7 @@ fn a_silent_router_stops_believing_before_the_node_stops_waiting() {
     let mut pair = Pair::following();
     pair.node.subscribers.handle_disconnect(ROUTER);
     let write = pair.write(1);
-    assert_eq!(pair.node.subscribers.poll_timeout(), Some(pair.now + FILTER_LEASE));
+    assert_eq!(pair.node.subscribers.poll_timeout(pair.now + MS), pair.now + FILTER_LEASE);
     pair.wait(FILTER_LEASE - MS);
     assert!(!pair.believes() && pair.holds(write));
     pair.wait(2 * MS);
@@ -227,7 +239,86 @@ fn an_insert_overtakes_a_large_snapshot_and_ends_up_in_it() {
     pair.hear();
     assert!(!pair.holds(write) && pair.copy.is_none());
     pair.hear_all();
-    assert_eq!(pair.copy.unwrap().split_last(), Some((&1, &[0; 1 << 20][..])));
+    // Once by the insert, and once at the end of the node's filter.
+    assert_eq!(
+        pair.copy.unwrap().iter().positions(|&key| key == 1).collect_vec(),
+        [CHUNK, (1 << 20) + 1]
+    );
+}
+
+#[test]
+fn an_insert_and_a_renewal_are_behind_a_mebibyte_of_a_snapshot_at_most() {
+    let mut pair = Pair::asking(vec![0; 8 << 20]);
+    let bytes = |event| if let Event::Chunk { data, .. } = event { data.len() } else { 0 };
+    assert_eq!(pair.unconfirmed().into_iter().map(bytes).sum::<usize>(), 1 << 20);
+    assert!(!pair.node.subscribers.has_news(ROUTER));
+    pair.write(1);
+    pair.renew();
+    assert!(matches!(pair.unconfirmed()[..], [Event::Inserts(_), Event::Renewed(_)]));
+
+    // The sequence, the renewal, the snapshot and two chunks.
+    pair.node.subscribers.handle_confirmed(ROUTER, 5, pair.now);
+    assert_eq!(pair.unconfirmed().into_iter().map(bytes).sum::<usize>(), 2 * CHUNK);
+}
+
+#[test]
+fn only_a_few_small_snapshots_are_unconfirmed_at_a_time() {
+    let mut pair = Pair::following();
+    for id in 2..100 {
+        pair.node.subscribers.handle_message(ROUTER, Message::Follow(id, SHARD), pair.now);
+    }
+    let is_snapshot = |event: &&Event| matches!(event, Event::Snapshot(_));
+    assert_eq!(pair.unconfirmed().iter().filter(is_snapshot).count(), 16);
+}
+
+#[test]
+fn a_snapshot_starts_over_when_its_filter_is_rebuilt_or_dropped() {
+    for positions in [SHARD, Span::new(0, 99)] {
+        let mut pair = Pair::asking(vec![0; 2 * CHUNK]);
+        (0..4).for_each(|_| pair.hear().unwrap());
+        pair.node.begin_build(positions.into());
+        pair.node.finish_build(Keys(vec![7; 2 * CHUNK]));
+        pair.node.keep_only(&[positions.into()]);
+        (0..3).for_each(|_| pair.hear().unwrap());
+        assert!(pair.copy == Some(vec![7; 2 * CHUNK]), "the copy is a mix of two filters");
+    }
+}
+
+#[test]
+fn a_router_that_falls_behind_by_too_many_bytes_loses_its_stream_but_is_still_waited_for() {
+    let mut pair = Pair::following();
+    let page = vec![Stored { position: 5, key: KeyHash(1) }; 1024];
+    let mut pages = 0;
+    while pair.node.subscribers.is_open(ROUTER) {
+        pair.node.handle_stored(Origin::Copy, &page, pair.now);
+        pages += 1;
+        assert!(pages <= 257, "over 4 MiB are queued");
+    }
+    assert!(pages > 250);
+    let write = pair.write(2);
+    assert!(pair.holds(write) && pair.believes());
+}
+
+#[test]
+fn a_write_stirs_only_the_subscribers_that_follow_its_position() {
+    let mut pair = Pair::following();
+    assert!(pair.node.subscribers.open(2, pair.now));
+    pair.write(1);
+    let stirred = [(); 2].map(|()| pair.node.subscribers.poll_stirred());
+    assert_eq!(stirred, [Some(ROUTER), None]);
+}
+
+#[test]
+fn a_build_is_given_up_unless_the_keys_stored_meanwhile_are_taken() {
+    let mut pair = Pair::following();
+    let records = vec![Stored { position: 5, key: KeyHash(1) }; 300_000];
+    pair.node.begin_build(SHARD.into());
+    pair.node.handle_stored(Origin::Copy, &records, pair.now);
+    assert_eq!(pair.node.take_stored_since().len(), records.len());
+    for is_building in [true, false] {
+        pair.node.handle_stored(Origin::Copy, &records, pair.now);
+        assert_eq!(pair.node.is_building(), is_building);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod expiry;
 mod lease;
 mod lookup;
 mod reconciler;
+mod view;
 mod write;
 
 use bytes::Bytes;

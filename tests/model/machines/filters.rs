@@ -33,8 +33,9 @@ impl KeyFilter for HasKey {
         self.0 = true;
     }
 
-    fn to_bytes(&self) -> Bytes {
-        vec![self.0.into()].into()
+    /// The key's part goes first, so an insert may come too late for it and before the end.
+    fn read(&self, offset: usize, _: usize) -> (Bytes, bool) {
+        if offset == 0 { (vec![self.0.into()].into(), false) } else { (Bytes::new(), true) }
     }
 }
 
@@ -52,7 +53,7 @@ pub struct Publishing {
     pub holds: Set,
     pub holds_report: bool,
     pub has_earlier_leases: bool,
-    /// The routers whose streams are open, and those for which an event or a chunk is next.
+    /// The routers whose streams are open, and those for which an event or a last chunk is next.
     pub open: Set,
     pub news: Set,
     pub chunks: Set,
@@ -89,6 +90,8 @@ pub struct Following {
     pub wanted: Set,
     loaded: Set,
     matches: Set,
+    /// The range of the unfinished copy, and whether that has the key.
+    arriving: Option<(usize, bool)>,
 }
 
 impl Following {
@@ -102,18 +105,26 @@ impl Following {
     fn apply(&mut self, update: Update) {
         match update {
             Update::Insert(keys) => {
-                let ranges = keys.iter().map(|&(span, _)| range(span));
+                let ranges: Set = keys.iter().map(|&(span, _)| range(span)).collect();
                 self.matches |= ranges.filter(|&range| self.loaded.has(range)).collect();
+                if let Some((range, has_key)) = &mut self.arriving {
+                    *has_key |= ranges.has(*range);
+                }
             }
-            Update::Load { span, chunks, later } => {
-                self.loaded |= Set::of(range(span));
-                self.matches -= Set::of(range(span));
-                if chunks.concat() == [1] || !later.is_empty() {
-                    self.matches |= Set::of(range(span));
+            Update::Begin(span) => self.arriving = Some((range(span), false)),
+            Update::Extend { data, last } => {
+                self.arriving.iter_mut().for_each(|(_, has_key)| *has_key |= data[..] == [1]);
+                if let Some((range, has_key)) = self.arriving.take_if(|_| last) {
+                    self.loaded |= Set::of(range);
+                    self.matches -= Set::of(range);
+                    if has_key {
+                        self.matches |= Set::of(range);
+                    }
                 }
             }
             Update::Unload(spans) => {
                 let gone = spans.into_iter().map(range).collect();
+                self.arriving.take_if(|(range, _)| Set::has(gone, *range));
                 self.loaded -= gone;
                 self.matches -= gone;
             }
@@ -176,10 +187,10 @@ impl System {
                 Input::WaitOutEarlierLeases => publisher.subscribers.wait_out_earlier_leases(now),
                 Input::Announce(sequence) => publisher.subscribers.announce(sequence, now),
                 Input::BeginBuild(range) => publisher.begin_build(RANGES[range].into()),
-                Input::FinishBuild(has_key) => publisher.finish_build(HasKey(has_key)),
+                Input::FinishBuild(has_key) => _ = publisher.finish_build(HasKey(has_key)),
                 Input::CancelBuild => publisher.cancel_build(),
                 Input::KeepOnly(kept) => {
-                    publisher.keep_only(&spans(kept).map(SpanSet::from).collect::<Vec<_>>())
+                    publisher.keep_only(&spans(kept).map(SpanSet::from).collect::<Vec<_>>());
                 }
                 Input::Close => publisher.close(now),
                 Input::Timeout => _ = publisher.subscribers.handle_timeout(now),
@@ -201,8 +212,13 @@ impl System {
         self.leases.openings.get((filters, map, node, router, wanted, leases), |_| {
             let (mut publisher, now) = (filters.publisher.clone(), time(leases));
             let subscription = Subscription::new(map.fences[node].unwrap(), now);
-            let mut own =
-                Following { subscription, wanted, loaded: Set::EMPTY, matches: Set::EMPTY };
+            let mut own = Following {
+                subscription,
+                wanted,
+                loaded: Set::EMPTY,
+                matches: Set::EMPTY,
+                arriving: None,
+            };
             assert!(publisher.subscribers.open(router as u64, now));
             own.subscription.handle_wanted(&spans(wanted).collect());
             renew(&mut publisher, &mut own, router as u64, now);
@@ -239,7 +255,8 @@ impl System {
 }
 
 impl Leases {
-    pub fn publishing(&self, publisher: Publisher<HasKey>) -> Filters {
+    pub fn publishing(&self, mut publisher: Publisher<HasKey>) -> Filters {
+        while publisher.subscribers.poll_stirred().is_some() {}
         self.publishers.get(publisher, |publisher| {
             let subscribers = &publisher.subscribers;
             let routers =
@@ -279,7 +296,7 @@ fn hear(publisher: &mut Publisher<HasKey>, own: &mut Following, id: u64, now: In
 }
 
 fn is_chunk_next(publisher: &Publisher<HasKey>, id: u64) -> Option<bool> {
-    publisher.clone().poll_event(id).map(|event| matches!(event, Event::Chunk { .. }))
+    publisher.clone().poll_event(id).map(|event| matches!(event, Event::Chunk { last: true, .. }))
 }
 
 fn take_event(
@@ -289,9 +306,8 @@ fn take_event(
     now: Instant,
 ) -> Option<()> {
     let event = publisher.poll_event(id)?;
-    let count = usize::from(!matches!(event, Event::Chunk { .. }));
     own.subscription.handle_event(event, now).into_iter().for_each(|update| own.apply(update));
-    publisher.subscribers.handle_confirmed(id, count, now);
+    publisher.subscribers.handle_confirmed(id, 1, now);
     Some(())
 }
 

@@ -6,6 +6,8 @@ mod clients;
 mod failures;
 mod filters;
 mod hangups;
+#[cfg(target_os = "linux")]
+mod large_maps;
 mod library;
 mod moves;
 #[cfg(target_os = "linux")]

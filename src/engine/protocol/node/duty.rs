@@ -1,5 +1,7 @@
 //! What a node must do before it reports a sequence.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use crate::engine::{
@@ -127,7 +129,7 @@ impl View {
 
     /// The layouts whose holders have every acknowledged write; the same one twice if only one has.
     fn whole(&self) -> [&Layout; 2] {
-        let sides = if self.is_copied { [&self.old, self.new_side()] } else { [self.read(); 2] };
+        let sides = if self.is_copied { [&*self.old, self.new_side()] } else { [self.read(); 2] };
         sides.map(|side| &side.layout)
     }
 
@@ -145,7 +147,8 @@ impl View {
             .is_some_and(|step| step.both_sides_are_whole() || step == Step::SourcesReleased)
         {
             let mut grown = self.filters_of(self.new_side(), node);
-            grown.retain(|new| !filters.iter().any(|old| old.covers(new)));
+            let same: HashSet<_> = filters.iter().collect();
+            grown.retain(|new| !same.contains(new) && !filters.iter().any(|old| old.covers(new)));
             filters.extend(grown);
         }
         filters

@@ -8,6 +8,7 @@ mod duty;
 mod publisher;
 mod reconciler;
 mod state;
+mod subscriber;
 mod subscribers;
 
 pub use self::{

@@ -3,19 +3,22 @@
 //! A record goes into the store first and into the filters after. So a filter always has every key
 //! that the store has acknowledged at its positions, whatever step the map is at.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, mem, time::Instant};
 
 use bytes::Bytes;
 
 use super::{Stored, Subscribers, Waiter};
 use crate::engine::{Span, SpanSet, filter::KeyHash, protocol::lease::Event};
 
+/// 4 MiB. A build that lets more keys pile up is given up.
+const MAX_STORED_SINCE: usize = 1 << 19;
+
 /// A set of keys that may say yes to others too.
 pub trait KeyFilter {
     /// Adds a key.
     fn insert(&mut self, key: KeyHash);
-    /// A copy to send to a router.
-    fn to_bytes(&self) -> Bytes;
+    /// At most `limit` bytes of a copy for a router, from `offset` on, and whether they are the last.
+    fn read(&self, offset: usize, limit: usize) -> (Bytes, bool);
 }
 
 /// Where a stored record comes from.
@@ -78,13 +81,17 @@ impl<F: KeyFilter> Publisher<F> {
         waiter: Option<Waiter>,
         now: Instant,
     ) -> Option<Waiter> {
+        // There may be thousands of filters, and each need then not look at every record.
+        let mut sorted = records.to_vec();
+        sorted.sort_by_key(|record| record.position);
         for (positions, filter) in &mut self.filters {
-            keys_in(positions, records).for_each(|key| filter.insert(key));
+            keys_in(positions, &sorted).for_each(|key| filter.insert(key));
         }
         if let Some(draft) = &mut self.draft {
-            draft.stored_since.extend(keys_in(&draft.positions, records));
+            draft.stored_since.extend(keys_in(&draft.positions, &sorted));
         }
-        self.subscribers.send_inserts(records, waiter, now);
+        self.draft.take_if(|draft| draft.stored_since.len() >= MAX_STORED_SINCE);
+        self.subscribers.send_inserts(&sorted, waiter, now);
         waiter
     }
 
@@ -93,12 +100,22 @@ impl<F: KeyFilter> Publisher<F> {
         self.draft = Some(Draft { positions, stored_since: Vec::new() });
     }
 
-    /// Puts the filter from that scan in use.
-    pub fn finish_build(&mut self, mut filter: F) {
-        let Some(Draft { positions, stored_since }) = self.draft.take() else { return };
+    /// Whether that build is still under way. If not, begin again.
+    pub fn is_building(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    /// Hands over the keys that the scan may have missed so far. They must go into its filter.
+    pub fn take_stored_since(&mut self) -> Vec<KeyHash> {
+        self.draft.as_mut().map(|draft| mem::take(&mut draft.stored_since)).unwrap_or_default()
+    }
+
+    /// Puts the filter from that scan in use, and returns the one that it replaces.
+    pub fn finish_build(&mut self, mut filter: F) -> Option<F> {
+        let Draft { positions, stored_since } = self.draft.take()?;
         stored_since.into_iter().for_each(|key| filter.insert(key));
         self.subscribers.offer(&positions);
-        self.filters.insert(positions, filter);
+        self.filters.insert(positions, filter)
     }
 
     /// Gives the build up, if one is under way.
@@ -106,10 +123,11 @@ impl<F: KeyFilter> Publisher<F> {
         self.draft = None;
     }
 
-    /// Drops every filter but those over `wanted`.
-    pub fn keep_only(&mut self, wanted: &[SpanSet]) {
+    /// Takes out every filter but those over `wanted`.
+    pub fn keep_only(&mut self, wanted: &[SpanSet]) -> BTreeMap<SpanSet, F> {
         let kept = wanted.iter().filter_map(|positions| self.filters.remove_entry(positions));
-        self.filters = kept.collect();
+        let kept = kept.collect();
+        mem::replace(&mut self.filters, kept)
     }
 
     /// Drops the filters and ends every stream. The node's report is held while any lease runs.
@@ -125,23 +143,23 @@ impl<F: KeyFilter> Publisher<F> {
 
     /// The tightest filter that covers `span`.
     pub fn covering(&self, span: Span) -> Option<&F> {
-        covering(&self.filters, span)
+        covering(&self.filters, span).map(|(_, filter)| filter)
     }
 
-    /// The next event for a subscriber's stream.
+    /// The next event for a subscriber's stream. If there is none and it still
+    /// [has news](Subscribers::has_news), let others in and ask again.
     pub fn poll_event(&mut self, subscriber: u64) -> Option<Event> {
-        let snapshot = |span| covering(&self.filters, span).map(F::to_bytes);
-        self.subscribers.poll_event(subscriber, snapshot)
+        self.subscribers.poll_event(subscriber, &self.filters)
     }
 }
 
-fn keys_in(positions: &SpanSet, records: &[Stored]) -> impl Iterator<Item = KeyHash> {
-    records.iter().filter(|record| positions.contains(record.position)).map(|record| record.key)
+fn keys_in(positions: &SpanSet, sorted: &[Stored]) -> impl Iterator<Item = KeyHash> {
+    positions.spans().iter().flat_map(|&span| Stored::keys_in(sorted, span))
 }
 
-fn covering<F>(filters: &BTreeMap<SpanSet, F>, span: Span) -> Option<&F> {
-    filters.get(&span.into()).or_else(|| {
+pub(super) fn covering<F>(filters: &BTreeMap<SpanSet, F>, span: Span) -> Option<(&SpanSet, &F)> {
+    filters.get_key_value(&span.into()).or_else(|| {
         let all = filters.iter().filter(|(positions, _)| positions.covers_span(span));
-        all.min_by_key(|(positions, _)| positions.size()).map(|(_, filter)| filter)
+        all.min_by_key(|(positions, _)| positions.size())
     })
 }

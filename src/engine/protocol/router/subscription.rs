@@ -37,32 +37,26 @@ pub struct Subscription {
     has_ended: bool,
     follows: BTreeMap<u64, Span>,
     last_id: u64,
-    arriving: Option<Snapshot>,
+    /// The id of the filter that chunks belong to.
+    arriving: Option<u64>,
     outbox: VecDeque<Message>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Snapshot {
-    id: u64,
-    chunks: Vec<Bytes>,
-    later: Vec<KeyHash>,
 }
 
 /// A change to the router's copies of the filters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
-    /// Add each key to the filter over its span, if that is loaded.
+    /// Add each key to every copy of the filter over its span, even to one that is unfinished.
     Insert(Vec<(Span, KeyHash)>),
-    /// Replace the filter over `span`, in one step.
-    Load {
-        /// Its positions.
-        span: Span,
-        /// Its bytes, in the filter format.
-        chunks: Vec<Bytes>,
-        /// Keys that it must have too: they were inserted while it was on its way.
-        later: Vec<KeyHash>,
+    /// Begin a new copy of the filter over this span, and drop any other that is unfinished.
+    Begin(Span),
+    /// Add to the unfinished copy.
+    Extend {
+        /// Its next bytes, in the filter format.
+        data: Bytes,
+        /// Whether it is now whole. It may then replace the copy in use, in one step.
+        last: bool,
     },
-    /// Stop using the filters over these spans. No more inserts come for them.
+    /// Drop every copy of the filters over these spans. No more inserts come for them.
     Unload(Vec<Span>),
 }
 
@@ -134,14 +128,17 @@ impl Subscription {
                 let asked = self.opened + Duration::from_micros(number).min(now - self.opened);
                 self.lease.lease_end = asked + FILTER_LEASE - DRIFT_MARGIN;
             }
-            Event::Inserts(inserts) => return Some(self.insert(inserts)),
+            Event::Inserts(inserts) => {
+                let by_span = |(id, key)| Some((*self.follows.get(&id)?, key));
+                return Some(Update::Insert(inserts.into_iter().filter_map(by_span).collect()));
+            }
             Event::Snapshot(id) => {
-                self.arriving = Some(Snapshot { id, chunks: Vec::new(), later: Vec::new() });
+                self.arriving = Some(id);
+                return self.follows.get(&id).copied().map(Update::Begin);
             }
             Event::Chunk { data, last } => {
-                self.arriving.as_mut()?.chunks.push(data);
-                let Snapshot { id, chunks, later } = self.arriving.take_if(|_| last)?;
-                return Some(Update::Load { span: *self.follows.get(&id)?, chunks, later });
+                let id = if last { self.arriving.take() } else { self.arriving }?;
+                return self.follows.contains_key(&id).then_some(Update::Extend { data, last });
             }
         }
         None
@@ -166,15 +163,5 @@ impl Subscription {
     /// The next message for the node.
     pub fn poll_message(&mut self) -> Option<Message> {
         self.outbox.pop_front()
-    }
-
-    fn insert(&mut self, inserts: Vec<(u64, KeyHash)>) -> Update {
-        if let Some(snapshot) = &mut self.arriving {
-            let own = inserts.iter().filter(|(id, _)| *id == snapshot.id);
-            snapshot.later.extend(own.map(|(_, key)| key));
-        }
-        let by_span =
-            inserts.into_iter().filter_map(|(id, key)| Some((*self.follows.get(&id)?, key)));
-        Update::Insert(by_span.collect())
     }
 }

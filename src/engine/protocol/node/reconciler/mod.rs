@@ -14,6 +14,7 @@ use std::{collections::VecDeque, sync::Arc};
 pub use self::task::{FilterTask, Outcome, Task};
 use self::{
     release::Release,
+    serve::LastView,
     stand_aside::{Stopped, Suspect},
 };
 use super::{Standing, State};
@@ -41,6 +42,7 @@ pub struct Reconciler {
     has_begun: bool,
     /// Whether a process before this one may have granted leases that it has not waited for.
     has_earlier_leases: bool,
+    last_view: LastView,
 }
 
 /// What a node needs of its ShardMap.
@@ -125,7 +127,16 @@ impl Reconciler {
         // Nothing is served before the map has been read: another may have taken the data over.
         agenda.push_back(Task::ReadMap.into());
         let (node, report, has_earlier_leases) = (node.to_owned(), Arc::new(report), !is_new);
-        Self { node, custody, report, decision: None, agenda, has_begun: false, has_earlier_leases }
+        Self {
+            node,
+            custody,
+            report,
+            decision: None,
+            agenda,
+            has_begun: false,
+            has_earlier_leases,
+            last_view: LastView::default(),
+        }
     }
 
     /// The task to do now. It stays the same until its outcome or a map is handed in.

@@ -1,6 +1,9 @@
 //! The agenda of a node whose store the status describes.
 
-use std::sync::Arc;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use super::{FilterTask, Item, Reconciler, Task, release};
 use crate::engine::{
@@ -11,9 +14,27 @@ use crate::engine::{
     status::Step,
 };
 
+/// The next view is quicker to make from it. It decides nothing, so all are equal.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LastView(Option<Arc<View>>);
+
+impl PartialEq for LastView {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for LastView {}
+
+impl Hash for LastView {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
 impl Reconciler {
     pub(super) fn serve(&mut self, state: &State) {
-        let view = Arc::new(View::new(&state.uid, state.placement, &state.status));
+        let LastView(last) = &mut self.last_view;
+        let view = View::after(last.as_deref(), &state.uid, state.placement, &state.status);
+        let view = last.insert(Arc::new(view)).clone();
         let is_merging = view.is_merging(&self.node);
         let mut agenda = self.begin_epoch();
 
