@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     SpanSet,
-    layout::Layout,
+    layout::{Layout, Segment, Segments},
     status::{Side, Status},
 };
 
@@ -77,11 +77,11 @@ impl Status {
         gone: impl Fn(&str) -> bool,
     ) -> SpanSet {
         let is_other = |holder: &str| !these(holder) && !gone(holder) && !self.is_merging(holder);
-        let (mut here, mut elsewhere) = (SpanSet::default(), SpanSet::default());
-        for layout in self.whole().iter().map(Layout::of) {
-            here = here.union(&layout.held_by_any(&these));
-            elsewhere = elsewhere.union(&layout.held_by_any(is_other));
+        let (mut here, mut elsewhere) = (Vec::new(), Vec::new());
+        for Segment { span, holders } in self.whole().iter().flat_map(Segments::of) {
+            here.extend(holders.iter().any(|holder| these(holder)).then_some(span));
+            elsewhere.extend(holders.iter().any(|holder| is_other(holder)).then_some(span));
         }
-        here.difference(&elsewhere)
+        SpanSet::from_iter(here).difference(&SpanSet::from_iter(elsewhere))
     }
 }

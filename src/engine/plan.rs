@@ -10,7 +10,7 @@ use super::{
     Span, SpanSet,
     arrangement::Arrangement,
     digest,
-    layout::{Holders, Layout},
+    layout::{Holders, Segments},
     prose,
 };
 
@@ -54,28 +54,40 @@ pub struct Move {
 impl Plan {
     /// The plan from `old` to `new`.
     pub fn between(old: &Arrangement, new: &Arrangement) -> Self {
-        let ownerless = old.nodes().is_empty() && new.nodes().is_empty();
-        let layout = if ownerless { Layout::of_shard_ids } else { Layout::of };
-        let (before, after) = (layout(old), layout(new));
+        Self::abridged(old, new, usize::MAX).0
+    }
 
-        let nobody = Holders::new();
-        let (mut moves, mut moved) = (Vec::<Move>::new(), 0);
-        for (span, from, to) in before.zip(&after) {
-            let (from, to) = (from.unwrap_or(&nobody), to.unwrap_or(&nobody));
-            if from.iter().sorted_unstable().eq(to.iter().sorted_unstable()) {
+    /// The same with no more than the first `listed` moves, and how many there are in all.
+    pub(crate) fn abridged(old: &Arrangement, new: &Arrangement, listed: usize) -> (Self, usize) {
+        let ownerless = old.nodes().is_empty() && new.nodes().is_empty();
+        let segments = if ownerless { Segments::of_shard_ids } else { Segments::of };
+
+        let (mut moves, mut count, mut moved, mut covered) = (Vec::<Move>::new(), 0, 0, 0);
+        let mut discarded = old.lost().spans().to_vec();
+        let mut last: Option<(i64, Holders, Holders)> = None;
+        for (span, from, to) in segments(old).beside(segments(new)) {
+            covered += if from.is_some() { span.size() } else { 0 };
+            let (mut from, mut to) = (from.unwrap_or_default(), to.unwrap_or_default());
+            if are_same(&from, &to) {
                 continue;
             }
             moved += if from.is_empty() { 0 } else { span.size() };
-            let (from, to) = (named(from), named(to));
-            match moves.last_mut() {
-                Some(last) if last.end + 1 == span.start && last.from == from && last.to == to => {
-                    last.end = span.end;
-                }
-                _ => moves.push(Move { start: span.start, end: span.end, from, to }),
+            discarded.extend(to.is_empty().then_some(span));
+            from.truncate(NAMED_HOLDERS);
+            to.truncate(NAMED_HOLDERS);
+            let goes_on = |(end, was_from, was_to): (i64, Holders, Holders)| {
+                end + 1 == span.start && was_from == from && was_to == to
+            };
+            count += usize::from(!last.is_some_and(goes_on));
+            if let Some(same) = moves.get_mut(count - 1) {
+                same.end = span.end;
+            } else if count <= listed {
+                let (from, to) = (named(&from), named(&to));
+                moves.push(Move { start: span.start, end: span.end, from, to });
             }
+            last = Some((span.end, from, to));
         }
-        let discarded = before.held().difference(&after.held()).union(&old.lost());
-        Self { moves, moved, covered: before.covered().size(), discarded }
+        (Self { moves, moved, covered, discarded: discarded.into_iter().collect() }, count)
     }
 
     /// The id that approves a change between the layouts with these digests.
@@ -109,6 +121,12 @@ impl fmt::Display for Move {
     }
 }
 
+/// In any order.
+fn are_same(ours: &Holders, theirs: &Holders) -> bool {
+    ours.len() == theirs.len()
+        && (ours == theirs || ours.iter().sorted_unstable().eq(theirs.iter().sorted_unstable()))
+}
+
 fn named(holders: &Holders) -> Vec<String> {
-    holders.iter().take(NAMED_HOLDERS).map(|holder| holder.to_string()).collect()
+    holders.iter().map(|holder| holder.to_string()).collect()
 }

@@ -89,6 +89,19 @@ fn points_at_one_position_leave_no_empty_arc() {
 }
 
 #[test]
+fn the_arcs_of_a_ring_that_is_worked_out_in_stretches_join_up() {
+    let nodes = (0..8).map(|n| Node::new(format!("n-{n}")).with_zone(format!("z-{}", n % 4)));
+    let (ring, mut next) = (Ring::with_nodes(9000, nodes), 0);
+    for (span, owners) in ring.arcs(5) {
+        assert_eq!(span.start, next);
+        assert_eq!(owners, ring.owners_at(span.start as u32, 5)[..]);
+        assert_eq!(owners, ring.owners_at(span.end as u32, 5)[..]);
+        next = span.end + 1;
+    }
+    assert_eq!(next, 1 << 32);
+}
+
+#[test]
 fn rings_on_both_sides_of_1024_nodes_match_the_model() {
     for count in [1024, 1025] {
         let nodes = names("n", count).into_iter().map(Node::new).collect_vec();

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use itertools::Itertools;
+
 use super::Transition;
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, PlacedShard, Resolved},
-    layout::Layout,
+    layout::{Name, Segments},
     prose,
     spec::Placement,
     status::{DroppedShard, NodeStatus, Side, Step},
@@ -111,11 +113,15 @@ impl Transition<'_> {
     }
 
     fn count_shares(&mut self) {
-        let layout = Layout::of(&self.status.arrangement());
-        let sizes = layout.sizes();
+        let mut sizes = HashMap::<Name, u128>::new();
+        for segment in Segments::of(&self.status.arrangement()) {
+            for holder in segment.holders {
+                *sizes.entry(holder).or_default() += segment.span.size();
+            }
+        }
         let held = sizes.values().sum();
         let owners = self.status.shards.iter().flat_map(|shard| &shard.owners);
-        let owned = itertools::Itertools::counts(owners);
+        let owned = owners.counts();
         for node in &mut self.status.nodes {
             node.share = prose::percent(sizes.get(&*node.name).copied().unwrap_or(0), held);
             node.shards = owned.get(&node.name).copied().unwrap_or(0);
@@ -172,10 +178,11 @@ fn has_more(shard: &PlacedShard, other: &PlacedShard) -> bool {
 
 /// The nodes that gain positions if `grown`, and else those that lose some.
 fn nodes_that_changed(old: &Arrangement, new: &Arrangement, grown: bool) -> BTreeSet<String> {
-    let (old, new) = (Layout::of(old), Layout::of(new));
-    let (more, less) = if grown { (&new, &old) } else { (&old, &new) };
-    let changed = more.zip(less).flat_map(|(_, more, less)| {
-        more.into_iter().flatten().filter(move |node| less.is_none_or(|less| !less.contains(node)))
+    let (more, less) = if grown { (new, old) } else { (old, new) };
+    let pieces = Segments::of(more).beside(Segments::of(less));
+    let changed = pieces.filter(|(_, more, less)| more != less).flat_map(|(_, more, less)| {
+        let less = less.unwrap_or_default();
+        more.into_iter().flatten().filter(move |node| !less.contains(node))
     });
-    changed.collect::<BTreeSet<_>>().into_iter().map(|node| node.to_string()).collect()
+    changed.unique().map(|node| node.to_string()).collect()
 }

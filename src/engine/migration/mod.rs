@@ -8,6 +8,7 @@ mod candidates;
 mod coverage;
 mod derived;
 mod describe;
+mod footprint;
 mod proposal;
 mod recovery;
 mod reports;
@@ -23,6 +24,7 @@ use jiff::Timestamp;
 
 pub use self::{
     candidates::Candidate,
+    footprint::footprint,
     proposal::{Proposal, RecoveryRequest},
     stall::Stall,
     unrecoverable::Unrecoverable,
@@ -136,7 +138,7 @@ pub fn advance(seen: &Observation) -> Next {
     let usable = seen.status.check();
     // A later release wrote it, and what it added would be lost by rewriting.
     if usable != Err(Unusable::LaterFormat) {
-        let wanted = Resolved::of(seen.spec).map_err(Stall::from);
+        let wanted = transition.resolve();
         if usable.is_ok() {
             transition.decide(&wanted);
         } else if !transition.adopt(&wanted) {
@@ -154,6 +156,19 @@ pub fn advance(seen: &Observation) -> Next {
         return Next { status, events: Vec::new(), recheck_at: None, needs_fresh_members };
     }
     Next { status, events, recheck_at, needs_fresh_members }
+}
+
+/// The status that says `stall` and decides nothing, for a map whose [`footprint`] is too large.
+pub fn halt(seen: &Observation, stall: Stall) -> Next {
+    let mut transition = Transition::new(seen);
+    // Describing a migration may unfold its layouts.
+    let migration = transition.status.migration.take();
+    transition.stall(stall.clone());
+    transition.describe(&Err(stall));
+    let Transition { mut status, events, .. } = transition;
+    status.migration = migration;
+    status.summary.truncate(1);
+    Next { status, events, recheck_at: None, needs_fresh_members: false }
 }
 
 /// The status that `spec` leads to from `previous`, if every node reports at once and nothing is

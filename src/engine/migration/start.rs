@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Stall, Transition, Wait, derived};
+use super::{Stall, Transition, Wait, Wanted, derived};
 use crate::engine::{
     SpanSet,
     arrangement::Resolved,
@@ -29,7 +29,7 @@ impl Transition<'_> {
             self.status.digest.clone_from(&wanted.digest);
             return;
         }
-        let plan = Plan::between(&current, &wanted.arrangement);
+        let (plan, move_count) = Plan::abridged(&current, &wanted.arrangement, LISTED_MOVES);
         let id = Plan::id(&self.status.digest, &wanted.digest);
         if let Err(stall) = self.check_discards(&plan).and_then(|()| self.check_size(wanted)) {
             return self.stall(stall);
@@ -49,8 +49,8 @@ impl Transition<'_> {
             plan: id,
             target_digest: wanted.digest.clone(),
             target: Some(target),
-            moves: plan.moves.iter().take(LISTED_MOVES).cloned().collect(),
-            move_count: plan.moves.len(),
+            moves: plan.moves.clone(),
+            move_count,
             share_moved: (plan.moved > 0).then(|| plan.percent_moved()),
             discards: if self.is_acknowledged() { plan.discarded.spans().into() } else { vec![] },
             started_at: self.now,
@@ -98,12 +98,15 @@ impl Transition<'_> {
             + before_switch.max(after_switch)
             + json_size(&old.ring).max(json_size(&new.ring))
             + new.shards.len() * VERSION_DIGITS
-            + nodes.iter().map(|name| NODE_BYTES + 2 * name.len()).sum::<usize>();
-        if bytes > MAX_OBJECT_BYTES {
-            Err(Stall::too_large(bytes, MAX_OBJECT_BYTES))
-        } else {
-            Ok(())
-        }
+            + nodes.into_iter().map(node_size).sum::<usize>();
+        check_fits(bytes)
+    }
+
+    /// The spec's layout. A status lists its nodes at once, so too many would leave no room to say so.
+    pub(super) fn resolve(&self) -> Wanted {
+        let wanted = Resolved::of(self.seen.spec)?;
+        let nodes = wanted.nodes.iter().map(|name| node_size(name)).sum::<usize>();
+        check_fits(self.seen.overhead_bytes + nodes).map(|()| wanted)
     }
 
     /// A first layout endangers nothing, and a repair only restores what was approved before.
@@ -114,6 +117,14 @@ impl Transition<'_> {
             && !self.status.digest.is_empty()
             && self.status.digest != wanted.digest
     }
+}
+
+fn node_size(name: &str) -> usize {
+    NODE_BYTES + 2 * name.len()
+}
+
+fn check_fits(bytes: usize) -> Result<(), Stall> {
+    if bytes > MAX_OBJECT_BYTES { Err(Stall::too_large(bytes, MAX_OBJECT_BYTES)) } else { Ok(()) }
 }
 
 pub(super) fn json_size(value: &(impl Serialize + ?Sized)) -> usize {

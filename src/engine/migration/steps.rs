@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Transition, Wait};
 use crate::engine::{
     arrangement::Arrangement,
-    layout::Layout,
+    layout::Segments,
     status::{LastMigration, Migration, Outcome, Side, Step},
 };
 
@@ -44,10 +44,9 @@ impl Transition<'_> {
         if self.status.step() != Some(Step::SourcesReleased) || lost.is_empty() {
             return Vec::new();
         }
-        let old = Layout::of(&self.status.arrangements().0);
-        let holders =
-            lost.spans().iter().flat_map(|&span| old.within(span)).flat_map(|(_, all)| all);
-        holders.unique().map(ToString::to_string).collect()
+        let (old, _) = self.status.arrangements();
+        let holders = Segments::of(&old).within(&lost).flat_map(|(_, all)| all);
+        holders.unique().map(|holder| holder.to_string()).collect()
     }
 
     pub(super) fn roll_back(&mut self) {

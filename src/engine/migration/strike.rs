@@ -10,7 +10,7 @@ use super::{FILTER_LEASE, Stall, Transition, Wait};
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception},
-    layout::Layout,
+    layout::Segments,
     status::{NodeStatus, RECOVERY_FORMAT, Side},
 };
 
@@ -72,9 +72,8 @@ impl Transition<'_> {
 
     fn holders_of(&self, positions: &SpanSet) -> BTreeSet<String> {
         let mut holders = BTreeSet::new();
-        for layout in self.status.whole().iter().map(Layout::of) {
-            let pieces = positions.spans().iter().flat_map(|&span| layout.within(span));
-            holders.extend(pieces.flat_map(|(_, all)| all).cloned());
+        for arrangement in &self.status.whole() {
+            holders.extend(Segments::of(arrangement).within(positions).flat_map(|(_, all)| all));
         }
         holders.iter().map(ToString::to_string).collect()
     }
@@ -130,7 +129,7 @@ impl Transition<'_> {
             None => SpanSet::default(),
         };
         let (old_orphans, new_orphans) = (remove(&mut old, names), remove(&mut new, names));
-        let (old_left, new_left) = (Layout::of(&old), Layout::of(&new));
+        let (old_left, new_left) = (old.clone(), new.clone());
 
         if self.status.step().is_some_and(|step| step.writes() == Side::New) {
             new.mark_lost(&new_orphans);
@@ -143,11 +142,10 @@ impl Transition<'_> {
             let unheld = borrow_holders(&mut new, &new_orphans, &old_left);
             old.mark_lost(&lost);
             // Left as it is, a lost range would come up in the new layout as an empty one.
-            new.mark_lost(&lost.intersection(&unheld.union(&new_left.held())));
+            new.mark_lost(&lost.intersection(&unheld.union(&held(&new_left))));
         }
         for arrangement in [&mut old, &mut new].into_iter().filter(|_| !half_copied.is_empty()) {
-            let held = half_copied.intersection(&Layout::of(arrangement).held());
-            arrangement.mark_lost(&held);
+            arrangement.mark_lost(&half_copied.intersection(&held(arrangement)));
         }
         self.set_arrangements(old, new);
 
@@ -170,19 +168,27 @@ impl Transition<'_> {
 
 /// Takes the nodes out, and returns the positions that this leaves without a holder.
 fn remove(arrangement: &mut Arrangement, names: &[String]) -> SpanSet {
-    let held = Layout::of(arrangement).held();
+    let before = held(arrangement);
     for name in names {
         arrangement.remove(name);
     }
-    held.difference(&Layout::of(arrangement).held())
+    before.difference(&held(arrangement))
+}
+
+fn held(arrangement: &Arrangement) -> SpanSet {
+    Segments::of(arrangement).held()
 }
 
 /// Gives `orphans` the holders that they have in `other`, and returns those that have none there.
-fn borrow_holders(arrangement: &mut Arrangement, orphans: &SpanSet, other: &Layout) -> SpanSet {
-    let found = orphans.spans().iter().flat_map(|&span| other.within(span));
+fn borrow_holders(
+    arrangement: &mut Arrangement,
+    orphans: &SpanSet,
+    other: &Arrangement,
+) -> SpanSet {
+    let found = Segments::of(other).within(orphans);
     for (span, holders) in found.filter(|(_, holders)| !holders.is_empty()) {
         let holders = holders.iter().map(|holder| holder.to_string()).collect();
         arrangement.exceptions.push(Exception::new(span, holders));
     }
-    orphans.difference(&other.held())
+    orphans.difference(&held(other))
 }

@@ -137,7 +137,8 @@ impl Ring {
 
     /// Precomputes the first owners at every point, so that most lookups need not walk the ring.
     fn write_directory(&mut self) {
-        let points = self.points.all().iter().rev().zip(self.owners_backward(directory::OWNERS));
+        let points = self.points.all();
+        let points = points.iter().rev().zip(self.owners_backward(points.len(), directory::OWNERS));
         let mut entries =
             points.map(|(point, owners)| Entry::new(point.position, &owners)).collect_vec();
         entries.reverse();
@@ -223,15 +224,15 @@ impl Ring {
         picked
     }
 
-    /// The owners at each point, from the last point to the first.
+    /// The owners at each point before `end`, from the last of them to the first.
     ///
     /// A point's owners are among its own node and the next point's owners. That saves a walk from
     /// each point, which would be long when a zone has few points.
-    fn owners_backward(&self, count: usize) -> impl Iterator<Item = Picked> {
-        let first = self.pick(self.points.clockwise(0), count);
-        let around = self.points.clockwise(0).filter(|node| first.contains(node));
+    fn owners_backward(&self, end: usize, count: usize) -> impl Iterator<Item = Picked> {
+        let first = self.pick(self.points.clockwise(end), count);
+        let around = self.points.clockwise(end).filter(|node| first.contains(node));
         let mut nearest: Picked = around.unique().take(first.len()).collect();
-        self.points.all().iter().rev().map(move |point| {
+        self.points.all()[..end].iter().rev().map(move |point| {
             nearest.retain(|node| *node != point.node);
             nearest.insert(0, point.node);
             let owners = self.pick(nearest.iter().copied(), count);
