@@ -6,4 +6,5 @@ resources:
   - chart/crds/shardmaps.yaml
   - chart/crds/shardmembers.yaml
   - namespace.yaml
+  - admin-role.yaml
   - base

@@ -1,5 +1,6 @@
-# A controller that sees only its own namespace, with nothing cluster-wide. Once an
-# administrator has applied crds/: kubectl apply -n NAMESPACE -k deploy/namespaced
+# A controller that sees only its own namespace, with nothing cluster-wide. Once a cluster
+# administrator has applied crds/ and installer-role.yaml:
+# kubectl apply -n NAMESPACE -k deploy/namespaced
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

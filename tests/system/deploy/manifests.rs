@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::tool;
-use crate::harness::{Namespace, Process, ROOT, run};
+use crate::harness::{Namespace, Process, ROOT, eventually, run};
 
 /// By kind and name.
 type Objects = BTreeMap<String, Value>;
@@ -71,7 +71,7 @@ fn kustomize_and_helm_confine_a_controller_in_the_same_way() {
 fn no_role_has_a_wildcard() {
     let objects = kustomized("deploy");
     let rules = Vec::from_iter(objects.values().filter_map(|object| object.get("rules")));
-    assert_eq!(rules.len(), 6);
+    assert_eq!(rules.len(), 7);
     assert!(!json!(rules).to_string().contains('*'));
 }
 
@@ -90,12 +90,58 @@ fn the_chart_refuses_a_misspelt_value() {
     assert!(run(&mut tool("helm", &args), "").failure().contains("namspaced"));
 }
 
+/// Makes the user `owner` an admin of the namespace, after a cluster administrator has applied
+/// `installed`. No controller-manager runs here, so this binds the roles that it would aggregate.
+fn make_admin(ns: &Namespace, installed: impl IntoIterator<Item = Value>) {
+    let is_part_of_admin = |role: &Value| {
+        let labels = &role["metadata"]["labels"];
+        let label = |role| format!("rbac.authorization.k8s.io/aggregate-to-{role}");
+        ["admin", "edit", "view"].iter().any(|role| labels[label(role)] == "true")
+    };
+    let mut roles =
+        ["admin", "edit", "view"].map(|it| format!("system:aggregate-to-{it}")).to_vec();
+    for role in installed.into_iter().filter(is_part_of_admin) {
+        ns.apply(&role.to_string());
+        roles.push(role["metadata"]["name"].as_str().unwrap().to_owned());
+    }
+    for role in &roles {
+        ns.kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user=owner"])
+            .success();
+    }
+}
+
+/// Applies `objects` as that user, once the authorizer has seen the bindings.
+async fn apply_as_admin(ns: &Namespace, objects: impl IntoIterator<Item = Value>) {
+    let may = ["auth", "can-i", "--as=owner", "patch", "shardmembers", "--subresource=status"];
+    eventually("the admin's rights", async || ns.kubectl(&may).status.success().then_some(()))
+        .await;
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)});
+    let apply = ["apply", "--as=owner", "--warnings-as-errors", "--filename=-"];
+    ns.kubectl_with(&apply, &list.to_string()).success();
+}
+
 #[tokio::test]
-async fn a_confined_controller_works_in_its_namespace_and_has_no_rights_beyond_it() {
+async fn the_admin_of_a_namespace_can_apply_the_example_store_to_it() {
+    let (ns, installed) = (Namespace::new().await, kustomized("deploy"));
+    for role in ["node", "router"] {
+        ns.apply(&installed[&format!(r#""ClusterRole" "shardmap-{role}""#)].to_string());
+    }
+    make_admin(&ns, installed.into_values());
+    let store = run(&mut tool("kubectl", &["kustomize", "examples/store"]), "").success();
+    let store = objects(&store.replace("namespace: store", &format!("namespace: {}", ns.name)));
+    apply_as_admin(&ns, store.into_values().filter(|object| object["kind"] != "Namespace")).await;
+    let forges = ["auth", "can-i", "--as=owner", "patch", "shardmaps", "--subresource=status"];
+    assert_eq!(ns.kubectl(&forges).stdout.trim(), "no");
+}
+
+#[tokio::test]
+async fn a_controller_that_an_admin_has_confined_to_a_namespace_has_no_rights_beyond_it() {
     let ns = Namespace::new().await;
     let restricted = "pod-security.kubernetes.io/warn=restricted";
     ns.kubectl(&["label", "namespace", &ns.name, restricted]).success();
-    ns.kubectl(&["apply", "--warnings-as-errors", "--kustomize", "deploy/namespaced"]).success();
+    let installer = fs::read_to_string(format!("{ROOT}/deploy/namespaced/installer-role.yaml"));
+    make_admin(&ns, objects(&installer.unwrap()).into_values());
+    apply_as_admin(&ns, kustomized("deploy/namespaced").into_values()).await;
 
     let token = ns.kubectl(&["create", "token", "shardmap-controller"]).success();
     let mut kubeconfig = Kubeconfig::read_from(ns.kubeconfig).unwrap();
