@@ -24,7 +24,8 @@ use crate::engine::{spec::Spec, status::Status};
     shortname = "smap",
     scale(
         spec_replicas_path = ".spec.ring.statefulSet.replicas",
-        status_replicas_path = ".status.replicas"
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
     ),
     printcolumn(name = "Placement", type_ = "string", json_path = ".spec.placement", priority = 1),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.migration.mode", priority = 1),

@@ -2,24 +2,22 @@
 //!
 //! What was last seen stays, through an outage and through a deletion: traffic must go on.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use kube::{
-    Api, Client, Resource,
-    core::DeserializeGuard,
-    runtime::{WatchStreamExt, watcher},
-};
-use serde::de::DeserializeOwned;
+use kube::{Client, core::DeserializeGuard, runtime::watcher::Event};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ShardMap, ShardMember, watch_backoff};
+use super::{
+    ShardMap, ShardMember,
+    collection::{Collection, Object},
+    pulse::{Need, Pulse},
+};
+use crate::telemetry::Telemetry;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A connection that dies in silence is noticed only when its watch should have ended, and until
-/// then this node holds up every migration.
-const WATCH_SECONDS: u32 = 20;
+/// Seldom, as each of 1,000 nodes lists 1,000 members.
+const RESYNC: Duration = Duration::from_secs(20 * 60);
 
 /// The members of a map, by node.
 pub(crate) type Members = BTreeMap<String, ShardMember>;
@@ -28,26 +26,31 @@ pub(crate) type Members = BTreeMap<String, ShardMember>;
 pub(crate) struct Followed {
     pub(crate) map: watch::Receiver<Option<Arc<ShardMap>>>,
     pub(crate) members: watch::Receiver<Members>,
-    _watching: AbortOnDropHandle<((), ())>,
+    _watching: [Watching; 2],
+}
+
+struct Watching {
+    _task: AbortOnDropHandle<()>,
+    /// It outlives a task that panics, so that the probes tell.
+    _pulse: Arc<Pulse>,
 }
 
 impl Followed {
     /// Follows the map of this name in the client's default namespace.
-    pub(crate) fn start(client: &Client, name: &str) -> Self {
+    pub(crate) fn start(client: &Client, name: &str, telemetry: &Telemetry) -> Self {
         let (map_sender, map) = watch::channel(None);
         let (member_sender, members) = watch::channel(Members::new());
-        let maps = follow(client.clone(), format!("metadata.name={name}"), move |map| {
+        let maps = follow(client, format!("metadata.name={name}"), telemetry, move |map| {
             map_sender.send_replace(Some(Arc::new(map)));
         });
         let of_map = format!("spec.shardMap={name}");
-        let all_members = follow(client.clone(), of_map, move |stored: DeserializeGuard<_>| {
+        let all_members = follow(client, of_map, telemetry, move |stored: DeserializeGuard<_>| {
             // A member that cannot be parsed must not hide the others.
             if let Some(member) = stored.0.ok().filter(ShardMember::has_expected_name) {
                 member_sender.send_modify(|all| drop(all.insert(member.spec.node.clone(), member)));
             }
         });
-        let watching = tokio::spawn(futures::future::join(maps, all_members));
-        Self { map, members, _watching: AbortOnDropHandle::new(watching) }
+        Self { map, members, _watching: [maps, all_members] }
     }
 }
 
@@ -58,20 +61,19 @@ pub(crate) fn addresses(members: &Members) -> impl Iterator<Item = (&String, &St
         .filter_map(|(node, member)| Some((node, member.status.as_ref()?.address.as_ref()?)))
 }
 
-async fn follow<K>(client: Client, fields: String, mut seen: impl FnMut(K))
-where
-    K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
-    K: Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let config = watcher::Config::default().fields(&fields).timeout(WATCH_SECONDS);
-    let objects = watcher(Api::<K>::default_namespaced(client), config).applied_objects();
-    let mut objects = pin!(objects.backoff(watch_backoff(LONGEST_PAUSE)));
-    while let Some(object) = objects.next().await {
-        match object {
-            Ok(object) => seen(object),
-            Err(error) => {
-                tracing::warn!(kind = %K::kind(&()), %error, "cannot watch; trying again")
-            }
+fn follow<K: Object>(
+    client: &Client,
+    fields: String,
+    telemetry: &Telemetry,
+    mut seen: impl FnMut(K) + Send + 'static,
+) -> Watching {
+    let objects = Collection::new(client, Some(client.default_namespace())).with_fields(fields);
+    let pulse = Pulse::of::<K>(telemetry, Need::ToStart);
+    let task = super::watch::watch(objects, RESYNC, pulse.clone()).for_each(move |event| {
+        if let Event::InitApply(object) | Event::Apply(object) = event {
+            seen(object);
         }
-    }
+        ready(())
+    });
+    Watching { _task: AbortOnDropHandle::new(tokio::spawn(task)), _pulse: pulse }
 }

@@ -3,11 +3,15 @@
 #![allow(clippy::duplicated_attributes, reason = "printer columns may share a type")]
 
 mod backoff;
+pub(crate) mod call;
 pub(crate) mod clock;
+pub(crate) mod collection;
 mod crd;
 pub(crate) mod follow;
 mod map;
 mod member;
+pub(crate) mod pulse;
+pub(crate) mod watch;
 
 pub use self::{
     backoff::watch_backoff,

@@ -1,6 +1,6 @@
 //! Reads ShardMaps and writes their status.
 
-use kube::api::{ObjectMeta, PartialObjectMeta, PostParams};
+use kube::api::{GetParams, ObjectMeta, PartialObjectMeta, PostParams};
 use kube::core::Request;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
@@ -17,6 +17,19 @@ pub(super) fn api(client: &Client, map: &impl Resource) -> Api<ShardMap> {
     Api::namespaced(client.clone(), &map.namespace().unwrap_or_default())
 }
 
+/// The map as it is stored, so that it can be weighed before it is parsed.
+pub(super) async fn read_json(client: &Client, map: &MapMetadata) -> kube::Result<Option<Vec<u8>>> {
+    let request = requests(&map.metadata).get(&map.name_any(), &GetParams::default());
+    match client.request_text(request.map_err(kube::Error::BuildRequest)?).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+        json => Ok(Some(json?.into_bytes())),
+    }
+}
+
+fn requests(map: &ObjectMeta) -> Request {
+    Request::new(ShardMap::url_path(&(), map.namespace.as_deref()))
+}
+
 /// Whether nobody has written the map since it was read. Check this before deleting anything that
 /// the map does not need: the controller may have been suspended, and its copy be old.
 pub(super) async fn is_current(client: &Client, map: &ShardMap) -> kube::Result<bool> {
@@ -24,15 +37,14 @@ pub(super) async fn is_current(client: &Client, map: &ShardMap) -> kube::Result<
     Ok(latest.is_some_and(|latest| latest.resource_version() == map.resource_version()))
 }
 
-/// Replaces the status unless the map has changed since it was read, and returns the new metadata.
+/// A request that replaces the status, unless the map has changed since it was read.
 ///
 /// The API server spends most of a large write on parsing and printing, so the spec, which it
 /// would ignore, is not sent, and nothing but metadata is asked back.
-pub(super) async fn write_status(
-    client: &Client,
+pub(super) fn status_update(
     metadata: &ObjectMeta,
     status: &Status,
-) -> kube::Result<ObjectMeta> {
+) -> kube::Result<http::Request<Vec<u8>>> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Update<'a> {
@@ -46,11 +58,11 @@ pub(super) async fn write_status(
     let body = serde_json::to_vec(&Update { api_version, kind, metadata, status })
         .map_err(kube::Error::SerdeError)?;
     let name = metadata.name.as_deref().unwrap_or_default();
-    let mut request = Request::new(ShardMap::url_path(&(), metadata.namespace.as_deref()))
+    let mut request = requests(metadata)
         .replace_subresource("status", name, &as_controller(), body)
         .map_err(kube::Error::BuildRequest)?;
     request.headers_mut().insert("accept", ONLY_METADATA.parse().expect("it is ASCII"));
-    Ok(client.request::<MapMetadata>(request).await?.metadata)
+    Ok(request)
 }
 
 pub(super) fn as_controller() -> PostParams {

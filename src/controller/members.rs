@@ -1,86 +1,83 @@
 //! One ShardMember for each node of an Acknowledged map, and what they report.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
-use kube::core::DeserializeGuard;
-use kube::runtime::reflector::{ObjectRef, Store};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{NAME, maps};
+use super::reconcile::{Context, ReconcileError};
+use super::roster::{Roster, Stored};
+use super::{CALL_DEADLINE, NAME, maps, memory::Room};
+use crate::api::collection::{Collection, PAGE_BYTES};
 use crate::api::{ShardMap, ShardMember};
-use crate::engine::{migration::Member, spec::Mode};
+use crate::engine::spec::Mode;
 
-/// A member as it is stored. One that cannot be parsed counts as no report, and stops no watch.
-pub(super) type Stored = DeserializeGuard<ShardMember>;
+/// What a page of members may take, as text and parsed.
+const PARSED_PAGE_BYTES: usize = 6 * PAGE_BYTES;
 
 /// The members of one map.
 pub(super) struct Members<'a> {
-    client: &'a Client,
-    cache: &'a Store<Stored>,
+    context: &'a Context,
     namespace: String,
     map: String,
 }
 
 impl<'a> Members<'a> {
-    /// Waits for the cache to fill, since an empty one would look like silence.
-    pub async fn of(map: &ShardMap, client: &'a Client, cache: &'a Store<Stored>) -> Self {
-        // This fails only if the watch has ended, which outlives every reconcile.
-        let _ = cache.wait_until_ready().await;
-        Self { client, cache, namespace: map.namespace().unwrap_or_default(), map: map.name_any() }
+    pub fn of(map: &ShardMap, context: &'a Context) -> Self {
+        Self { context, namespace: map.namespace().unwrap_or_default(), map: map.name_any() }
     }
 
-    pub fn cached(&self) -> BTreeMap<String, Member> {
-        self.in_cache().iter().filter_map(|stored| valid(stored)).map(entry).collect()
+    pub fn cached(&self) -> Option<Arc<Roster>> {
+        self.context.member_cache.get(&self.namespace, &self.map)
     }
 
     /// Asks the API server, as the cache may lag.
-    pub async fn fresh(&self) -> kube::Result<BTreeMap<String, Member>> {
-        let of_map = ListParams::default().fields(&format!("spec.shardMap={}", self.map));
-        let api: Api<Stored> = Api::namespaced(self.client.clone(), &self.namespace);
-        Ok(api.list(&of_map).await?.iter().filter_map(valid).map(entry).collect())
+    pub async fn fresh(&self, room: &mut Room<'_>) -> Result<Arc<Roster>, ReconcileError> {
+        let expected = self.cached().map_or(PARSED_PAGE_BYTES, |roster| roster.bytes);
+        let headroom = expected.min(self.context.memory.budget() / 2);
+        let members = Collection::<Stored>::new(&self.context.streaming, Some(&self.namespace))
+            .with_fields(format!("spec.shardMap={}", self.map));
+        let (mut listing, mut roster) = (members.list(CALL_DEADLINE), Roster::default());
+        loop {
+            room.fit(roster.bytes + headroom)?;
+            let Some(page) = listing.next_page().await? else { return Ok(Arc::new(roster)) };
+            page.into_iter().for_each(|stored| roster.insert(stored));
+        }
     }
 
     /// Gives every node in the status a member that the map owns, and removes the others.
-    pub async fn sync(&self, map: &ShardMap) -> kube::Result<()> {
+    pub async fn sync(&self, map: &ShardMap, roster: &Roster) -> kube::Result<()> {
         let acknowledged = map.spec.migration.mode == Mode::Acknowledged;
         let Some(status) = map.status.as_ref().filter(|_| acknowledged) else { return Ok(()) };
         for node in &status.nodes {
-            self.ensure(map, &node.name).await?;
+            self.ensure(map, &node.name, roster).await?;
         }
 
-        let cached = self.in_cache();
-        let members = cached.iter().filter_map(|stored| valid(stored));
-        let spare: Vec<_> = members.filter(|one| status.node(&one.spec.node).is_none()).collect();
-        if !spare.is_empty() && maps::is_current(self.client, map).await? {
-            for member in spare {
-                let deleted = self.api().delete(&member.name_any(), &DeleteParams::default()).await;
-                ignore_stale_cache(deleted)?;
-                info!(node = member.spec.node, "removed a member");
+        let spare: Vec<_> = roster.members.keys().filter(|it| status.node(it).is_none()).collect();
+        if !spare.is_empty() && maps::is_current(&self.context.client, map).await? {
+            for node in spare {
+                let name = ShardMember::name_for(&self.map, node);
+                ignore_stale_cache(self.api().delete(&name, &DeleteParams::default()).await)?;
+                info!(node, "removed a member");
             }
         }
         Ok(())
     }
 
-    async fn ensure(&self, map: &ShardMap, node: &str) -> kube::Result<()> {
+    async fn ensure(&self, map: &ShardMap, node: &str, roster: &Roster) -> kube::Result<()> {
         let mut member = ShardMember::of(&self.map, node);
         member.metadata.owner_references = map.controller_owner_ref(&()).map(|owner| vec![owner]);
         let name = member.name_any();
-        let Some(stored) = self.cache.get(&ObjectRef::new(&name).within(&self.namespace)) else {
+        let Some(stored) = roster.objects.get(&name) else {
             return ignore_stale_cache(self.api().create(&maps::as_controller(), &member).await);
         };
-        if let Err(error) = &stored.0 {
-            warn!(%error, "ShardMember {name} cannot be read; delete it");
+        if let Some(error) = &stored.problem {
+            warn!(error, "ShardMember {name} cannot be read; delete it");
         }
         // An earlier map of this name left it. Its report tells what the node holds, so it stays.
-        if !stored
-            .owner_references()
-            .iter()
-            .any(|owner| Some(&owner.uid) == map.meta().uid.as_ref())
-        {
+        if !stored.owner_uids.iter().any(|owner| Some(owner) == map.meta().uid.as_ref()) {
             let patch = json!({"metadata": {"ownerReferences": member.metadata.owner_references}});
             let (options, patch) = (PatchParams::apply(NAME), Patch::Merge(patch));
             ignore_stale_cache(self.api().patch_metadata(&name, &options, &patch).await)?;
@@ -88,24 +85,9 @@ impl<'a> Members<'a> {
         Ok(())
     }
 
-    fn in_cache(&self) -> Vec<Arc<Stored>> {
-        self.cache.state_filter(|stored| {
-            stored.meta().namespace.as_ref() == Some(&self.namespace)
-                && stored.0.as_ref().is_ok_and(|member| member.spec.shard_map == self.map)
-        })
-    }
-
     fn api(&self) -> Api<ShardMember> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.context.client.clone(), &self.namespace)
     }
-}
-
-fn valid(stored: &Stored) -> Option<&ShardMember> {
-    stored.0.as_ref().ok().filter(|member| member.has_expected_name())
-}
-
-fn entry(member: &ShardMember) -> (String, Member) {
-    (member.spec.node.clone(), member.into())
 }
 
 /// These errors mean that the cache is behind. When it catches up, the map is reconciled again.

@@ -3,14 +3,20 @@
 //! It remembers nothing: every reconcile starts from a fresh read, and every status write is guarded by
 //! the version that was read. So it may stop at any moment, and two may run at once.
 
+mod decide;
 mod events;
 mod leader;
 mod maps;
+mod member_cache;
 mod members;
+mod memory;
 mod metrics;
 mod reconcile;
+mod roster;
 mod stateful_set;
 mod watch;
+
+use std::time::Duration;
 
 use kube::Client;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +26,8 @@ use crate::telemetry::Telemetry;
 
 /// The name under which it writes objects, reports events and holds the Lease.
 const NAME: &str = "shardmap-controller";
+/// A dead connection must not hold a map for long. The next reconcile picks up from there.
+const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
 /// How to run a controller.
 #[derive(Clone, Debug)]
@@ -34,13 +42,24 @@ pub struct Config {
     pub leader_elect: bool,
     /// Where metrics and readiness go.
     pub telemetry: Telemetry,
+    /// The bytes that large maps share while they are worked on. One that needs more is stalled.
+    /// The process takes up to 256 MiB beside this.
+    pub memory_budget: usize,
+    /// Everything is read and reconciled again at least this often, in case a change was missed.
+    pub resync: Duration,
 }
 
 impl Config {
-    /// Watches every namespace, with no election.
+    /// Watches every namespace, with no election, a budget of 256 MiB and a resync of 10 minutes.
     pub fn new(identity: impl Into<String>) -> Self {
-        let telemetry = Telemetry::default();
-        Self { identity: identity.into(), namespace: None, leader_elect: false, telemetry }
+        Self {
+            identity: identity.into(),
+            namespace: None,
+            leader_elect: false,
+            telemetry: Telemetry::default(),
+            memory_budget: 256 << 20,
+            resync: Duration::from_secs(600),
+        }
     }
 }
 
@@ -59,14 +78,14 @@ pub enum Error {
 /// Reconciles until `stop` is cancelled. Once it has started, it outlasts any outage.
 pub async fn run(config: Config, client: Client, stop: CancellationToken) -> Result<(), Error> {
     let metrics = Metrics::register(&config.telemetry);
-    let election = config.leader_elect.then(|| Election::new(client.clone(), &config.identity));
+    let mut election = config.leader_elect.then(|| Election::new(&client, &config.identity));
     let work = async {
         watch::check_access(&client, &config).await?;
         // A standby is ready too, or a rollout would wait for ever.
         config.telemetry.set_ready(true);
         loop {
             let lead = watch::reconcile_all(&client, &config, &metrics);
-            match &election {
+            match &mut election {
                 Some(election) => election.while_leading(lead).await,
                 None => lead.await,
             }

@@ -1,39 +1,43 @@
 //! Reconciles one map: reads it once, then writes statuses until the engine has no next one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use jiff::Timestamp;
-use kube::runtime::{controller::Action, reflector::Store};
-use kube::{Client, ResourceExt};
-use tokio::task::{JoinError, spawn_blocking};
-use tokio::time::{error::Elapsed, timeout};
+use kube::{Client, runtime::controller::Action};
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, warn};
 
-use super::members::{self, Members};
 use super::{
+    decide::{Decision, Inputs},
     events::Events,
     maps::{self, MapMetadata},
+    member_cache::MemberCache,
+    members::Members,
+    memory::{self, Memory, NoRoom, Room},
     metrics::Metrics,
     stateful_set::Scaler,
 };
-use crate::api::ShardMap;
-use crate::engine::migration::{self, Member, Next, Observation, RecoveryRequest, Stall};
-use crate::engine::status::FORMAT_VERSION;
+use crate::api::{ShardMap, call};
+use crate::engine::{migration::Stall, status::FORMAT_VERSION};
 use crate::retry::Backoff;
 
-/// A dead connection must not hold a map for ever. The next reconcile picks up from there.
-const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_AFTER_CONFLICT: Duration = Duration::from_millis(50);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(5);
 /// Timers cannot run for years, and do not follow a clock that is set.
 const MAX_REQUEUE_DELAY: Duration = Duration::from_secs(60 * 60);
+/// How many copies of a map the parser, or the engine, has at once.
+const COPIES: usize = 6;
 
 pub(super) struct Context {
+    /// Its calls have a deadline.
     pub client: Client,
-    pub member_cache: Store<members::Stored>,
+    /// For lists, which are read bit by bit and bring their own.
+    pub streaming: Client,
+    pub member_cache: MemberCache,
+    pub memory: Memory,
     pub events: Events,
     pub metrics: Metrics,
     pub watching_since: Timestamp,
@@ -43,8 +47,8 @@ pub(super) struct Context {
 pub(super) enum ReconcileError {
     #[error(transparent)]
     Api(#[from] kube::Error),
-    #[error("no answer from the API server within {RECONCILE_TIMEOUT:?}")]
-    TimedOut(#[from] Elapsed),
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
     #[error(transparent)]
     Crashed(#[from] JoinError),
 }
@@ -61,9 +65,9 @@ pub(super) async fn run(
     metadata: Arc<MapMetadata>,
     context: Arc<Context>,
 ) -> Result<Action, ReconcileError> {
-    let work = reconcile(metadata.clone(), context.clone()).in_current_span();
+    let work = reconcile_in_turn(metadata.clone(), context.clone()).in_current_span();
     let task = AbortOnDropHandle::new(tokio::spawn(work));
-    let outcome = async { timeout(RECONCILE_TIMEOUT, task).await?? }.await;
+    let outcome = async { task.await? }.await;
     match &outcome {
         Ok(_) => context.metrics.count_reconcile("ok"),
         Err(failure) if failure.is_conflict() => {
@@ -89,13 +93,37 @@ pub(super) fn error_policy(
     Action::requeue(Backoff::new(pause, pause).next_pause())
 }
 
-async fn reconcile(
+/// A map that turns out to need more memory than is free lets go of everything, and waits for that.
+async fn reconcile_in_turn(
     metadata: Arc<MapMetadata>,
     context: Arc<Context>,
 ) -> Result<Action, ReconcileError> {
+    context.member_cache.clone().filled().await;
+    let mut bytes = 0;
+    loop {
+        let mut room = context.memory.enter(bytes).await;
+        match reconcile(&metadata, &mut room, &context).await {
+            // Members are weighed page by page, so the need may go on growing.
+            Err(ReconcileError::NoRoom(NoRoom::Yet(need))) => bytes = need.max(bytes * 2),
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn reconcile(
+    metadata: &MapMetadata,
+    room: &mut Room<'_>,
+    context: &Context,
+) -> Result<Action, ReconcileError> {
     let client = &context.client;
-    let map = maps::api(client, &*metadata).get_opt(&metadata.name_any()).await?;
-    let Some(map) = map.filter(should_reconcile) else { return Ok(Action::await_change()) };
+    let Some(json) = maps::read_json(client, metadata).await? else {
+        return Ok(Action::await_change());
+    };
+    room.fit_object(COPIES * memory::weight(&json))?;
+    let map: ShardMap = call::parse(json).await?;
+    if !should_reconcile(&map) {
+        return Ok(Action::await_change());
+    }
 
     let found = match map.spec.stateful_set() {
         Some(wanted) => Some(Scaler::find(client, &map, wanted).await?),
@@ -109,10 +137,16 @@ async fn reconcile(
         scaler.grow(&map).await?;
     }
 
-    let members = Members::of(&map, client, &context.member_cache).await;
-    let (map, recheck_at) = update_status(map, obstacle, &members, &context).await?;
+    let members = Members::of(&map, context);
+    let selector = scaler.as_ref().and_then(Scaler::selector);
+    let mut inputs = Inputs::new(map, obstacle, selector, context.watching_since);
+    let recheck_at = match update_status(&mut inputs, &members, room, context).await {
+        Err(ReconcileError::NoRoom(NoRoom::Ever)) => return halt(inputs, context).await,
+        outcome => outcome?,
+    };
+    let Inputs { map, roster, .. } = inputs;
     context.metrics.set_conditions(&map);
-    members.sync(&map).await?;
+    members.sync(&map, &members.cached().unwrap_or(roster)).await?;
     if let Some(scaler) = &mut scaler {
         scaler.shrink(&map).await?;
     }
@@ -133,62 +167,55 @@ fn should_reconcile(map: &ShardMap) -> bool {
     !is_later && map.metadata.deletion_timestamp.is_none()
 }
 
-/// Returns the map as last written, and when time alone may change it.
+/// Leaves the map in `inputs` as it was last written, and returns when time alone may change it.
 async fn update_status(
-    mut map: ShardMap,
-    obstacle: Option<Stall>,
+    inputs: &mut Inputs,
     members: &Members<'_>,
+    room: &mut Room<'_>,
     context: &Context,
-) -> Result<(ShardMap, Option<Timestamp>), ReconcileError> {
-    let mut members_are_fresh = false;
+) -> Result<Option<Timestamp>, ReconcileError> {
+    let mut needs_fresh_members = false;
     loop {
-        let inputs = Inputs {
-            members: if members_are_fresh { members.fresh().await? } else { members.cached() },
-            members_are_fresh,
-            obstacle: obstacle.clone(),
-            watching_since: context.watching_since,
+        // There may be no room for two.
+        inputs.roster = Arc::default();
+        let cached = members.cached().filter(|_| !needs_fresh_members);
+        inputs.members_are_fresh = cached.is_none();
+        inputs.roster = match cached {
+            Some(roster) => roster,
+            None => members.fresh(room).await?,
         };
-        let next;
-        (next, map) = spawn_blocking(move || (inputs.advance(&map), map)).await?;
-        members_are_fresh = next.needs_fresh_members;
-        if next.needs_fresh_members {
-            continue;
-        }
-        if map.status.as_ref() == Some(&next.status) {
-            return Ok((map, next.recheck_at));
-        }
-
-        map.metadata = maps::write_status(&context.client, &map.metadata, &next.status).await?;
-        context.metrics.count_write(map.status.as_ref(), &next.status);
-        map.status = Some(next.status);
-        for event in next.events {
-            context.events.publish(&map, event).await;
+        room.fit(inputs.footprint().await?)?;
+        let decision = inputs.advance().await??;
+        needs_fresh_members = decision.next.needs_fresh_members;
+        let recheck_at = decision.next.recheck_at;
+        if !needs_fresh_members && !write(inputs, decision, context).await? {
+            return Ok(recheck_at);
         }
     }
 }
 
-/// What the engine needs beside the map, owned so that it can cross to a blocking thread.
-struct Inputs {
-    members: BTreeMap<String, Member>,
-    members_are_fresh: bool,
-    obstacle: Option<Stall>,
-    watching_since: Timestamp,
+/// Stalls a map that the engine cannot be asked about.
+async fn halt(mut inputs: Inputs, context: &Context) -> Result<Action, ReconcileError> {
+    let message = format!(
+        "This map and its members' reports need more than the controller's budget of {}, so it is \
+         left as it is. Raise the controller's --memory-budget, and its memory limit by as much.",
+        ByteSize(context.memory.budget() as u64)
+    );
+    let decision = inputs.halt(Stall::new("OverMemoryBudget", message)).await??;
+    write(&mut inputs, decision, context).await?;
+    context.metrics.set_conditions(&inputs.map);
+    Ok(Action::await_change())
 }
 
-impl Inputs {
-    fn advance(self, map: &ShardMap) -> Next {
-        let unseen = Default::default();
-        let status = map.status.as_ref().unwrap_or(&unseen);
-        let mut seen = Observation::new(&map.spec, status, Timestamp::now());
-        seen.uid = map.metadata.uid.as_deref().unwrap_or_default();
-        seen.generation = map.metadata.generation.unwrap_or_default();
-        seen.members = &self.members;
-        seen.members_are_fresh = self.members_are_fresh;
-        seen.watching_since = self.watching_since;
-        seen.overhead_bytes = maps::size_without_status(map);
-        seen.obstacle = self.obstacle;
-        let request = map.annotations().get(RecoveryRequest::ANNOTATION);
-        seen.recovery_request = request.and_then(|json| serde_json::from_str(json).ok());
-        migration::advance(&seen)
+/// Stores the next status if it is a new one, and says whether it was.
+async fn write(inputs: &mut Inputs, decision: Decision, context: &Context) -> kube::Result<bool> {
+    let Decision { next, update: Some(update) } = decision else { return Ok(false) };
+    let written: MapMetadata = context.client.request(update).await?;
+    let map = Arc::make_mut(&mut inputs.map);
+    context.metrics.count_write(map.status.as_ref(), &next.status);
+    (map.metadata, map.status) = (written.metadata, Some(next.status));
+    for event in next.events {
+        context.events.publish(map, event).await;
     }
+    Ok(true)
 }

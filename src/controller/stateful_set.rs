@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use kube::api::{Patch, PatchParams};
+use kube::core::Selector;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tracing::info;
@@ -16,6 +17,7 @@ pub(super) struct Scaler {
     client: Client,
     wanted: StatefulSetRef,
     replicas: u32,
+    selector: Option<String>,
     resource_version: Option<String>,
 }
 
@@ -49,8 +51,14 @@ impl Scaler {
             client: client.clone(),
             wanted: wanted.clone(),
             replicas: spec.replicas.unwrap_or(1).unsigned_abs(),
+            selector: Selector::try_from(spec.selector).ok().map(|labels| labels.to_string()),
             resource_version: set.metadata.resource_version,
         }))
+    }
+
+    /// What selects the set's pods, in the form that the scale subresource has.
+    pub fn selector(&self) -> Option<String> {
+        self.selector.clone()
     }
 
     /// Adds the pods that the spec asks for, and any that hold data.

@@ -1,36 +1,36 @@
 //! Turns changes in the cluster into reconciles of the maps that they concern.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::StatefulSet;
-use kube::api::{ListParams, PartialObjectMeta};
-use kube::runtime::controller::{self, Controller};
-use kube::runtime::reflector::{self, ObjectRef};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
-use tracing::{info, warn};
+use kube::api::{ListParams, ObjectMeta, PartialObjectMeta};
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{controller::Controller, watcher::Event};
+use kube::{Api, Client, ResourceExt};
+use tracing::info;
 
 use super::{
-    Config, Error, events::Events, maps::MapMetadata, members, metrics::Metrics, reconcile,
+    CALL_DEADLINE, Config, Error, events::Events, maps::MapMetadata, member_cache, memory::Memory,
+    metrics::Metrics, reconcile, roster,
 };
-use crate::api::{MAP_ANNOTATION, watch_backoff};
+use crate::api::collection::{Collection, Object};
+use crate::api::pulse::{Need, Pulse};
+use crate::api::{MAP_ANNOTATION, call::with_deadline, watch::watch};
 
-/// How many maps are worked on at once. It bounds memory and the load on the API server.
-const CONCURRENT_MAPS: u16 = 16;
-/// Some load balancers silently cut a connection that has been idle for four minutes.
-const WATCH_SECONDS: u32 = 200;
 const FORGET_DELETED_EVERY: Duration = Duration::from_secs(2);
-/// The three watches share one back-off, and each waits it out in turn once a restarted API server
-/// is back. So it is far shorter than kube's default.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Reports a missing CRD or permission at start-up. A watch would only retry for ever.
 pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(), Error> {
-    match scoped_api::<MapMetadata>(client, config).list(&ListParams::default().limit(1)).await {
+    let client = with_deadline(client, CALL_DEADLINE);
+    let maps: Api<MapMetadata> = match &config.namespace {
+        Some(namespace) => Api::namespaced(client, namespace),
+        None => Api::all(client),
+    };
+    match maps.list(&ListParams::default().limit(1)).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NoCrd),
         Err(error) => Err(Error::List(error)),
@@ -41,28 +41,38 @@ pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(),
 pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Metrics) {
     info!(identity = config.identity, "reconciling");
     let term = metrics.start_term();
-    let watch = watcher::Config::default().timeout(WATCH_SECONDS);
+    let (maps, mut map_writer) = reflector::store();
+    let mut member_writer = member_cache::Writer::default();
+    let timed = with_deadline(client, CALL_DEADLINE);
+    let context = Arc::new(reconcile::Context {
+        streaming: client.clone(),
+        member_cache: member_writer.cache(),
+        memory: Memory::new(config.memory_budget),
+        events: Events::new(timed.clone(), &config.identity),
+        client: timed,
+        metrics: metrics.clone(),
+        watching_since: Timestamp::now(),
+    });
 
-    let (member_cache, writer) = reflector::store();
-    let member_changes = watcher(scoped_api::<members::Stored>(client, config), watch.clone())
-        .modify(|member| member.managed_fields_mut().clear())
-        .reflect(writer)
-        .touched_objects();
-    let controller = Controller::new(scoped_api::<MapMetadata>(client, config), watch.clone())
-        .watches_stream(member_changes, |member| {
-            let map = match &member.0 {
-                Ok(member) => &member.spec.shard_map,
-                Err(_) => &member.owner_references().first()?.name,
-            };
-            Some(map_ref(&member, map))
-        })
-        .watches(scoped_api::<PartialObjectMeta<StatefulSet>>(client, config), watch, |set| {
-            Some(map_ref(&set, set.annotations().get(MAP_ANNOTATION)?))
-        })
-        .trigger_backoff(watch_backoff(LONGEST_PAUSE))
-        .with_config(controller::Config::default().concurrency(CONCURRENT_MAPS));
+    let watches = Watches { client, config, maps: &maps };
+    let of_maps = watches.triggers(
+        |map: &MapMetadata| Some(map.name_any()),
+        move |event| map_writer.apply_watcher_event(&event.modify(keep_only_identity)),
+    );
+    let of_members =
+        watches.triggers(|it| Some(roster::map_of(it)), move |event| member_writer.apply(event));
+    let of_sets = watches.triggers(
+        |set: &PartialObjectMeta<StatefulSet>| set.annotations().get(MAP_ANNOTATION).cloned(),
+        drop,
+    );
+    // `Memory` limits how many run at once.
+    let reconciles = Controller::for_stream(stream::pending(), maps.clone())
+        .reconcile_on(of_maps)
+        .reconcile_on(of_members)
+        .reconcile_on(of_sets)
+        .run(reconcile::run, reconcile::error_policy, context)
+        .for_each(|_| ready(()));
 
-    let maps = controller.store();
     let forget_deleted = async {
         loop {
             tokio::time::sleep(FORGET_DELETED_EVERY).await;
@@ -71,36 +81,46 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
             });
         }
     };
-    let context = Arc::new(reconcile::Context {
-        client: client.clone(),
-        member_cache,
-        events: Events::new(client.clone(), &config.identity),
-        metrics: metrics.clone(),
-        watching_since: Timestamp::now(),
-    });
-    let reconciles =
-        controller.run(reconcile::run, reconcile::error_policy, context).for_each(async |end| {
-            if let Err(controller::Error::QueueError(error)) = end {
-                warn!(%error, "a watch failed and will be retried");
-            }
-        });
     tokio::select! {
         () = reconciles => {}
         () = forget_deleted => {}
     }
 }
 
-fn scoped_api<K>(client: &Client, config: &Config) -> Api<K>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-{
-    match &config.namespace {
-        Some(namespace) => Api::namespaced(client.clone(), namespace),
-        None => Api::all(client.clone()),
+struct Watches<'a> {
+    client: &'a Client,
+    config: &'a Config,
+    maps: &'a Store<MapMetadata>,
+}
+
+impl Watches<'_> {
+    /// The maps to reconcile, each named once `cache` has the change. A list counts only when it is
+    /// whole, and then for every map: it does not tell what has changed, or has gone.
+    fn triggers<K: Object, C: FnMut(Event<K>) + Send + 'static>(
+        &self,
+        map_of: fn(&K) -> Option<String>,
+        mut cache: C,
+    ) -> impl Stream<Item = ObjectRef<MapMetadata>> + Send + use<K, C> {
+        let (Config { namespace, telemetry, resync, .. }, maps) = (self.config, self.maps.clone());
+        let objects = Collection::<K>::new(self.client, namespace.as_deref());
+        watch(objects, *resync, Pulse::of::<K>(telemetry, Need::Always)).flat_map(move |event| {
+            let is_listed = matches!(event, Event::InitDone);
+            let mut due = Vec::new();
+            if let Event::Apply(object) | Event::Delete(object) = &event {
+                let namespace = object.namespace().unwrap_or_default();
+                due.extend(map_of(object).map(|map| ObjectRef::new(&map).within(&namespace)));
+            }
+            cache(event);
+            if is_listed {
+                due.extend(maps.state().iter().map(|map| ObjectRef::from_obj(&**map)));
+            }
+            stream::iter(due)
+        })
     }
 }
 
-/// The map of this name in the namespace of `object`.
-fn map_ref(object: &impl Resource, map: &str) -> ObjectRef<MapMetadata> {
-    ObjectRef::new(map).within(&object.namespace().unwrap_or_default())
+/// Annotations alone may take 256 KiB for each map.
+fn keep_only_identity(map: &mut MapMetadata) {
+    let ObjectMeta { name, namespace, uid, .. } = std::mem::take(&mut map.metadata);
+    map.metadata = ObjectMeta { name, namespace, uid, ..ObjectMeta::default() };
 }

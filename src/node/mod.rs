@@ -104,6 +104,20 @@ pub enum Error {
     /// The store is another node's. [`run`] does not return this: it quarantines such a store.
     #[error("the store belongs to the node {0:?}: give each node its own")]
     OtherNode(String),
+    /// Another process keeps reporting as this node.
+    #[error(
+        "another process, at {address:?} with the store {store:?}, is running as the node {node:?}: \
+         stop that one, or correct --name"
+    )]
+    #[non_exhaustive]
+    NameTaken {
+        /// The name that both use.
+        node: String,
+        /// The address that the other reports.
+        address: String,
+        /// The id of its store.
+        store: String,
+    },
     /// The map moves no data.
     #[error(
         "the ShardMap's migration.mode is Immediate, which has no members: nodes need a map that \
@@ -122,7 +136,10 @@ pub async fn run(
     let listener = config.security.listen(config.listen).await?;
     let bound = listener.local_addr().map_err(|e| security::Error::Listen(config.listen, e))?;
     let address = match &config.advertise {
-        Some(address) => config.security.channel(address).map(|_| address.clone())?,
+        Some(address) => {
+            let address = wire::address::normalized(address);
+            config.security.channel(&address).map(|_| address)?
+        }
         None if bound.ip().is_unspecified() => return Err(Error::NoAddress(bound)),
         None => bound.to_string(),
     };
@@ -130,7 +147,7 @@ pub async fn run(
 
     let metrics = Metrics::register(&config.telemetry);
     let node = Arc::new(Node {
-        followed: Followed::start(&client, &config.map),
+        followed: Followed::start(&client, &config.map, &config.telemetry),
         report: watch::Sender::new(Report { address: Some(address), ..Report::default() }),
         filters: Filters::new(metrics.clone()),
         admission: AdmissionControl::default(),

@@ -130,7 +130,7 @@ struct Inner {
 impl Router {
     /// Starts to follow the map, and returns once it exists. It needs the API server no further.
     pub async fn connect(config: Config, client: kube::Client) -> Result<Self, Error> {
-        let mut followed = Followed::start(&client, &config.map);
+        let mut followed = Followed::start(&client, &config.map, &config.telemetry);
         let metrics = Metrics::register(&config.telemetry);
         tracing::info!(map = ?config.map, "waiting for the ShardMap");
         let map = followed.map.wait_for(Option::is_some).await.ok().and_then(|map| map.clone());

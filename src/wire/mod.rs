@@ -1,9 +1,11 @@
 //! The gRPC contract between routers and nodes, and the tokens and TLS that guard their ports.
 
+pub(crate) mod address;
 mod convert;
 mod lease;
 pub mod security;
 
+pub use self::address::listen;
 use self::{proto::node_client::NodeClient, security::Security};
 
 /// The messages and stubs of `proto/shardmap.proto`. The wire format is stable; these types grow

@@ -95,10 +95,16 @@ def test_the_service_reaches_a_router_that_wants_the_token(store: Namespace) -> 
     assert "NOAUTH" in valkey(store, "store-0", "-h", "store", "GET", "greeting")
 
 
-def test_scaling_up_misses_no_key(store: Namespace, traffic: Traffic) -> None:
+def test_an_autoscaler_scales_up_and_misses_no_key(store: Namespace, traffic: Traffic) -> None:
+    def asks_for_metrics() -> bool:
+        """No metrics server runs here, but an autoscaler without a selector would not even ask."""
+        return "FailedGetResourceMetric" in store.kubectl("get", "hpa/store", "--output=json")
+
     with traffic.flowing():
-        scale(store, 5)
+        store.kubectl("autoscale", "shardmap/store", "--min=5", "--max=6")
+        until("the autoscaler has found the pods", asks_for_metrics)
         settle_at(store, 5)
+    store.kubectl("delete", "hpa/store")
     assert stored_records(store, "store-4") > len(KEYS) * REPLICAS / 10
 
 

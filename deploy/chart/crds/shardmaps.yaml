@@ -66,7 +66,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                      rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                      rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                   start:
                     description: The first position. Quote it beyond ±9007199254740991.
                     maxLength: 20
@@ -74,7 +74,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                      rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                      rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                 required:
                 - end
                 - start
@@ -155,7 +155,7 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                            rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                            rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                         start:
                           description: The first position. Quote it beyond ±9007199254740991.
                           maxLength: 20
@@ -163,7 +163,7 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                            rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                            rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                       required:
                       - end
                       - start
@@ -281,7 +281,7 @@ spec:
                     nullable: true
                     properties:
                       name:
-                        description: The StatefulSet's name, in the map's namespace. The controller scales it only if its annotation shardmap.dev/map names this map.
+                        description: The StatefulSet's name, in the map's namespace. Required. The controller scales it only if its annotation shardmap.dev/map names this map.
                         maxLength: 59
                         pattern: ^[a-z0-9]([a-z0-9-]*[a-z0-9])?$
                         type: string
@@ -292,7 +292,6 @@ spec:
                         minimum: 0.0
                         type: integer
                     required:
-                    - name
                     - replicas
                     type: object
                   vnodes:
@@ -304,10 +303,12 @@ spec:
                     type: integer
                 type: object
                 x-kubernetes-validations:
-                - message: set either nodes or statefulSet, not both
+                - message: 'set either nodes or statefulSet, not both: kubectl scale sets statefulSet, so resize a map that lists its nodes by editing the list'
                   rule: '!has(self.statefulSet) || !has(self.nodes) || self.nodes.size() == 0'
+                - message: 'statefulSet.name is required: kubectl scale works only on a map that names a StatefulSet'
+                  rule: '!has(self.statefulSet) || has(self.statefulSet.name) || has(self.nodes) && self.nodes.size() > 0'
                 - message: 'a ring may have at most 1000000 points (vnodes times the summed weights over 100): lower vnodes or the weights'
-                  rule: 'self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 : has(self.nodes) ? self.nodes.map(n, n.weight).sum() : 0) <= 100 * 1000000'
+                  rule: '!has(self.vnodes) || self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 : has(self.nodes) ? self.nodes.map(n, n.weight).sum() : 0) <= 100 * 1000000'
               shards:
                 description: The ranges of positions, in any order. They may overlap and leave holes.
                 items:
@@ -320,7 +321,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                        rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                        rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                     id:
                       description: A name that no other shard of this map has. It also places the shard on the ring.
                       maxLength: 63
@@ -349,7 +350,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, because kubectl rounds larger bare numbers
-                        rule: 'type(self) == string ? int(self) <= 9223372036854775807 : self >= -9007199254740991 && self <= 9007199254740991'
+                        rule: self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991
                   required:
                   - end
                   - id
@@ -1008,6 +1009,10 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              selector:
+                description: The label selector of those pods, by which a HorizontalPodAutoscaler finds their metrics.
+                nullable: true
+                type: string
               sequence:
                 default: 0
                 description: A counter that rises whenever nodes and routers must act, such as at each step of a migration. A node reports the last one that it has carried out. No value is reused.
@@ -1073,6 +1078,7 @@ spec:
     storage: true
     subresources:
       scale:
+        labelSelectorPath: .status.selector
         specReplicasPath: .spec.ring.statefulSet.replicas
         statusReplicasPath: .status.replicas
       status: {}

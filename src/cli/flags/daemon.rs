@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use shardmap::telemetry::Telemetry;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -46,7 +45,7 @@ impl DaemonFlags {
         let stop = stop_on_signal().context("cannot handle signals")?;
         let telemetry = Telemetry::default();
         if let Some(address) = self.metrics_addr {
-            let listener = TcpListener::bind(address)
+            let listener = shardmap::wire::listen(address)
                 .await
                 .with_context(|| format!("cannot listen on --metrics-addr {address}"))?;
             info!(address = %listener.local_addr()?, "serving metrics");

@@ -1,6 +1,10 @@
 //! `shardmap controller`
 
+use std::num::NonZeroU32;
+use std::time::Duration;
+
 use anyhow::Result;
+use bytesize::ByteSize;
 use shardmap::controller::{self, Config};
 
 use crate::cli::flags::{ClusterFlags, DaemonFlags};
@@ -17,6 +21,12 @@ pub struct Args {
     /// What to call this controller in events and in the Lease, before a random suffix
     #[arg(long, value_name = "NAME", env = "HOSTNAME", default_value = "shardmap")]
     identity: String,
+    /// The memory that large maps share while they are worked on; one that needs more is stalled
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    memory_budget: ByteSize,
+    /// Read and reconcile everything again at least this often, in case a change was missed
+    #[arg(long, value_name = "SECONDS", default_value = "600")]
+    resync_seconds: NonZeroU32,
     #[command(flatten)]
     daemon: DaemonFlags,
 }
@@ -28,6 +38,8 @@ impl Args {
             Config::new(format!("{:.63}_{:08x}", self.identity, rand::random::<u32>()));
         config.namespace = self.watch_namespace;
         config.leader_elect = self.leader_elect;
+        config.memory_budget = self.memory_budget.as_u64().try_into()?;
+        config.resync = Duration::from_secs(self.resync_seconds.get().into());
         config.telemetry = telemetry;
         Ok(controller::run(config, cluster.client().await?, stop).await?)
     }

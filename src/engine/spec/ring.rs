@@ -8,7 +8,11 @@ use super::{limits, rules};
 /// A consistent-hash ring.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(extend("x-kubernetes-validations" = [rules::ONE_SOURCE_OF_NODES, rules::POINTS_FIT]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    rules::ONE_SOURCE_OF_NODES,
+    rules::STATEFUL_SET_HAS_NAME,
+    rules::POINTS_FIT,
+]))]
 #[non_exhaustive]
 pub struct RingSpec {
     /// The nodes, in any order.
@@ -110,10 +114,11 @@ fn is_default_weight(weight: &u32) -> bool {
 
 /// A StatefulSet whose pods are the nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("required" = ["replicas"]))]
 #[non_exhaustive]
 pub struct StatefulSetRef {
-    /// The StatefulSet's name, in the map's namespace. The controller scales it only if its
-    /// annotation shardmap.dev/map names this map.
+    /// The StatefulSet's name, in the map's namespace. Required. The controller scales it only if
+    /// its annotation shardmap.dev/map names this map.
     #[schemars(length(max = limits::MAX_STATEFUL_SET_NAME_BYTES), pattern(rules::DNS_LABEL))]
     pub name: String,
 

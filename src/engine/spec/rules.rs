@@ -16,9 +16,9 @@ pub(super) const NAME: &str = "^[A-Za-z0-9][A-Za-z0-9._/-]*$";
 pub(super) const DNS_LABEL: &str = "^[a-z0-9]([a-z0-9-]*[a-z0-9])?$";
 
 pub(super) const BOUND_IS_EXACT: Rule = Rule {
-    // Converting a string fails when it overflows.
-    rule: "type(self) == string ? int(self) <= 9223372036854775807 \
-           : self >= -9007199254740991 && self <= 9007199254740991",
+    // Only a string differs from its conversion, which fails when it overflows. Kubernetes 1.33
+    // cannot bound the cost of comparing types.
+    rule: "self != int(self) || int(self) >= -9007199254740991 && int(self) <= 9007199254740991",
     message: "a bound must fit in 64 bits, and beyond ±9007199254740991 it must be quoted, \
               because kubectl rounds larger bare numbers",
 };
@@ -42,11 +42,23 @@ pub(super) const NODES_ARE_UNIQUE: Rule = Rule {
 
 pub(super) const ONE_SOURCE_OF_NODES: Rule = Rule {
     rule: "!has(self.statefulSet) || !has(self.nodes) || self.nodes.size() == 0",
-    message: "set either nodes or statefulSet, not both",
+    message: "set either nodes or statefulSet, not both: kubectl scale sets statefulSet, so \
+              resize a map that lists its nodes by editing the list",
+};
+
+// kubectl scale makes a statefulSet with no name. A required field would be reported instead of
+// any rule, and would not say that.
+pub(super) const STATEFUL_SET_HAS_NAME: Rule = Rule {
+    rule: "!has(self.statefulSet) || has(self.statefulSet.name) \
+           || has(self.nodes) && self.nodes.size() > 0",
+    message: "statefulSet.name is required: kubectl scale works only on a map that names a \
+              StatefulSet",
 };
 
 pub(super) const POINTS_FIT: Rule = Rule {
-    rule: "self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 \
+    // A ring that kubectl scale has made lacks its defaults.
+    rule: "!has(self.vnodes) \
+           || self.vnodes * (has(self.statefulSet) ? self.statefulSet.replicas * 100 \
            : has(self.nodes) ? self.nodes.map(n, n.weight).sum() : 0) <= 100 * 1000000",
     message: "a ring may have at most 1000000 points (vnodes times the summed weights over 100): \
               lower vnodes or the weights",

@@ -85,6 +85,10 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<u32>,
 
+    /// The label selector of those pods, by which a HorizontalPodAutoscaler finds their metrics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+
     /// A hash of the layout that the last completed migration aimed for. Losing a store does not
     /// change it.
     #[serde(skip_serializing_if = "String::is_empty")]

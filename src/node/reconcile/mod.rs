@@ -1,7 +1,9 @@
 //! Drives the engine's [`Reconciler`]: gives it each map, and does the tasks that it sets.
 
+mod membership;
 mod opening;
 mod reporter;
+mod rivalry;
 mod tasks;
 
 use std::{
@@ -56,7 +58,8 @@ async fn reconcile(node: &Node, client: kube::Client) -> Result<(), Error> {
     };
     tokio::select! {
         stopped = keep_opening(node, &reporter) => stopped,
-        () = reporter.run() => Ok(()),
+        error = reporter.run() => Err(error),
+        never = membership::watch(node) => match never {},
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeps the node's ShardMember saying what the node wants to say.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::{
     Api, ResourceExt,
@@ -13,12 +13,20 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{api::ShardMember, engine::status::Report, node::Node, retry::Backoff};
+use super::rivalry::Rivalry;
+use crate::{
+    api::ShardMember,
+    engine::status::Report,
+    node::{Error, Node},
+    retry::Backoff,
+};
 
 /// A connection that has gone silent must not hold back later reports.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// An older CRD drops the fields that it does not know, and nothing tells when it is upgraded.
 const RESEND_PRUNED: Duration = Duration::from_secs(10);
+/// Keeps two processes from flooding etcd, yet is far shorter than it takes to strike a store.
+const CONTESTED_PAUSE: Duration = Duration::from_millis(500);
 
 fn backoff() -> Backoff {
     Backoff::new(Duration::from_millis(200), Duration::from_secs(1))
@@ -30,6 +38,8 @@ pub(super) struct Reporter<'a> {
     name: String,
     /// Whether the member was there when the node started.
     existed: bool,
+    /// What it said then.
+    found: Option<Report>,
     /// The last report that the API server is known to have taken.
     landed: watch::Sender<Option<Report>>,
 }
@@ -48,19 +58,23 @@ impl<'a> Reporter<'a> {
             backoff.wait().await;
         };
         let existed = member.is_some();
-        let watermark = member.and_then(|member| member.0.ok()?.status?.last_watermark());
+        let found = member.and_then(|member| member.0.ok()?.status);
+        let watermark = found.as_ref().and_then(Report::last_watermark);
         node.report.send_modify(|report| report.watermark = watermark);
-        Self { node, api, name, existed, landed: watch::Sender::new(None) }
+        Self { node, api, name, existed, found, landed: watch::Sender::new(None) }
     }
 
     /// Reports again whenever the member differs, as when it is made anew or restored from a backup.
-    pub(super) async fn run(&self) {
+    /// Returns if another process has the better claim to it.
+    pub(super) async fn run(&self) -> Error {
         self.say_why_there_is_no_report().await;
         let node = self.node;
         let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
         // What was last written, and over which version: the watch has not caught up until that moves.
         let mut sent = None;
         let (mut is_pruned, mut backoff) = (false, backoff());
+        // Each version of the member counts once, however often the answer to it fails.
+        let (mut rivalry, mut contested) = (Rivalry::new(self.found.as_ref()), None);
         loop {
             let report = wanted.borrow_and_update().clone();
             let member = members.borrow_and_update().get(&node.config.name).cloned();
@@ -71,8 +85,21 @@ impl<'a> Reporter<'a> {
                     _ => member.as_ref().and_then(|member| member.status.as_ref()),
                 };
                 if last != Some(&report) {
+                    let rival = last.filter(|last| contested != version && rivalry.is_rival(last));
+                    if let Some(error) =
+                        rival.and_then(|it| self.contest(&mut rivalry, &report, it))
+                    {
+                        return error;
+                    }
+                    if rival.is_some() {
+                        contested.clone_from(&version);
+                        sleep(CONTESTED_PAUSE).await;
+                    }
                     match self.write(&report).await {
-                        Ok(stored) => is_pruned = stored.is_some_and(|stored| stored != report),
+                        Ok(stored) => {
+                            stored.iter().chain([&report]).for_each(|own| rivalry.note_own(own));
+                            is_pruned = stored.is_some_and(|stored| stored != report);
+                        }
                         Err(error) => {
                             tracing::warn!(%error, "cannot report; trying again");
                             backoff.wait().await;
@@ -117,6 +144,17 @@ impl<'a> Reporter<'a> {
                 Ok(()) = members.changed() => {}
             }
         }
+    }
+
+    /// Another process has replaced this one's report with `theirs`. Says why to stop, if it must.
+    fn contest(&self, rivalry: &mut Rivalry, ours: &Report, theirs: &Report) -> Option<Error> {
+        let (node, map) = (self.node.config.name.clone(), self.node.followed.map.borrow().clone());
+        let recorded = map.as_ref().and_then(|map| map.status.as_ref()?.store_id(&node));
+        let (address, store) =
+            (theirs.address.clone().unwrap_or_default(), theirs.store_id.clone());
+        tracing::warn!(?address, ?store, "another process has reported as this node");
+        let must_yield = rivalry.must_yield(ours, theirs, recorded, Instant::now());
+        must_yield.then_some(Error::NameTaken { node, address, store })
     }
 
     /// Returns once the member has the node's present watermark, or at once if there is no member.

@@ -63,7 +63,7 @@ pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
     /// A node's address is not `host:port`.
-    #[error("{0:?} is not an address of the form host:port")]
+    #[error("{0:?} is not an address of the form host:port, with an IPv6 host in brackets")]
     Address(String),
     /// The certificates were refused.
     #[error("cannot set up TLS")]
@@ -115,7 +115,7 @@ impl Security {
     /// Binds `address`, if [`check_listen`](Self::check_listen) allows it.
     pub async fn listen(&self, address: SocketAddr) -> Result<TcpListener, Error> {
         self.check_listen(address)?;
-        TcpListener::bind(address).await.map_err(|cause| Error::Listen(address, cause))
+        super::listen(address).await.map_err(|cause| Error::Listen(address, cause))
     }
 
     /// Terminates TLS for a protocol other than gRPC, if there is a certificate.

@@ -91,7 +91,7 @@ impl Fixture {
             "metadata": {"name": name},
             "status": report,
         });
-        let options = PatchParams::apply("node");
+        let options = PatchParams::apply("node").force();
         members.patch_status(&name, &options, &Patch::Apply(member)).await.unwrap();
     }
 
@@ -218,4 +218,14 @@ pub fn assert_one_ordered_migration(history: &[Status]) {
     assert!(last.is(Condition::READY));
     assert!(earlier.iter().all(|status| status.is(Condition::RECONCILING)));
     assert!(!earlier.iter().any(|status| status.is(Condition::READY)));
+}
+
+/// Gives `map` members that are too large for one page of a list, and for the controller's cache.
+pub async fn add_bulky_members(namespace: &Namespace, map: &str, mebibytes: usize) {
+    let report = Patch::Merge(json!({"status": {"message": "x".repeat(1 << 20)}}));
+    for node in 0..mebibytes {
+        let (member, members) = (ShardMember::of(map, &format!("n{node}")), namespace.members());
+        members.create(&Default::default(), &member).await.unwrap();
+        members.patch_status(&member.name_any(), &Default::default(), &report).await.unwrap();
+    }
 }

@@ -1,12 +1,15 @@
 //! More than one controller.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
+use kube::api::{Patch, PatchParams};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use shardmap::engine::status::Step;
 
-use super::fixture::*;
+use super::{fixture::*, relay::Relay};
 use crate::harness::{Process, eventually};
 
 fn candidate(test: &Fixture, identity: &str) -> Process {
@@ -67,6 +70,34 @@ async fn a_frozen_leader_is_replaced_and_steps_down_when_it_wakes() {
     leading(&leader, false).await;
     assert_one_ordered_migration(&test.history(&edit).await);
     assert!(!leader.page("/metrics").await.1.contains(r#"name="events""#));
+}
+
+#[tokio::test]
+async fn a_lease_lasts_while_it_is_renewed_whatever_its_holders_clock_says() {
+    let test = Fixture::without_controller().await;
+    let (relay, leases) =
+        (Relay::new(&test).await, Api::<Lease>::default_namespaced(test.client.clone()));
+    let renew = async |hours_ahead: i64, seconds: i32| {
+        let time = MicroTime(Timestamp::now() + SignedDuration::from_hours(hours_ahead));
+        let spec =
+            json!({"holderIdentity": "other", "leaseDurationSeconds": seconds, "renewTime": time});
+        let mut lease =
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+        lease["metadata"]["name"] = "shardmap-controller".into();
+        let options = PatchParams::apply("other").force();
+        leases.patch("shardmap-controller", &options, &Patch::Apply(lease)).await.unwrap();
+    };
+    renew(-1, 600).await;
+    let (standby, mut requests) = (relay.controller(&test, &["--leader-elect"]), Vec::new());
+    eventually("a few looks at the lease", async || {
+        requests.extend(relay.take_requests().into_iter().filter(|it| it.contains("/leases")));
+        (requests.len() >= 3).then_some(())
+    })
+    .await;
+    assert!(requests.iter().all(|request| request.starts_with("GET ")), "{requests:#?}");
+
+    renew(1, 1).await;
+    leading(&standby, true).await;
 }
 
 #[tokio::test]

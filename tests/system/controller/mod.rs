@@ -8,8 +8,11 @@ mod immediate;
 mod isolation;
 mod kubectl;
 mod leaders;
+#[cfg(target_os = "linux")]
+mod memory;
 pub mod relay;
 mod resilience;
 mod scaling;
 mod size;
 mod steering;
+mod watches;

@@ -55,9 +55,13 @@ impl Relay {
     }
 
     pub fn controller(&self, namespace: &Namespace, args: &[&str]) -> Process {
-        let kubeconfig = self.kubeconfig.path().to_str().unwrap();
-        let through = ["--watch-namespace", &namespace.name, "--kubeconfig", kubeconfig];
+        let through = ["--watch-namespace", &namespace.name, &self.flag()];
         namespace.daemon(&[&["controller"][..], &through, args].concat())
+    }
+
+    /// Sends a daemon's requests through the relay.
+    pub fn flag(&self) -> String {
+        format!("--kubeconfig={}", self.kubeconfig.path().display())
     }
 
     /// Shows `rule` each request's first line. A request that it refuses is never answered.

@@ -115,7 +115,7 @@ async fn a_migration_goes_on_after_the_api_server_was_out_of_reach() {
 
     relay.cut();
     // With pauses that doubled, the test's patience would end before this many tries.
-    let failures = || test.process().log().matches("a watch failed").count();
+    let failures = || test.process().log().matches("cannot watch").count();
     eventually("the watches to keep trying", async || (failures() >= 12).then_some(())).await;
     test.report("n0", sequence).await;
     test.report("n1", sequence).await;

@@ -103,3 +103,27 @@ async fn a_set_is_touched_only_once_its_annotation_names_the_map() {
     test.report_until_ready().await;
     assert_eq!(pods(&test).await, 3);
 }
+
+#[tokio::test]
+async fn the_scale_subresource_has_what_an_autoscaler_needs() {
+    let test = Fixture::new().await;
+    create_set(&test, 0, MAP);
+    test.settle(&ring_of(2)).await;
+    let mut scale = test.maps().get_scale(MAP).await.unwrap();
+    let status = scale.status.clone().unwrap();
+    assert_eq!((status.replicas, status.selector.as_deref()), (2, Some("app=store")));
+
+    scale.spec.as_mut().unwrap().replicas = Some(3);
+    test.maps().replace_scale(MAP, &Default::default(), &scale).await.unwrap();
+    assert_eq!(test.report_until_ready().await.replicas, Some(3));
+    assert_eq!(pods(&test).await, 3);
+
+    let mut listed = ring_of(3);
+    listed["ring"] = json!({"nodes": nodes("store-0 store-1 store-2")});
+    test.kubectl(&["patch", "shardmap/events", "--type=json", "-p", &replace(&listed)]).success();
+    assert_eq!(test.ready(MAP).await.selector, None);
+}
+
+fn replace(spec: &Value) -> String {
+    json!([{"op": "replace", "path": "/spec", "value": spec}]).to_string()
+}

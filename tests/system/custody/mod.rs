@@ -1,6 +1,7 @@
 //! Nodes that start on the wrong store, an old one or another map's, and `shardmap recover`.
 
 mod formats;
+mod names;
 mod recover;
 mod restarts;
 mod wrong_store;

@@ -12,6 +12,7 @@ use kube::{Api, Client, Config};
 use super::control_plane::{CONTROL_PLANE, ControlPlane};
 use super::{BINARY, Process, Ran, process::shardmap_from, run};
 
+#[derive(Clone)]
 pub struct Namespace {
     pub name: String,
     /// A cluster admin whose default namespace is this one.

@@ -1,0 +1,78 @@
+//! What the controller keeps of one map's ShardMembers.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+
+use super::memory;
+use crate::api::ShardMember;
+use crate::engine::migration::Member;
+
+/// What an entry takes beside its report, with the slack of the trees that hold it.
+const ENTRY_BYTES: usize = 2 * size_of::<Member>() + 512;
+const LONGEST_PROBLEM: usize = 500;
+
+/// A member as it is stored. One that cannot be parsed counts as no report, and stops no watch.
+pub(super) type Stored = DeserializeGuard<ShardMember>;
+
+#[derive(Clone, Default)]
+pub(super) struct Roster {
+    /// What the valid ones say, by node.
+    pub members: BTreeMap<String, Member>,
+    /// All of them, by their own name.
+    pub objects: BTreeMap<String, Object>,
+    /// About how much memory this takes.
+    pub bytes: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Object {
+    /// Its node, if it is valid.
+    pub node: Option<String>,
+    pub owner_uids: Vec<String>,
+    /// Why it cannot be parsed.
+    pub problem: Option<String>,
+    bytes: usize,
+}
+
+impl Roster {
+    pub fn insert(&mut self, stored: Stored) {
+        let name = stored.name_any();
+        self.remove(&name);
+        let owner_uids = Vec::from_iter(stored.owner_references().iter().map(|it| it.uid.clone()));
+        let bytes = ENTRY_BYTES + owner_uids.iter().map(|uid| uid.len() + 32).sum::<usize>();
+        let mut object = Object { node: None, owner_uids, problem: None, bytes };
+        match stored.0 {
+            Ok(member) if member.has_expected_name() => {
+                let mut report = member.status.unwrap_or_default();
+                // It is as large as the map's spec, and only for people.
+                report.held.iter_mut().for_each(|held| held.patch = None);
+                object.bytes += serde_json::to_vec(&report).map_or(0, |json| memory::weight(&json));
+                object.node = Some(member.spec.node.clone());
+                self.members
+                    .insert(member.spec.node, Member::new(report, member.spec.lost_store_id));
+            }
+            Ok(_) => {}
+            Err(invalid) => object.problem = Some(format!("{:.LONGEST_PROBLEM$}", invalid.error)),
+        }
+        self.bytes += object.bytes;
+        self.objects.insert(name, object);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(object) = self.objects.remove(name) {
+            self.bytes -= object.bytes;
+            object.node.and_then(|node| self.members.remove(&node));
+        }
+    }
+}
+
+/// The name of the map that a member belongs to.
+pub(super) fn map_of(stored: &Stored) -> String {
+    match (&stored.0, stored.owner_references()) {
+        (Ok(member), _) => member.spec.shard_map.clone(),
+        (Err(_), [owner, ..]) => owner.name.clone(),
+        (Err(_), []) => stored.name_any().rsplit_once('.').unwrap_or_default().0.to_owned(),
+    }
+}
