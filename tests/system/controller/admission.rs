@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shardmap::engine::spec::Spec;
 
 use super::fixture::*;
-use crate::harness::{ROOT, run, shardmap};
+use crate::harness::{ControlPlane, Namespace, ROOT, run, shardmap};
 
 fn offline(spec: &Value) -> Result<(), String> {
     let spec: Spec = serde_json::from_value(spec.clone()).map_err(|error| error.to_string())?;
@@ -20,8 +20,39 @@ fn one_shard(start: impl Into<Value>, end: impl Into<Value>) -> Value {
 }
 
 #[tokio::test]
-async fn a_bad_spec_is_refused_with_its_cause() {
-    let test = Fixture::without_controller().await;
+async fn the_rules_hold() {
+    assert_rules_hold(&Namespace::new().await).await;
+}
+
+#[tokio::test]
+async fn the_oldest_kubernetes_that_the_docs_name_keeps_the_rules_and_migrates_a_map() {
+    let namespace = Namespace::on(ControlPlane::oldest()).await;
+    let minor = namespace.client.apiserver_version().await.unwrap().minor;
+    for (file, promise) in [
+        ("README.md", format!("Kubernetes 1.{minor} or later")),
+        ("docs/do/install.md", format!("Kubernetes 1.{minor} or later")),
+        ("deploy/chart/Chart.yaml", format!(">=1.{minor}.0-0")),
+    ] {
+        let text = std::fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
+        let text = Vec::from_iter(text.split_whitespace()).join(" ");
+        assert!(text.contains(&promise), "{file} does not say {promise}");
+    }
+    assert_rules_hold(&namespace).await;
+
+    namespace.kubectl(&["delete", "shardmaps", "--all"]).success();
+    namespace.kubectl(&["apply", "--dry-run=server", "-k", "deploy/namespaced"]).success();
+    let test = Fixture { controller: Some(namespace.controller()), namespace };
+    assert_eq!(placed(&test.settle(&acknowledged("a:0:9:n0")).await), "a:0:9:n0");
+}
+
+async fn assert_rules_hold(test: &Namespace) {
+    a_bad_spec_is_refused_with_its_cause(test).await;
+    a_spec_at_the_limits_is_admitted_with_the_defaults_that_the_engine_has(test).await;
+    placement_and_mode_can_be_neither_changed_nor_removed(test).await;
+    scaling_a_map_without_a_stateful_set_is_refused_in_one_line(test).await;
+}
+
+async fn a_bad_spec_is_refused_with_its_cause(test: &Namespace) {
     let ring = json!({"nodes": nodes("n")});
     let set = json!({"name": "store", "replicas": 1000});
     for (spec, cause) in [
@@ -51,6 +82,7 @@ async fn a_bad_spec_is_refused_with_its_cause() {
         (json!({"ring": {"nodes": nodes("n"), "statefulSet": set}}), "not both"),
         (json!({"ring": {"statefulSet": set, "vnodes": 1001}}), "at most 1000000 points"),
         (json!({"ring": {"statefulSet": {"name": "Store", "replicas": 1}}}), "statefulSet.name"),
+        (json!({"ring": {"statefulSet": {"replicas": 1}}}), "statefulSet.name is required"),
         (json!({"ring": {"vnodes": 0}}), "spec.ring.vnodes"),
         (json!({"ring": {"replicas": 17}}), "spec.ring.replicas"),
         (json!({"ring": {"maxLoadPercent": 99}}), "spec.ring.maxLoadPercent"),
@@ -66,9 +98,7 @@ async fn a_bad_spec_is_refused_with_its_cause() {
     }
 }
 
-#[tokio::test]
-async fn a_spec_at_the_limits_is_admitted_with_the_defaults_that_the_engine_has() {
-    let test = Fixture::without_controller().await;
+async fn a_spec_at_the_limits_is_admitted_with_the_defaults_that_the_engine_has(test: &Namespace) {
     let specs = [
         json!({}),
         json!({"shards": shards("EU-West/1.a_b:0:0:Store-A"), "ring": {"nodes": nodes("Store-A")}}),
@@ -84,9 +114,18 @@ async fn a_spec_at_the_limits_is_admitted_with_the_defaults_that_the_engine_has(
     }
 }
 
-#[tokio::test]
-async fn placement_and_mode_can_be_neither_changed_nor_removed() {
-    let test = Fixture::without_controller().await;
+async fn scaling_a_map_without_a_stateful_set_is_refused_in_one_line(test: &Namespace) {
+    for (spec, cause) in [
+        (json!({"ring": {"nodes": nodes("n")}}), "by editing the list"),
+        (json!({}), "only on a map that names a StatefulSet"),
+    ] {
+        test.put("unscalable", &spec).await;
+        let refusal = test.kubectl(&["scale", "shardmap/unscalable", "--replicas=3"]).failure();
+        assert!(refusal.contains(cause) && refusal.lines().count() == 1, "{refusal}");
+    }
+}
+
+async fn placement_and_mode_can_be_neither_changed_nor_removed(test: &Namespace) {
     test.put(MAP, &json!({"placement": "TimeRange", "migration": {"mode": "Acknowledged"}})).await;
     for (spec, cause) in [
         (json!({"placement": "KeyRange", "migration": {"mode": "Acknowledged"}}), "placement"),

@@ -23,8 +23,17 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// With the CRDs of this folder. It runs until the test binary ends.
     pub fn start(crds: &Path) -> &'static Self {
+        Self::of_tools(&[], crds)
+    }
+
+    /// The oldest Kubernetes that is supported.
+    pub fn oldest() -> &'static Self {
+        Self::of_tools(&["--oldest"], Path::new("crds"))
+    }
+
+    fn of_tools(args: &[&str], crds: &Path) -> &'static Self {
         let script = |name| Command::new(format!("{ROOT}/scripts/{name}"));
-        let tools = PathBuf::from(run(&mut script("tools"), "").success().trim());
+        let tools = PathBuf::from(run(script("tools").args(args), "").success().trim());
         let state = TempDir::new_in(&REAPER.scratch).unwrap().keep();
         let mut servers = Process::spawn(script("control-plane").arg(&tools).arg(&state));
         let kubeconfig = state.join("kubeconfig");
