@@ -29,7 +29,7 @@ spec:
           args:
             - controller
             - --leader-elect
-            - --metrics-addr=0.0.0.0:9090
+            - --metrics-addr=[::]:9090
             - --log-format=json
           ports:
             - {name: metrics, containerPort: 9090}

@@ -18,6 +18,7 @@ metadata:
   name: store-nodes
 spec:
   clusterIP: None
+  ipFamilyPolicy: PreferDualStack
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: store, app.kubernetes.io/component: node}
   ports:
@@ -100,11 +101,11 @@ spec:
             - node
             - --map=store
             - --name=$(POD)
-            - --listen=0.0.0.0:7070
+            - --listen=[::]:7070
             - --advertise=$(POD).store-nodes.$(NAMESPACE).svc:7070
             - --store=redis://127.0.0.1:6379
             - --token-file=/tokens/node
-            - --metrics-addr=0.0.0.0:9090
+            - --metrics-addr=[::]:9090
             - --log-format=json
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

@@ -17,6 +17,7 @@ kind: Service
 metadata:
   name: store
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector: {app.kubernetes.io/name: store, app.kubernetes.io/component: router}
   ports:
     - {name: redis, port: 6379}
@@ -45,10 +46,10 @@ spec:
           args:
             - router
             - --map=store
-            - --listen=0.0.0.0:6379
+            - --listen=[::]:6379
             - --token-file=/tokens/client
             - --node-token-file=/tokens/node
-            - --metrics-addr=0.0.0.0:9090
+            - --metrics-addr=[::]:9090
             - --log-format=json
           ports:
             - {name: redis, containerPort: 6379}

@@ -39,7 +39,7 @@ spec:
           args:
             - controller
             - --leader-elect
-            - --metrics-addr=0.0.0.0:9090
+            - --metrics-addr=[::]:9090
             - --log-format={{ .Values.logFormat }}
           {{- if .Values.namespaced }}
             - --watch-namespace=$(NAMESPACE)

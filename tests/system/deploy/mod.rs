@@ -3,6 +3,8 @@
 
 mod alerts;
 mod backup;
+#[cfg(target_os = "linux")]
+mod families;
 mod gitops;
 mod manifests;
 mod tools;
