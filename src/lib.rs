@@ -74,6 +74,8 @@
 #[cfg(feature = "runtime")]
 pub mod api;
 #[cfg(feature = "runtime")]
+mod budget;
+#[cfg(feature = "runtime")]
 pub mod controller;
 pub mod engine;
 #[cfg(feature = "runtime")]

@@ -19,6 +19,7 @@ jobs:
           - scripts/test --test system the_long_run -- --ignored --nocapture
           - scripts/test --test system 7_gb_of_filters -- --ignored --nocapture
           - scripts/test --test system the_largest_maps -- --ignored --nocapture
+          - scripts/test --test system the_full_crowd -- --ignored --nocapture
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/tools

@@ -2,11 +2,16 @@
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 
-use crate::telemetry::Telemetry;
+use crate::telemetry::{
+    Telemetry,
+    instruments::{Latencies, latencies},
+};
 
 #[derive(Clone)]
 pub(super) struct Metrics {
     pub(super) sequence: Gauge,
+    pub(super) streams: Gauge,
+    pub(super) request_seconds: Latencies<[(&'static str, &'static str); 1]>,
     pub(super) keys_read: Counter,
     pub(super) records_written: Counter,
     pub(super) refusals: Counter,
@@ -28,6 +33,12 @@ impl Metrics {
         let gauge = |name, help| telemetry.register(name, help, Gauge::default());
         Self {
             sequence: gauge("node_sequence", "The sequence that the node acts on"),
+            streams: gauge("node_streams", "Open streams of lookups and writes"),
+            request_seconds: telemetry.register(
+                "node_request_duration_seconds",
+                "From the arrival of a request until its reply is ready",
+                latencies(),
+            ),
             keys_read: counter("node_keys_read", "Keys looked up for routers"),
             records_written: counter("node_records_written", "Records written for routers"),
             refusals: counter("node_refusals", "Requests turned away by the fence"),

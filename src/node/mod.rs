@@ -5,12 +5,14 @@
 //! | Module | Job |
 //! |---|---|
 //! | `serve` | Takes requests from routers and other nodes. |
+//! | `budget` | Bounds the memory that they take. |
 //! | `store` | Keeps the records. |
 //! | `filters` | Adds each stored key to the filters, and holds its write until routers have it. |
 //! | `reconcile` | Follows the map's status, and reports in the node's ShardMember. |
 //! | `migrate` | Copies and clears ranges for it. |
 //! | `gc` | Collects expired and deleted records. |
 
+mod budget;
 mod filters;
 mod gc;
 mod metrics;
@@ -24,8 +26,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tower::util::MapResponse;
 
 use self::{
+    budget::Budget,
     filters::{Filters, Held},
     gc::Collector,
     metrics::Metrics,
@@ -68,10 +72,12 @@ pub struct Config {
     /// store is full. A write that is delayed for longer, or a delete that failed and is not repeated
     /// within it, may bring a key back.
     pub tombstone_grace: Duration,
+    /// The bytes that requests, replies, scans and copies may take. Beyond it they wait.
+    pub memory_budget: usize,
 }
 
 impl Config {
-    /// A node with no token and no TLS, which keeps tombstones for 15 minutes.
+    /// A node with no token and no TLS, which keeps tombstones for 15 minutes and has a budget of 80 MiB.
     pub fn new(map: impl Into<String>, name: impl Into<String>, listen: SocketAddr) -> Self {
         Self {
             map: map.into(),
@@ -81,6 +87,7 @@ impl Config {
             security: Security::default(),
             telemetry: Telemetry::default(),
             tombstone_grace: Duration::from_secs(15 * 60),
+            memory_budget: 80 << 20,
         }
     }
 }
@@ -151,6 +158,7 @@ pub async fn run(
         report: watch::Sender::new(Report { address: Some(address), ..Report::default() }),
         filters: Filters::new(metrics.clone()),
         admission: AdmissionControl::default(),
+        budget: Budget::new(config.memory_budget, &config.telemetry),
         clock: Clock::new(metrics.clock_skewed.clone()),
         collector: Collector::new(),
         stopped: stop.child_token(),
@@ -164,6 +172,7 @@ pub async fn run(
     let security = &node.config.security;
     let service = NodeServer::new(serve::Service(node.clone()))
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
+    let service = MapResponse::new(service, serve::tie_to_frames);
     tokio::select! {
         served = security.serve(security.require_token(service), listener) => Ok(served?),
         stopped = reconcile::run(node.clone(), client.clone()) => stopped,
@@ -177,6 +186,7 @@ struct Node {
     store: Arc<dyn Store>,
     followed: Followed,
     admission: AdmissionControl,
+    budget: Budget,
     filters: Filters,
     clock: Clock,
     collector: Collector,

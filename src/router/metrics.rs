@@ -1,8 +1,16 @@
 //! What a router counts.
 
-use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prometheus_client::metrics::{
+    counter::Counter, family::Family, gauge::Gauge, histogram::Histogram,
+};
 
-use crate::telemetry::Telemetry;
+use super::routing::Kind;
+use crate::telemetry::{
+    Telemetry,
+    instruments::{Latencies, latencies},
+};
+
+type Labels<const N: usize> = [(&'static str, String); N];
 
 #[derive(Clone)]
 pub(super) struct Metrics {
@@ -20,6 +28,17 @@ pub(super) struct Metrics {
     pub(super) filters_missing: Gauge,
     pub(super) lapsed_leases: Counter,
     pub(super) clock_skewed: Gauge,
+    request_seconds: Latencies<Labels<2>>,
+    node_failures: Family<Labels<1>, Counter>,
+    hedges: Family<Labels<1>, Counter>,
+}
+
+/// The series of one node.
+pub(super) struct NodeMetrics {
+    /// By [`Kind`].
+    pub(super) request_seconds: [Histogram; 3],
+    pub(super) failures: Counter,
+    pub(super) hedges: Counter,
 }
 
 impl Metrics {
@@ -44,6 +63,33 @@ impl Metrics {
                 "router_clock_skewed",
                 "1 if its clock and the API server's differ",
             ),
+            request_seconds: telemetry.register(
+                "router_node_request_duration_seconds",
+                "How long nodes took over the requests that they carried out",
+                latencies(),
+            ),
+            node_failures: telemetry.register(
+                "router_node_failures",
+                "Requests that a node refused, or did not answer",
+                Family::default(),
+            ),
+            hedges: telemetry.register(
+                "router_hedges",
+                "Keys that were asked of another holder, as this node was late",
+                Family::default(),
+            ),
+        }
+    }
+
+    pub(super) fn of_node(&self, node: &str) -> NodeMetrics {
+        // The encoder escapes nothing, and a ShardMember may name any node.
+        let node = [("node", node.replace(['"', '\\', '\n'], "_"))];
+        let of_kind = |kind: Kind| [node[0].clone(), ("kind", kind.name().to_owned())];
+        NodeMetrics {
+            request_seconds: Kind::ALL
+                .map(|it| self.request_seconds.get_or_create_owned(&of_kind(it))),
+            failures: self.node_failures.get_or_create_owned(&node),
+            hedges: self.hedges.get_or_create_owned(&node),
         }
     }
 }

@@ -65,7 +65,7 @@ pub struct Config {
     /// Whether to follow the nodes' filters. Without them, a lookup in a TimeRange or
     /// ExplicitRange map asks every shard, and the router needs no memory for them.
     pub use_filters: bool,
-    /// How long a request is retried before it fails.
+    /// How long a call may take, with its retries, before it fails.
     pub deadline: Duration,
 }
 
@@ -135,7 +135,7 @@ impl Router {
         tracing::info!(map = ?config.map, "waiting for the ShardMap");
         let map = followed.map.wait_for(Option::is_some).await.ok().and_then(|map| map.clone());
         let table = RoutingTable::new(map.unwrap_or_default()).await?;
-        let pool = Pool::new(table.clone(), config.security);
+        let pool = Pool::new(table.clone(), config.security, metrics.clone());
         let filters = Arc::new(FilterCache::new(metrics.clone()));
         let clock = Arc::new(Clock::new(metrics.clock_skewed.clone()));
         clock.set(&client).await;
@@ -156,6 +156,7 @@ impl Router {
         timekeeper.settle().await;
 
         let scatter_gather = ScatterGather {
+            table: table.clone(),
             pool: pool.clone(),
             filters: filters.clone(),
             linger: Linger::new(),
@@ -182,7 +183,7 @@ impl Router {
 
     /// [`get`](Self::get) for each key, with as few messages as can be. It is no snapshot.
     pub async fn get_many(&self, keys: &[Bytes]) -> Vec<Result<Option<Record>, Error>> {
-        self.0.get_many(keys).await
+        self.0.get_many(keys, true).await
     }
 
     /// Stores a value on every node that holds its position.
@@ -192,12 +193,12 @@ impl Router {
         value: impl Into<Bytes>,
         options: PutOptions,
     ) -> Result<(), Error> {
-        self.0.write(key.into(), Some(value.into()), options).await.map(drop)
+        self.0.write(key.into(), Some(value.into()), options, &self.0.begin()).await.map(drop)
     }
 
     /// Deletes a key, and says whether it was live just before.
     pub async fn delete(&self, key: impl Into<Bytes>) -> Result<bool, Error> {
-        self.0.write(key.into(), None, PutOptions::default()).await
+        self.0.write(key.into(), None, PutOptions::default(), &self.0.begin()).await
     }
 
     /// The ids of the shards that may hold `key`. It asks nobody. A Ring map has no shards.

@@ -8,7 +8,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Error, Inner, PutOptions,
-    read::Try,
+    read::{Miss, Try, Want},
     routing::{RoutingTable, position_of},
 };
 use crate::{
@@ -16,34 +16,36 @@ use crate::{
         clock::Now,
         protocol::{
             View,
-            router::{Change, Purpose, Round, Write, next_version_time},
+            router::{Change, Found, Purpose, Round, Write, next_version_time},
         },
         record::{MAX_VALUE_BYTES, Record, Version},
     },
     wire::{MAX_BATCH, proto::Request},
 };
 
+/// What the writes of one command share.
+pub(super) struct Call {
+    deadline: Instant,
+    /// Told when one of them has to wait for a node that has failed.
+    pub(super) held_up: Notify,
+}
+
 impl Inner {
+    /// A command that begins now.
+    pub(super) fn begin(&self) -> Call {
+        Call { deadline: Instant::now() + self.deadline, held_up: Notify::new() }
+    }
+
     /// Returns whether the key was live, if it looked.
     pub(super) async fn write(
         &self,
         key: Bytes,
         value: Option<Bytes>,
         options: PutOptions,
-    ) -> Result<bool, Error> {
-        self.write_watched(key, value, options, &Notify::new()).await
-    }
-
-    /// The same, and tells `held_up` when it has to wait for a node that has failed.
-    pub(super) async fn write_watched(
-        &self,
-        key: Bytes,
-        value: Option<Bytes>,
-        options: PutOptions,
-        held_up: &Notify,
+        call: &Call,
     ) -> Result<bool, Error> {
         self.metrics.writes.inc();
-        let (deadline, now) = (Instant::now() + self.deadline, self.clock.now());
+        let (deadline, now) = (call.deadline, self.clock.now());
         let mut view = self.table.view();
         let change = change(&view, key.clone(), value, options, now)?;
         let mut write = Write::new(change, self.next_version(now), view.placement(), now);
@@ -53,8 +55,9 @@ impl Inner {
             let Err(error) = self.try_write(how, &key, &mut write).await else {
                 return Ok(write.was_live());
             };
-            if matches!(&error, Error::Node { node, .. } if self.pool.failed_at(node).is_some()) {
-                held_up.notify_one();
+            if matches!(&error, Error::Node { node, .. } if self.pool.rank(node).failed_at.is_some())
+            {
+                call.held_up.notify_one();
             }
             let pause = backoff.get_or_insert_with(RoutingTable::backoff).next_pause();
             if !error.is_retryable(&view) || !self.table.pause(&view, pause, deadline).await {
@@ -72,8 +75,7 @@ impl Inner {
         loop {
             round = match round {
                 Round::LookUp(survey) => {
-                    let (key, purpose) = (slice::from_ref(key), Purpose::Write(survey));
-                    let found = self.batcher.look_up(key, purpose, how).await.swap_remove(0)?;
+                    let found = self.find(key, Purpose::Write(survey), how).await?;
                     write.handle_found(view, &found, self.clock.now())?
                 }
                 Round::Send(records) => {
@@ -83,6 +85,18 @@ impl Inner {
                 Round::Done => return Ok(()),
                 Round::NeedsPosition => return Err(Error::NeedsPosition),
             };
+        }
+    }
+
+    /// One try to find the records of `key`, without their values.
+    async fn find(&self, key: &Bytes, purpose: Purpose, how: Try<'_>) -> Result<Found, Error> {
+        let (keys, mut want) = (slice::from_ref(key), Want::small(false));
+        loop {
+            match self.batcher.look_up(keys, purpose.clone(), want, how).await.swap_remove(0) {
+                Ok(found) => return Ok(found),
+                Err(Miss::Failed(error)) => return Err(error),
+                Err(Miss::Withheld(bytes)) => want = want.raised_to(bytes),
+            }
         }
     }
 

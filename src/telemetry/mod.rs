@@ -1,5 +1,7 @@
 //! What a daemon tells its operators: metrics, health and readiness.
 
+pub(crate) mod instruments;
+
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};

@@ -23,11 +23,22 @@ pub(crate) const MAX_REQUEST_BYTES: usize = 80 << 20;
 /// A reply has each key's records at every position, and one too large breaks a shared stream.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
+/// The `max_bytes` of a first lookup. Room for this much is cheap to set aside for every key.
+pub(crate) const SMALL_BYTES: usize = 8 << 10;
+/// About what a record takes in memory beside its key and value.
+const RECORD_OVERHEAD_BYTES: usize = 256;
+
 pub(crate) type Client = NodeClient<security::Channel>;
 
 /// A client of the node at `host:port`. It connects on first use.
 pub(crate) fn client(security: &Security, address: &str) -> Result<Client, security::Error> {
     Ok(NodeClient::new(security.channel(address)?).max_decoding_message_size(MAX_REPLY_BYTES))
+}
+
+/// The memory that the writes of a request take.
+pub(crate) fn write_bytes(request: &proto::Request) -> usize {
+    let records = request.writes.iter();
+    records.map(|record| prost::Message::encoded_len(record) + RECORD_OVERHEAD_BYTES).sum()
 }
 
 /// The cause of a failed call, without gRPC's own trimmings.

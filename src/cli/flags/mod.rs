@@ -3,6 +3,7 @@
 mod cluster;
 mod daemon;
 mod duration;
+mod memory;
 pub mod proxy;
 mod security;
 
@@ -10,5 +11,6 @@ pub use self::{
     cluster::ClusterFlags,
     daemon::{DaemonFlags, end_log},
     duration::seconds,
+    memory::memory_budget,
     security::SecurityFlags,
 };

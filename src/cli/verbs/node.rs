@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use shardmap::node::{self, Config, store};
 
-use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags};
+use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags, memory_budget};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +39,9 @@ pub struct Args {
     /// How long to keep the tombstones of deleted and expired keys; keep it far above any router's deadline
     #[arg(long, value_name = "SECONDS", default_value_t = 900)]
     tombstone_grace_seconds: u32,
+    /// The memory that requests, replies, scans and copies may take; beyond it they wait
+    #[arg(long, value_name = "SIZE", default_value = "80MiB", value_parser = memory_budget)]
+    memory_budget: usize,
     #[command(flatten)]
     security: SecurityFlags,
     #[command(flatten)]
@@ -50,6 +53,7 @@ impl Args {
         let mut config = Config::new(&self.map, &self.name, self.listen);
         config.advertise = self.advertise;
         config.tombstone_grace = Duration::from_secs(self.tombstone_grace_seconds.into());
+        config.memory_budget = self.memory_budget;
         config.security = self.security.load()?;
         config.security.check_listen(self.listen)?;
         let (telemetry, stop) = self.daemon.start().await?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use shardmap::router::{Config, Router, resp};
 
-use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags};
+use crate::cli::flags::{ClusterFlags, DaemonFlags, SecurityFlags, memory_budget};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +21,12 @@ pub struct Args {
     /// Refuse clients beyond this many
     #[arg(long, value_name = "COUNT", default_value = "1000")]
     max_connections: NonZeroUsize,
-    /// How long a request is retried before the client gets an error
+    /// How long a command may take before the client gets an error
     #[arg(long, value_name = "MS", default_value = "10000")]
     deadline_ms: NonZeroU32,
+    /// The memory that clients' requests and replies may take; beyond it they wait
+    #[arg(long, value_name = "SIZE", default_value = "96MiB", value_parser = memory_budget)]
+    memory_budget: usize,
     /// Keep no Bloom filters, so that a lookup in a TimeRange or ExplicitRange map asks every shard
     #[arg(long)]
     no_filters: bool,
@@ -41,6 +44,7 @@ impl Args {
         let mut port = resp::Config::default();
         port.security = self.security.load()?;
         port.max_connections = self.max_connections.get();
+        port.memory_budget = self.memory_budget;
         let mut config = Config::new(self.map);
         config.use_filters = !self.no_filters;
         config.deadline = Duration::from_millis(self.deadline_ms.get().into());

@@ -14,15 +14,21 @@ use crate::{
         Span,
         layout::Holders,
         protocol::{View, node::Origin},
-        record::Record,
+        record::{MAX_VALUE_BYTES, Record},
         spec::Placement,
         status::Progress,
     },
-    node::{Node, scan::page_bytes, store::Error},
+    node::{
+        Node,
+        scan::page_bytes,
+        store::{Error, PAGE_BYTES},
+    },
     wire::proto::{Cursor, ScanReply, ScanRequest},
 };
 
 const RANGES_AT_ONCE: usize = 4;
+/// One page is stored while the next is fetched, and each may end with the largest value.
+const BYTES_FOR_A_RANGE: usize = 2 * (PAGE_BYTES + MAX_VALUE_BYTES);
 /// Time that fetching or a late timer took counts towards the next pages, up to this much.
 const CREDIT: Duration = Duration::from_millis(10);
 /// How often a copy that waits looks whether its limit has changed.
@@ -73,6 +79,7 @@ impl Copier<'_> {
     /// Fetches each page while the one before it is being stored.
     async fn copy(&self, span: Span, sources: &Holders) -> Result<(), Error> {
         let (node, mut left) = (self.node, span);
+        let _reserved = node.budget.copies.reserve(BYTES_FOR_A_RANGE).await;
         let mut page = self.fetch(span, sources, None).await;
         while let Some(last) = page.last {
             let records: Vec<Record> = page.records.into_iter().map(Record::from).collect();

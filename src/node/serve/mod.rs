@@ -2,15 +2,23 @@
 
 mod admission;
 mod exchange;
+mod intake;
+mod lookup;
+mod outflow;
 mod subscription;
 
 use std::sync::Arc;
 
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-pub(super) use self::admission::{AdmissionControl, Serving};
+use self::outflow::Outflow;
+pub(super) use self::{
+    admission::{AdmissionControl, Serving},
+    outflow::tie_to_frames,
+};
 use super::{
     Node,
     store::{self, PAGE_BYTES},
@@ -19,7 +27,7 @@ use crate::{
     engine::{
         filter::KeyHash,
         protocol::node::Caller,
-        record::{MAX_KEY_BYTES, Record},
+        record::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Record},
         spec::Placement,
     },
     wire::proto::{
@@ -41,7 +49,7 @@ impl node_server::Node for Service {
         &self,
         request: Request<Streaming<proto::Request>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
-        Ok(Response::new(exchange::replies(self.0.clone(), request.into_inner())))
+        Ok(exchange::respond(self.0.clone(), request.into_inner()))
     }
 
     async fn subscribe(
@@ -58,16 +66,22 @@ impl node_server::Node for Service {
         let span = span.filter(|span| span.start <= span.end);
         let span = span.ok_or_else(|| Status::invalid_argument("span is missing or empty"))?;
         let after = after.map(|cursor| (cursor.position, cursor.key));
+        let max_bytes = (max_bytes as usize).clamp(1, PAGE_BYTES);
+        // A page may end with the largest value, and is in memory twice while it is encoded.
+        let mut reserved = self.0.budget.scans.reserve(2 * (max_bytes + MAX_VALUE_BYTES)).await;
         let permit = self.0.admission.permit().await;
         permit.admit(Caller::Peer, fence.as_ref().into())?;
 
-        let max_bytes = (max_bytes as usize).clamp(1, PAGE_BYTES);
         let page = self.0.store.scan(span.into(), after, max_bytes).await?;
-        Ok(Response::new(ScanReply {
+        let reply = ScanReply {
             bytes: page.iter().map(Record::size).sum::<usize>() as u64,
             last: page.last().map(|last| Cursor { position: last.position, key: last.key.clone() }),
             records: page.into_iter().filter(|_| !measure).map(Into::into).collect(),
-        }))
+        };
+        reserved.shrink_to(reply.encoded_len());
+        let outflow = Outflow::default();
+        outflow.carry(reserved);
+        Ok(outflow.respond(reply))
     }
 
     async fn inspect(
@@ -78,6 +92,7 @@ impl node_server::Node for Service {
         if key.len() > MAX_KEY_BYTES {
             return Err(Status::invalid_argument(format!("key is over {MAX_KEY_BYTES} bytes")));
         }
+        let _reserved = self.0.budget.values.reserve(MAX_VALUE_BYTES).await;
         let permit = self.0.admission.permit().await;
         permit.admit(Caller::Router, fence.as_ref().into())?;
         let is_in_a_filter = self.0.filters.matches(KeyHash::of(&key));

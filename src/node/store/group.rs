@@ -12,13 +12,14 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Error, Records,
+    Error, PAGE_RECORDS, Records,
     encoding::{encode_entry, encode_slot},
 };
 use crate::engine::record::{Record, Version};
 
 const QUEUED_CHANGES: usize = 1024;
-/// A group stops growing at either of these, since reads of Valkey wait behind it.
+/// A group stops growing at either of these, since it is in memory several times over, and reads of
+/// Valkey wait behind it. The bytes are those of its records, and of the slots that they go into.
 const GROUP_RECORDS: usize = 4096;
 const GROUP_BYTES: usize = 4 << 20;
 
@@ -52,7 +53,11 @@ pub trait Commit: Send + Sync + 'static {
     -> impl Future<Output = Result<Answers, Error>> + Send;
 }
 
-type Waiting = (Mutation, oneshot::Sender<Result<Vec<Version>, Error>>);
+struct Waiting {
+    change: Mutation,
+    bytes: usize,
+    reply: oneshot::Sender<Result<Vec<Version>, Error>>,
+}
 
 /// The way in to a store's one writer, which ends when this is dropped.
 pub struct Queue(mpsc::Sender<Waiting>);
@@ -64,18 +69,60 @@ impl Queue {
         Self(sender)
     }
 
-    pub async fn submit(&self, change: Mutation) -> Result<Vec<Version>, Error> {
+    /// Returns once every change before it is over.
+    pub async fn flush(&self) {
+        _ = self.submit(Mutation::Put(Vec::new()), 0).await;
+    }
+
+    pub async fn save_state(&self, state: Bytes) -> Result<(), Error> {
+        let bytes = state.len();
+        self.submit(Mutation::SaveState(state), bytes).await.map(drop)
+    }
+
+    /// Applies a change in pieces that fit a group. `slot_bytes` has, for each record, what a commit
+    /// will have to read of its key: a small delete may replace a large value.
+    pub async fn apply(
+        &self,
+        change: fn(Vec<Record>) -> Mutation,
+        records: Vec<Record>,
+        slot_bytes: Vec<usize>,
+        record_limit: usize,
+    ) -> Result<Vec<Version>, Error> {
+        let mut rest = records.into_iter().zip(slot_bytes);
+        let (mut versions, limit) = (Vec::new(), record_limit.min(PAGE_RECORDS));
+        loop {
+            let (mut piece, mut bytes) = (Vec::with_capacity(rest.len().min(limit)), 0);
+            for (record, slot_bytes) in rest.by_ref().take(limit) {
+                bytes += record.size() + slot_bytes;
+                piece.push(record);
+                if bytes >= GROUP_BYTES {
+                    break;
+                }
+            }
+            versions.extend(self.submit(change(piece), bytes).await?);
+            if rest.len() == 0 {
+                return Ok(versions);
+            }
+        }
+    }
+
+    async fn submit(&self, change: Mutation, bytes: usize) -> Result<Vec<Version>, Error> {
         let (reply, answer) = oneshot::channel();
-        self.0.send((change, reply)).await.map_err(Error::failed)?;
+        self.0.send(Waiting { change, bytes, reply }).await.map_err(Error::failed)?;
         answer.await.map_err(Error::failed)?
     }
+}
+
+pub fn keys_of(records: &[Record]) -> Vec<Bytes> {
+    records.iter().map(|record| record.key.clone()).collect()
 }
 
 async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
     while let Some(first) = queue.recv().await {
         let Some(store) = store.upgrade() else { return };
         let waiting = gather(first, &mut queue, store.record_limit().min(GROUP_RECORDS));
-        let (changes, replies): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
+        let (changes, replies): (Vec<_>, Vec<_>) =
+            waiting.into_iter().map(|it| (it.change, it.reply)).unzip();
         let mut outcome = store.commit(Group::new(changes)).await.map(Vec::into_iter);
         for reply in replies {
             _ = reply.send(match &mut outcome {
@@ -88,9 +135,9 @@ async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
 
 fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>, max_records: usize) -> Vec<Waiting> {
     let (mut records, mut bytes) = (0, 0);
-    std::iter::successors(Some(first), |(change, _)| {
-        records += change.records().len();
-        bytes += change.records().iter().map(Record::size).sum::<usize>();
+    std::iter::successors(Some(first), |last| {
+        records += last.change.records().len();
+        bytes += last.bytes;
         (records < max_records && bytes < GROUP_BYTES).then(|| queue.try_recv().ok())?
     })
     .collect()

@@ -15,6 +15,7 @@ use crate::engine::{
     Span,
     record::{Record, Version},
 };
+pub(super) use crate::wire::SMALL_BYTES;
 
 /// The most records in one page of a scan.
 pub const PAGE_RECORDS: usize = 1024;
@@ -23,6 +24,16 @@ pub const PAGE_BYTES: usize = 1 << 20;
 
 /// The records of one key, in order of position. There is nearly always one at most.
 pub type Records = SmallVec<[Record; 1]>;
+
+/// What [`Store::get_within`] has for one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Slot {
+    /// All of its records.
+    Read(Records),
+    /// None of them, since they need a `max_bytes` of this much.
+    Withheld(usize),
+}
 
 /// The records and the state of one node.
 ///
@@ -45,6 +56,20 @@ pub trait Store: Send + Sync + 'static {
 
     /// For each key, its records at every position, tombstones and expired ones included.
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error>;
+
+    /// Like [`get`](Store::get), but withholds each key whose records exceed `max_bytes`, which is
+    /// 8 KiB or more. This is how a node keeps to its memory budget, so it should not load those.
+    async fn get_within(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Slot>, Error> {
+        let mut slots = Vec::with_capacity(keys.len());
+        // A few at a time, since each may be large. A call with no keys must reach the store too.
+        for keys in keys.chunks(16).chain(keys.is_empty().then_some(keys)) {
+            slots.extend(self.get(keys).await?.into_iter().map(|records| {
+                let bytes = records.iter().map(Record::size).sum();
+                if bytes <= max_bytes { Slot::Read(records) } else { Slot::Withheld(bytes) }
+            }));
+        }
+        Ok(slots)
+    }
 
     /// Like [`get`](Store::get) for the first of `keys`, and as many more as come to `max_bytes`.
     async fn get_page(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Records>, Error> {

@@ -25,7 +25,6 @@ use self::{
     subscription::{Source, Streams, now},
 };
 use super::{
-    Error,
     metrics::Metrics,
     routing::{Pool, RoutingTable},
 };
@@ -187,10 +186,10 @@ impl Matches {
     }
 
     /// Counts the shards asked and, now that the answers are in, the false positives among them.
-    pub(super) fn count<'a>(
+    pub(super) fn count<'a, Miss: 'a>(
         &self,
         view: &View,
-        found: impl Iterator<Item = (usize, &'a Result<Found, Error>)>,
+        found: impl Iterator<Item = (usize, &'a Result<Found, Miss>)>,
         metrics: &Metrics,
     ) {
         let (mut asked, mut checks, mut in_vain) = (0, 0, 0);

@@ -3,7 +3,7 @@
 //! A message costs the router and the node far more than a key does. A batch waits only for the
 //! tasks that are ready to run, unless it lingers, so it is as large as the router is busy.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -14,17 +14,20 @@ use tokio::{
     time::Instant,
 };
 
-use super::scatter_gather::{Query, ScatterGather};
+use super::{
+    gathering::{Miss, Outcome, Query, Want},
+    scatter_gather::ScatterGather,
+};
 use crate::{
-    engine::protocol::{
-        View,
-        router::{Found, Purpose},
-    },
+    engine::protocol::{View, router::Purpose},
     router::Error,
+    wire::SMALL_BYTES,
 };
 
 /// One task serves a batch, so beyond this many keys another batch starts.
 const MAX_KEYS: usize = 4096;
+/// A batch has one deadline, so it takes only lookups whose own is this close.
+const DEADLINE_SLACK: Duration = Duration::from_millis(100);
 
 pub(in crate::router) struct Batcher {
     scatter_gather: Arc<ScatterGather>,
@@ -45,6 +48,7 @@ struct Batch {
     /// Where its task runs. To a caller on another runtime, this one may be standing still.
     runtime: runtime::Id,
     keys: usize,
+    deadline: Instant,
     /// Closed once the batch has left.
     queries: mpsc::UnboundedSender<Query>,
 }
@@ -59,17 +63,18 @@ impl Batcher {
         &self,
         keys: &[Bytes],
         purpose: Purpose,
+        want: Want,
         how: Try<'_>,
-    ) -> Vec<Result<Found, Error>> {
+    ) -> Vec<Outcome> {
         let (answer, found) = oneshot::channel();
-        let query = Query { keys: keys.to_vec(), purpose, deadline: how.deadline, answer };
-        if how.is_first {
+        let query = Query { keys: keys.to_vec(), purpose, want, answer };
+        if how.is_first && want.max_bytes <= SMALL_BYTES {
             self.share(query, how);
             self.scatter_gather.linger.count_arrival();
         } else {
             self.start(query, how);
         }
-        found.await.unwrap_or_else(|_| vec![Err(Error::Stopped); keys.len()])
+        found.await.unwrap_or_else(|_| vec![Err(Miss::Failed(Error::Stopped)); keys.len()])
     }
 
     fn share(&self, mut query: Query, how: Try) {
@@ -78,6 +83,7 @@ impl Batcher {
             && Arc::ptr_eq(&batch.view, how.view)
             && batch.runtime == Handle::current().id()
             && batch.keys < MAX_KEYS
+            && batch.deadline.max(how.deadline) - batch.deadline.min(how.deadline) < DEADLINE_SLACK
         {
             batch.keys += query.keys.len();
             match batch.queries.send(query) {
@@ -94,6 +100,7 @@ impl Batcher {
             view: how.view.clone(),
             runtime: Handle::current().id(),
             keys: first.keys.len(),
+            deadline: how.deadline,
             queries,
         };
         let (scatter_gather, view, deadline) =
@@ -109,7 +116,6 @@ impl Batcher {
             }
             joining.close();
             gather(&mut joining, &mut queries).await;
-            let deadline = queries.iter().fold(deadline, |last, each| last.max(each.deadline));
             scatter_gather.run(&view, queries, deadline).await;
         });
         batch

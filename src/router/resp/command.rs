@@ -40,6 +40,27 @@ pub enum Data {
     Explain(Bytes),
 }
 
+impl Data {
+    /// As metrics call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Get(_) => "get",
+            Self::Set(_) => "set",
+            Self::Ttl(_) => "ttl",
+            Self::Del(_) => "del",
+            Self::Exists(_) => "exists",
+            Self::MGet(_) => "mget",
+            Self::MSet(_) => "mset",
+            Self::Explain(_) => "explain",
+        }
+    }
+}
+
+/// Whether the command of this name only reads. That is known before its arguments have come.
+pub fn is_read(name: &[u8]) -> bool {
+    matches!(&uppercase(name)[..], b"GET" | b"MGET" | b"EXISTS" | b"TTL")
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Write {
     pub key: Bytes,

@@ -1,24 +1,30 @@
 //! Carries commands out, together where no client could tell the difference from its replies.
 
-use std::{collections::HashSet, mem};
+use std::{
+    collections::HashSet,
+    slice,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, stream};
-use tokio::sync::Notify;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use tokio::time::Instant;
 
 use super::{
+    Port,
     command::{Data, Write},
-    reply::{Protocol, Reply},
+    hangup::Socket,
+    outbox::{End, Outbox},
+    reply::Reply,
+    values,
 };
 use crate::{
     engine::record::Record,
-    router::{Error, Explanation, PutOptions, Router},
+    router::{Error, Explanation, Inner, PutOptions, write::Call},
 };
 
-/// Few, because each may bring back the largest value.
 const READS_AT_ONCE: usize = 64;
 const WRITES_AT_ONCE: usize = 1024;
-const MAX_MGET_BYTES: usize = 16 << 20;
 
 /// Consecutive commands of a pipeline that run as one.
 #[derive(Default)]
@@ -60,109 +66,103 @@ impl Run {
         }
     }
 
-    /// Runs the commands, appends their replies and is empty again. It tells `held_up` when a write
-    /// has to wait for a node that has failed.
+    /// Runs the commands, and adds their replies.
     pub async fn finish(
-        &mut self,
-        router: &Router,
-        held_up: &Notify,
-        protocol: Protocol,
-        output: &mut BytesMut,
-    ) {
-        let mut send = |outcome: Result<Reply, Error>| {
-            outcome.unwrap_or_else(Reply::error).encode(protocol, output);
+        self,
+        port: &Port,
+        outbox: &mut Outbox<'_, impl Socket>,
+    ) -> Result<(), End> {
+        let (name, count) = match &self {
+            Self::Empty => return Ok(()),
+            Self::Gets(keys) => ("get", keys.len()),
+            Self::Sets(writes, _) => ("set", writes.len()),
+            Self::Alone(data) => (data.name(), 1),
         };
-        match mem::take(self) {
+        let (router, began) = (&*port.router.0, Instant::now());
+        match self {
             Self::Empty => {}
-            Self::Gets(keys) => {
-                router.get_many(&keys).await.into_iter().for_each(|found| send(found.map(value)));
-            }
+            Self::Gets(keys) => values::get_each(router, keys, outbox).await?,
             Self::Sets(writes, _) => {
-                let sets = writes.into_iter().map(|write| set(router, held_up, write));
-                let outcomes = stream::iter(sets).buffered(sets_at_once(router));
-                outcomes.collect::<Vec<_>>().await.into_iter().for_each(send);
+                let call = router.begin();
+                let sets = stream::iter(writes).map(|write| set(router, write, &call));
+                let sets = sets.buffered(WRITES_AT_ONCE).collect::<Vec<_>>();
+                for outcome in outbox.await_nodes(&call.held_up, sets).await? {
+                    outbox.reply(&outcome.unwrap_or_else(Reply::error)).await?;
+                }
             }
             // Boxed, so that rare commands do not enlarge the future of every GET.
-            Self::Alone(data) => send(Box::pin(alone(router, held_up, data)).await),
+            Self::Alone(data) => Box::pin(alone(router, data, outbox)).await?,
         }
+        port.metrics.note_commands(name, count, began.elapsed());
+        outbox.hurry(began)
     }
 }
 
-async fn alone(router: &Router, held_up: &Notify, data: Data) -> Result<Reply, Error> {
-    Ok(match data {
-        Data::Get(key) => value(router.get(key).await?),
-        Data::Set(write) => set(router, held_up, write).await?,
-        Data::Ttl(key) => {
-            let left = |record| seconds_left(record, router.0.clock.now().earliest);
-            Reply::Integer(router.get(key).await?.map_or(-2, left))
-        }
-        Data::Exists(keys) => {
-            let mut count = 0;
-            for keys in keys.chunks(READS_AT_ONCE) {
-                for found in router.get_many(keys).await {
-                    count += i64::from(found?.is_some());
-                }
-            }
-            Reply::Integer(count)
-        }
-        Data::MGet(keys) => get_all(router, &keys).await?,
-        Data::Del(keys) => {
-            let distinct: HashSet<Bytes> = keys.into_iter().collect();
-            let delete = |key| router.0.write_watched(key, None, PutOptions::default(), held_up);
-            // A delete reads the value first.
-            let deleted = all(distinct, READS_AT_ONCE, delete).await?;
-            Reply::Integer(deleted.into_iter().map(i64::from).sum())
-        }
-        Data::MSet(mut writes) => {
-            let mut later = HashSet::new();
-            writes.reverse();
-            writes.retain(|write| later.insert(write.key.clone()));
-            all(writes, sets_at_once(router), |write| set(router, held_up, write)).await?;
-            Reply::OK
-        }
-        Data::Explain(key) => explained(router.explain(key).await?),
-    })
+async fn alone(
+    router: &Inner,
+    data: Data,
+    outbox: &mut Outbox<'_, impl Socket>,
+) -> Result<(), End> {
+    let call = router.begin();
+    let work = match data {
+        Data::Get(key) => return values::get_each(router, vec![key], outbox).await,
+        Data::MGet(keys) => return values::get_all(router, keys, outbox).await,
+        Data::Set(write) => set(router, write, &call).boxed(),
+        Data::Ttl(key) => ttl(router, key).boxed(),
+        Data::Exists(keys) => exists(router, keys).boxed(),
+        Data::Del(keys) => delete(router, keys, &call).boxed(),
+        Data::MSet(writes) => set_all(router, writes, &call).boxed(),
+        Data::Explain(key) => router.explain(key).map_ok(explained).boxed(),
+    };
+    let outcome = outbox.await_nodes(&call.held_up, work).await?;
+    outbox.reply(&outcome.unwrap_or_else(Reply::error)).await
 }
 
-/// Where a key does not tell its position, a write looks first, and a node may send the old value.
-fn sets_at_once(router: &Router) -> usize {
-    if router.0.table.view().placement().uses_filters() { READS_AT_ONCE } else { WRITES_AT_ONCE }
+async fn ttl(router: &Inner, key: Bytes) -> Result<Reply, Error> {
+    let found = router.get_many(slice::from_ref(&key), false).await.swap_remove(0)?;
+    Ok(Reply::Integer(found.map_or(-2, |record| seconds_left(record, router.clock.now().earliest))))
 }
 
-/// Lets every write end even if one fails, so that none overtakes the client's next command.
-async fn all<Item, T, Done: Future<Output = Result<T, Error>>>(
-    items: impl IntoIterator<Item = Item>,
-    at_once: usize,
-    write: impl FnMut(Item) -> Done,
-) -> Result<Vec<T>, Error> {
-    let outcomes = stream::iter(items).map(write).buffer_unordered(at_once);
-    outcomes.collect::<Vec<_>>().await.into_iter().collect()
+async fn exists(router: &Inner, keys: Vec<Bytes>) -> Result<Reply, Error> {
+    let found = router.get_many(&keys, false).await.into_iter();
+    found.map(|found| Ok(i64::from(found?.is_some()))).sum::<Result<_, _>>().map(Reply::Integer)
 }
 
-async fn set(router: &Router, held_up: &Notify, write: Write) -> Result<Reply, Error> {
+async fn delete(router: &Inner, keys: Vec<Bytes>, call: &Call) -> Result<Reply, Error> {
+    let distinct: HashSet<Bytes> = keys.into_iter().collect();
+    let deleted = all(distinct, |key| router.write(key, None, PutOptions::default(), call)).await?;
+    Ok(Reply::Integer(deleted.into_iter().map(i64::from).sum()))
+}
+
+async fn set(router: &Inner, write: Write, call: &Call) -> Result<Reply, Error> {
     let Write { key, value, position, ttl } = write;
-    router.0.write_watched(key, Some(value), PutOptions { position, ttl }, held_up).await?;
+    router.write(key, Some(value), PutOptions { position, ttl }, call).await?;
     Ok(Reply::OK)
 }
 
-async fn get_all(router: &Router, keys: &[Bytes]) -> Result<Reply, Error> {
-    let (mut values, mut bytes) = (Vec::with_capacity(keys.len()), 0);
-    for keys in keys.chunks(READS_AT_ONCE) {
-        for found in router.get_many(keys).await {
-            let found = found?;
-            bytes += found.as_ref().map_or(0, Record::size);
-            values.push(value(found));
-        }
-        if bytes > MAX_MGET_BYTES {
-            let limit = format!("the reply would have more than {MAX_MGET_BYTES} bytes");
-            return Ok(Reply::error(limit));
-        }
-    }
-    Ok(Reply::Array(values))
+async fn set_all(router: &Inner, mut writes: Vec<Write>, call: &Call) -> Result<Reply, Error> {
+    let mut later = HashSet::new();
+    writes.reverse();
+    writes.retain(|write| later.insert(write.key.clone()));
+    all(writes, |write| set(router, write, call)).await?;
+    Ok(Reply::OK)
 }
 
-fn value(found: Option<Record>) -> Reply {
-    found.and_then(|record| record.value).map_or(Reply::Null, Reply::Bulk)
+/// Starts no write once one has failed, but lets those under way end, so that none overtakes the
+/// client's next command.
+async fn all<Item, T, Done: Future<Output = Result<T, Error>>>(
+    items: impl IntoIterator<Item = Item>,
+    write: impl FnMut(Item) -> Done,
+) -> Result<Vec<T>, Error> {
+    let has_failed = AtomicBool::new(false);
+    let writes = items.into_iter().take_while(|_| !has_failed.load(Relaxed)).map(write);
+    let mut outcomes = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE);
+    let mut ended = Vec::new();
+    while let Some(outcome) = outcomes.next().await {
+        has_failed.fetch_or(outcome.is_err(), Relaxed);
+        ended.push(outcome);
+    }
+    ended.into_iter().collect()
 }
 
 /// Rounded to the nearest, as in Redis.

@@ -21,6 +21,8 @@ pub enum Reply {
     Bulk(Bytes),
     Null,
     Array(Vec<Reply>),
+    /// The start of an array, whose items follow as replies of their own.
+    ArrayOf(usize),
     Map(Vec<(&'static str, Reply)>),
 }
 
@@ -35,6 +37,22 @@ impl Reply {
         Self::Bulk(text.into().into())
     }
 
+    /// At least as many bytes as it takes when encoded.
+    pub fn size(&self) -> usize {
+        const FRAMING_BYTES: usize = 24;
+        FRAMING_BYTES
+            + match self {
+                Self::Status(text) => text.len(),
+                Self::Error(text) => text.len(),
+                Self::Bulk(bytes) => bytes.len(),
+                Self::Integer(_) | Self::Null | Self::ArrayOf(_) => 0,
+                Self::Array(items) => items.iter().map(Self::size).sum(),
+                Self::Map(fields) => {
+                    fields.iter().map(|(name, it)| FRAMING_BYTES + name.len() + it.size()).sum()
+                }
+            }
+    }
+
     pub fn encode(&self, protocol: Protocol, output: &mut BytesMut) {
         match self {
             Self::Status(text) => put(BorrowedFrame::SimpleString(text.as_bytes()), output),
@@ -47,9 +65,10 @@ impl Reply {
             Self::Null if protocol == Protocol::Resp3 => output.put_slice(b"_\r\n"),
             Self::Null => put(BorrowedFrame::Null, output),
             Self::Array(items) => {
-                _ = write!(output, "*{}\r\n", items.len());
+                Self::ArrayOf(items.len()).encode(protocol, output);
                 items.iter().for_each(|item| item.encode(protocol, output));
             }
+            Self::ArrayOf(items) => _ = write!(output, "*{items}\r\n"),
             Self::Map(fields) => {
                 _ = match protocol {
                     Protocol::Resp2 => write!(output, "*{}\r\n", 2 * fields.len()),

@@ -7,10 +7,15 @@
 use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
 
+use super::command::is_read;
+
 /// The longest inline request.
 const MAX_LINE_BYTES: usize = 4 << 10;
 /// Room for a marker, a 64-bit number and the end of the line.
 const MAX_HEADER_BYTES: usize = 24;
+
+/// About what a word takes beside its bytes, with its part of the work that its command starts.
+const WORD_BYTES: usize = 768;
 
 /// A command's name and its arguments.
 pub type Request = SmallVec<[Bytes; 3]>;
@@ -47,11 +52,39 @@ pub enum Malformed {
     Http,
 }
 
+/// What has come of the input so far.
+pub enum Next {
+    Request(Request),
+    /// It needs more input.
+    Input,
+    /// It needs more memory.
+    Room(Need),
+}
+
+/// The memory that a request needs.
+#[derive(Clone, Copy)]
+pub struct Need {
+    /// To go on.
+    pub bytes: usize,
+    /// In the end.
+    pub at_most: usize,
+    pub is_read: bool,
+}
+
+/// The memory that a request takes until it has been carried out.
+pub fn cost(words: &[Bytes]) -> usize {
+    words.iter().map(|word| word.len() + WORD_BYTES).sum()
+}
+
 /// Keeps its place in an unfinished request, so that a trickle of bytes is read only once.
 #[derive(Default)]
 pub struct Reader {
     words: Request,
     missing_words: usize,
+    /// The word that is arriving, with its line end, and how much of that is missing.
+    partial: Vec<u8>,
+    missing_bytes: usize,
+    /// The lengths of all its words so far.
     bytes: usize,
 }
 
@@ -61,40 +94,79 @@ impl Reader {
         self.missing_words > 0
     }
 
-    /// Takes the next request from `input`, or as much of it as has arrived.
+    /// The memory of that part.
+    pub fn cost(&self) -> usize {
+        self.bytes + (self.words.len() + usize::from(self.missing_bytes > 0)) * WORD_BYTES
+    }
+
+    /// Takes the next request from `input`, or as much of it as has arrived and fits in `room`.
     pub fn next(
         &mut self,
         input: &mut BytesMut,
         limits: Limits,
-    ) -> Result<Option<Request>, Malformed> {
+        room: usize,
+    ) -> Result<Next, Malformed> {
         while !self.is_midway() {
             if input.first() != Some(&b'*') {
-                match inline(input)? {
-                    Some(words) if words.is_empty() => continue,
-                    request => return Ok(request),
+                match inline(input, room)? {
+                    Next::Request(words) if words.is_empty() => continue,
+                    next => return Ok(next),
                 }
             }
-            let Some((words, header)) = length(input, b'*')? else { return Ok(None) };
+            let Some((words, header)) = length(input, b'*')? else { return Ok(Next::Input) };
             if words > limits.words {
                 return Err(Malformed::TooManyWords(limits.words));
             }
             input.advance(header);
-            (self.missing_words, self.bytes) = (words, 0);
+            self.missing_words = words;
         }
         while self.is_midway() {
-            let Some((bytes, header)) = length(input, b'$')? else { return Ok(None) };
-            if self.bytes.saturating_add(bytes) > limits.bytes {
-                return Err(Malformed::TooLarge(limits.bytes));
+            if self.missing_bytes == 0 {
+                let Some((bytes, header)) = length(input, b'$')? else { return Ok(Next::Input) };
+                if self.bytes.saturating_add(bytes) > limits.bytes {
+                    return Err(Malformed::TooLarge(limits.bytes));
+                }
+                if self.cost() + bytes + WORD_BYTES > room {
+                    return Ok(Next::Room(self.need(bytes, limits)));
+                }
+                input.advance(header);
+                (self.partial, self.missing_bytes) = (Vec::with_capacity(bytes + 2), bytes + 2);
+                self.bytes += bytes;
             }
-            let Some(rest) = input.get(header..header + bytes + 2) else { return Ok(None) };
-            let word = rest.strip_suffix(b"\r\n").ok_or(Malformed::Unterminated)?;
-            // A copy, so that a key that waits somewhere does not pin the whole input buffer.
-            self.words.push(Bytes::copy_from_slice(word));
-            input.advance(header + bytes + 2);
-            self.bytes += bytes;
-            self.missing_words -= 1;
+            if !self.fill_word(input)? {
+                return Ok(Next::Input);
+            }
         }
-        Ok(Some(std::mem::take(&mut self.words)))
+        self.bytes = 0;
+        Ok(Next::Request(std::mem::take(&mut self.words)))
+    }
+
+    /// Returns whether the word is whole. It is a copy, so that the input buffer stays small.
+    fn fill_word(&mut self, input: &mut BytesMut) -> Result<bool, Malformed> {
+        let arrived = self.missing_bytes.min(input.len());
+        self.partial.extend_from_slice(&input[..arrived]);
+        input.advance(arrived);
+        self.missing_bytes -= arrived;
+        if self.missing_bytes > 0 {
+            return Ok(false);
+        }
+        let length = self.partial.strip_suffix(b"\r\n").ok_or(Malformed::Unterminated)?.len();
+        let mut word = Bytes::from(std::mem::take(&mut self.partial));
+        word.truncate(length);
+        self.words.push(word);
+        self.missing_words -= 1;
+        Ok(true)
+    }
+
+    /// For a word of `bytes` that is about to begin.
+    fn need(&self, bytes: usize, limits: Limits) -> Need {
+        let needed = self.cost() + bytes + WORD_BYTES;
+        let in_all = limits.bytes + (self.words.len() + self.missing_words) * WORD_BYTES;
+        Need {
+            bytes: needed,
+            at_most: if self.missing_words == 1 { needed } else { in_all },
+            is_read: self.words.first().is_some_and(|name| is_read(name)),
+        }
     }
 }
 
@@ -109,9 +181,9 @@ fn length(input: &[u8], marker: u8) -> Result<Option<(usize, usize)>, Malformed>
     Ok(Some((number, line.len())))
 }
 
-fn inline(input: &mut BytesMut) -> Result<Option<Request>, Malformed> {
+fn inline(input: &mut BytesMut, room: usize) -> Result<Next, Malformed> {
     let too_long = Malformed::TooLarge(MAX_LINE_BYTES);
-    let Some(line) = line(input, MAX_LINE_BYTES, too_long)? else { return Ok(None) };
+    let Some(line) = line(input, MAX_LINE_BYTES, too_long)? else { return Ok(Next::Input) };
     if line.iter().any(|byte| b"\"'".contains(byte)) {
         return Err(Malformed::Quoted);
     }
@@ -121,8 +193,12 @@ fn inline(input: &mut BytesMut) -> Result<Option<Request>, Malformed> {
     if words.first().is_some_and(|name| name == "POST" || name.eq_ignore_ascii_case(b"host:")) {
         return Err(Malformed::Http);
     }
+    let bytes = cost(&words);
+    if bytes > room {
+        return Ok(Next::Room(Need { bytes, at_most: bytes, is_read: is_read(&words[0]) }));
+    }
     input.advance(line.len());
-    Ok(Some(words))
+    Ok(Next::Request(words))
 }
 
 fn line(input: &[u8], max_bytes: usize, too_long: Malformed) -> Result<Option<&[u8]>, Malformed> {

@@ -10,7 +10,7 @@ use redis_protocol::{
 use super::{
     command::Data,
     reply::{Protocol, Reply},
-    request::{Limits, Malformed, Reader},
+    request::{Limits, Malformed, Next, Reader, cost},
     session::{Action, Session},
 };
 use crate::wire::security::Security;
@@ -36,11 +36,20 @@ fn encoded(requests: &[Vec<Bytes>]) -> BytesMut {
 /// The requests in `bytes` when they arrive `piece` at a time, and what stopped the reading.
 fn read(bytes: &[u8], piece: usize) -> (Vec<Vec<Bytes>>, Option<Malformed>) {
     let (mut reader, mut input, mut requests) = (Reader::default(), BytesMut::new(), Vec::new());
+    let mut room = 0;
     for piece in bytes.chunks(piece) {
         input.extend_from_slice(piece);
-        while let Some(next) = reader.next(&mut input, Limits::TRUSTED).transpose() {
-            match next {
-                Ok(request) => requests.push(request.into_vec()),
+        loop {
+            match reader.next(&mut input, Limits::TRUSTED, room) {
+                Ok(Next::Request(request)) => {
+                    assert!(cost(&request) <= room);
+                    requests.push(request.into_vec());
+                }
+                Ok(Next::Room(need)) => {
+                    assert!(room < need.bytes && need.bytes <= need.at_most);
+                    room = need.bytes;
+                }
+                Ok(Next::Input) => break,
                 Err(malformed) => return (requests, Some(malformed)),
             }
         }
@@ -99,6 +108,7 @@ proptest! {
                 Protocol::Resp3 => resp3::decode::complete::decode(&bytes)?.map(|(_, size)| size),
             };
             prop_assert_eq!(size, Some(bytes.len()));
+            prop_assert!(bytes.len() <= reply.size());
         }
     }
 

@@ -1,5 +1,7 @@
-//! Where requests go: the latest view of the map, and a connection to each node.
+//! Where requests go: the latest view of the map, and the connections to each node.
 
+mod health;
+mod lane;
 mod link;
 mod pool;
 mod table;
@@ -10,6 +12,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{MissedTickBehavior, interval};
 
 pub(super) use self::{
+    health::Rank,
+    lane::Kind,
     pool::Pool,
     table::{RoutingTable, position_of},
 };
@@ -33,7 +37,7 @@ pub(super) async fn follow(table: Arc<RoutingTable>, pool: Arc<Pool>, mut follow
             Ok(()) = followed.members.changed() => {
                 pool.see_addresses(addresses(&followed.members.borrow_and_update()));
             }
-            _ = probes.tick() => pool.probe(PROBE_INTERVAL),
+            _ = probes.tick() => pool.probe(),
         }
     }
 }

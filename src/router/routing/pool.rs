@@ -1,4 +1,4 @@
-//! A link to each node, and which of them have failed lately.
+//! A link to each node, and how they rank for reads.
 
 use std::{
     collections::HashMap,
@@ -8,15 +8,17 @@ use std::{
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::{
     RoutingTable,
-    link::{Dialer, Link},
+    health::{Health, Rank},
+    lane::Dialer,
+    link::Link,
 };
 use crate::{
     engine::protocol::View,
-    router::Error,
+    router::{Error, metrics::Metrics},
     wire::{
         self,
         proto::{CatchUp, Reply, Request},
@@ -24,12 +26,15 @@ use crate::{
     },
 };
 
+const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+
 pub(in crate::router) struct Pool {
     table: Arc<RoutingTable>,
     links: ArcSwap<HashMap<String, Arc<Link>>>,
     /// Orders changes to `links`.
     relinking: Mutex<()>,
     dialer: Dialer,
+    metrics: Metrics,
 }
 
 /// Who says where a node is.
@@ -41,21 +46,29 @@ enum Source {
 }
 
 impl Pool {
-    pub(in crate::router) fn new(table: Arc<RoutingTable>, security: Security) -> Arc<Self> {
+    pub(in crate::router) fn new(
+        table: Arc<RoutingTable>,
+        security: Security,
+        metrics: Metrics,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|pool: &Weak<Self>| {
             let pool = pool.clone();
-            let on_catch_up = Arc::new(move |news: &CatchUp| {
-                pool.upgrade().inspect(|pool| pool.catch_up(news));
+            let on_catch_up = Arc::new(move |news: CatchUp| {
+                pool.upgrade().inspect(|pool| pool.catch_up(&news));
             });
             let (links, relinking) = Default::default();
-            Self { table, links, relinking, dialer: Dialer { security, on_catch_up } }
+            Self { table, links, relinking, dialer: Dialer { security, on_catch_up }, metrics }
         })
     }
 
-    /// When a node last failed, unless it has answered since. As a rank, that puts the nodes that
-    /// answer first, and then those that failed longest ago.
-    pub(in crate::router) fn failed_at(&self, node: &str) -> Option<Instant> {
-        self.links.load().get(node).map_or_else(|| Some(Instant::now()), |link| link.failed_at())
+    pub(in crate::router) fn rank(&self, node: &str) -> Rank {
+        let unknown = || Rank { failed_at: Some(Instant::now()), ..Rank::default() };
+        self.links.load().get(node).map_or_else(unknown, |link| link.health.rank())
+    }
+
+    /// These many keys have waited for `node` for so long that another holder was asked.
+    pub(in crate::router) fn note_hedged(&self, node: &str, keys: usize, waited: Duration) {
+        self.links.load().get(node).inspect(|link| link.health.note_hedged(keys, waited));
     }
 
     /// Sends a request to `node` under `view`'s fence. Any reply but success is an error.
@@ -68,20 +81,7 @@ impl Pool {
     ) -> Result<Reply, Error> {
         let link = self.link(node)?;
         let request = Request { fence: view.fence(node).map(Into::into), ..request };
-        let (cause, is_our_fault) =
-            match timeout_at(deadline, link.call(&self.dialer, request)).await {
-                Ok(Ok(Reply { failure: Some(failure), .. })) => (failure.message, failure.stale),
-                Ok(Ok(reply)) => {
-                    link.note_success();
-                    return Ok(reply);
-                }
-                Ok(Err(cause)) => (cause, false),
-                Err(_) => ("timed out".to_owned(), false),
-            };
-        if !is_our_fault {
-            link.note_failure();
-        }
-        Err(Error::node(node, cause))
+        link.call(&self.dialer, request, deadline).await.map_err(|cause| Error::node(node, cause))
     }
 
     /// A client of `node` with a connection of its own, so that no lookup queues behind it.
@@ -97,16 +97,17 @@ impl Pool {
         self.relink(addresses, Source::ApiServer);
     }
 
-    /// Reads avoid a node that has failed, so something else must find out that it is back.
-    pub(super) fn probe(self: &Arc<Self>, patience: Duration) {
+    /// Reads avoid a node that has failed or is slow, so something else must find out that it is back.
+    pub(super) fn probe(self: &Arc<Self>) {
         let (view, links) = (self.table.view(), self.links.load_full());
-        let failed: Vec<_> = view.nodes().filter(|node| self.failed_at(node).is_some()).collect();
+        let avoided: Vec<_> =
+            view.nodes().filter(|node| self.rank(node) > Rank::default()).collect();
         for (node, link) in links.iter() {
             self.relink(link.alternative().iter().map(|other| (node, other)), Source::Peer);
         }
-        for node in failed {
+        for node in avoided {
             let (pool, view, node) = (self.clone(), view.clone(), node.to_owned());
-            let deadline = Instant::now() + patience;
+            let deadline = Instant::now() + PROBE_DEADLINE;
             tokio::spawn(
                 async move { pool.call(&view, &node, Request::default(), deadline).await },
             );
@@ -135,9 +136,15 @@ impl Pool {
         let relinked = |(node, address): (&String, &String)| {
             let link = match (links.get(node), &source) {
                 (Some(old), _) if old.address == *address => return None,
-                (None, _) | (_, Source::ApiServer) => Link::new(address, None),
+                (None, _) => Link::new(
+                    address,
+                    None,
+                    Arc::new(Health::new(node, self.metrics.of_node(node))),
+                ),
+                (Some(old), Source::ApiServer) => Link::new(address, None, old.health.clone()),
                 (Some(old), Source::Peer) => {
-                    old.failed_at().map(|_| Link::new(address, Some(&old.address)))?
+                    old.health.rank().failed_at?;
+                    Link::new(address, Some(&old.address), old.health.clone())
                 }
             };
             Some((node.clone(), Arc::new(link)))

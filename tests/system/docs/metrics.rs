@@ -7,6 +7,7 @@ use serde_json::json;
 use super::page;
 use crate::harness::deployment::{Deployment, StoreKind, ring};
 use crate::harness::eventually;
+use crate::traffic::call;
 
 #[derive(Debug, PartialEq)]
 struct Metric {
@@ -16,13 +17,15 @@ struct Metric {
 
 #[tokio::test]
 async fn each_daemon_exports_exactly_the_metrics_that_are_listed() {
-    // The first migration gives a series to every metric that has labels.
+    // The first migration and a write give a series to every metric that has labels.
     let spec = json!({"placement": "Ring", "ring": ring(0..1, 1)});
     let store = Deployment::start(StoreKind::Folder, 1, &spec).await;
     let controller = store.controller.as_ref().unwrap();
     let counted =
         async || (controller.metric("shardmap_migrations_total").await > 0.0).then_some(());
     eventually("the controller to count the migration", counted).await;
+
+    call::<()>(&store.routers[0].client().await, "SET key value").await.unwrap();
 
     let (node, router) = (store.nodes[0].daemon.process(), store.routers[0].process());
     for (heading, daemon) in [("Controller", controller), ("Node", node), ("Router", router)] {

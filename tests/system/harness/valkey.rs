@@ -40,6 +40,10 @@ impl Valkey {
         self.folder.path()
     }
 
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("it is running")
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }

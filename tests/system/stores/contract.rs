@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use shardmap::engine::record::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use shardmap::node::store::PAGE_RECORDS;
+use shardmap::node::store::{PAGE_RECORDS, Slot};
 
 use super::*;
 
@@ -33,6 +33,7 @@ on_both_stores!(
     pages_are_bounded_and_miss_nothing,
     the_largest_and_the_smallest_records_are_kept,
     a_key_with_many_records_is_read_once_for_a_page,
+    a_key_beyond_a_limit_is_withheld_also_by_a_new_process,
 );
 
 #[allow(dead_code, reason = "only its store is tested")]
@@ -156,4 +157,29 @@ async fn a_key_with_many_records_is_read_once_for_a_page(location: &str) {
 
     let page = store.get_page(&["absent", "a", "b"].map(Bytes::from), PAGE_BYTES).await.unwrap();
     assert_eq!(Vec::from_iter(page.iter().map(|records| records.len())), [0, 501]);
+}
+
+async fn a_key_beyond_a_limit_is_withheld_also_by_a_new_process(location: &str) {
+    let large = Record { value: Some(vec![1; 20_000].into()), ..record(0, "large", 1) };
+    let (small, keys) = (record(0, "small", 1), ["large", "absent", "small"].map(Bytes::from));
+    let check = async |store: &dyn Store| {
+        let slots = store.get_within(&keys, 8 << 10).await.unwrap();
+        let read = |records: &[Record]| Slot::Read(records.into());
+        let Slot::Withheld(bytes) = slots[0] else { panic!("the large key was read") };
+        assert_eq!(slots[1..], [read(&[]), read(std::slice::from_ref(&small))]);
+        assert_eq!(store.get_within(&keys, bytes - 1).await.unwrap(), slots);
+        assert!(
+            store.get_within(&keys, bytes).await.unwrap()[0] == read(std::slice::from_ref(&large))
+        );
+    };
+    let (store, _) = open(location).await;
+    store.put(vec![large.clone(), small.clone()]).await.unwrap();
+    check(&*store).await;
+    drop(store);
+
+    // Before it has looked through the records that it has found, and after.
+    let (store, _) = open(location).await;
+    for _ in 0..20 {
+        check(&*store).await;
+    }
 }

@@ -136,3 +136,19 @@ async fn a_node_refuses_a_request_beyond_its_limits_and_stores_none_of_it() {
     assert!(node.scan(scan(1, 0)).await.unwrap_err().message().contains("span"));
     assert_eq!(node.scan(scan(i64::MIN, i64::MAX)).await.unwrap().into_inner().records, []);
 }
+
+#[tokio::test]
+async fn a_caller_that_names_no_limit_gets_large_values_whole() {
+    let deployment = Deployment::start(StoreKind::Valkey, 1, &ring_map(1, 1)).await;
+    let (client, large) = (deployment.routers[0].client().await, "v".repeat(MAX_VALUE_BYTES));
+    call::<()>(&client, &format!("MSET small 1 large {large}")).await.unwrap();
+    let (mut node, fence) = first_node(&deployment).await;
+    let keys = ["large", "absent", "small", "large"].map(Into::into).to_vec();
+    let request = proto::Request { fence: Some(fence), keys, ..Default::default() };
+    let mut replies = node.exchange(tokio_stream::iter([request])).await.unwrap().into_inner();
+    let found = replies.message().await.unwrap().unwrap().found.into_iter();
+    let mut sizes =
+        Vec::from_iter(found.map(|it| (it.key, it.record.unwrap().value.unwrap().len())));
+    sizes.sort_unstable();
+    assert_eq!(sizes, [(0, MAX_VALUE_BYTES), (2, 1), (3, MAX_VALUE_BYTES)]);
+}

@@ -66,7 +66,7 @@ fn every_message_of_the_first_release_is_still_understood() {
     let catch_up = Some(CatchUp { shard_map_uid: "uid".into(), status: "{}".into(), addresses });
     let failure = Some(Box::new(Failure { message: "why".into(), stale: true, catch_up }));
     let found = vec![Found { key: 1, record: Some(record) }];
-    check("reply", Reply { id: 7, found, held: vec![version], failure, clock: None });
+    check("reply", Reply { id: 7, found, held: vec![version], failure, ..Default::default() });
 
     check("inspect", InspectRequest { fence: fence.clone(), key: "key".into() });
     check("inspected", InspectReply { positions: vec![-1, 2], filter_matches: true });

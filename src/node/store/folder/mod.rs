@@ -11,13 +11,16 @@ use bytes::Bytes;
 
 use self::disk::Disk;
 use super::{
-    Error, Foreign, Identity, Opened, Provenance, Records, Store, async_trait,
-    group::{Commit, Mutation, Queue},
+    Error, Foreign, Identity, Opened, Provenance, Records, Slot, Store, async_trait,
+    group::{Commit, Mutation, Queue, keys_of},
 };
 use crate::engine::{
     Span,
     record::{Record, Version},
 };
+
+/// This much is read in place, since a cached read takes less time than a hand-over to another thread.
+const IN_PLACE_BYTES: usize = 256 << 10;
 
 pub struct Folder {
     disk: Arc<Disk>,
@@ -46,15 +49,9 @@ impl Folder {
         change: fn(Vec<Record>) -> Mutation,
         records: Vec<Record>,
     ) -> Result<Vec<Version>, Error> {
-        let limit = self.disk.record_limit();
-        if records.len() <= limit {
-            return self.queue.submit(change(records)).await;
-        }
-        let mut versions = Vec::new();
-        for piece in records.chunks(limit) {
-            versions.extend(self.queue.submit(change(piece.to_vec())).await?);
-        }
-        Ok(versions)
+        let slots = self.get_within(&keys_of(&records), 0).await?.into_iter();
+        let slot_bytes = slots.map(|slot| if let Slot::Withheld(bytes) = slot { bytes } else { 0 });
+        self.queue.apply(change, records, slot_bytes.collect(), self.disk.record_limit()).await
     }
 }
 
@@ -62,17 +59,30 @@ impl Folder {
 impl Store for Folder {
     async fn open(&self) -> Result<Opened, Error> {
         // Changes that were made under the old id must not land under a new one.
-        _ = self.queue.submit(Mutation::Put(Vec::new())).await;
+        self.queue.flush().await;
         self.disk.blocking(|disk| disk.open()).await
     }
 
     async fn save_state(&self, state: Bytes) -> Result<(), Error> {
-        self.queue.submit(Mutation::SaveState(state)).await.map(drop)
+        self.queue.save_state(state).await
     }
 
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
-        // In place: a cached read takes far less time than a hand-over to another thread.
         self.disk.database().await?.get(keys)
+    }
+
+    async fn get_within(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Slot>, Error> {
+        let database = self.disk.database().await?;
+        let mut slots = Vec::new();
+        if max_bytes <= IN_PLACE_BYTES {
+            slots = database.get_within(keys, max_bytes, IN_PLACE_BYTES)?;
+        }
+        if slots.len() < keys.len() {
+            let rest = keys[slots.len()..].to_vec();
+            let read = move |_: &_| database.get_within(&rest, max_bytes, usize::MAX);
+            slots.extend(self.disk.blocking(read).await?);
+        }
+        Ok(slots)
     }
 
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {

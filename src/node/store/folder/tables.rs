@@ -13,7 +13,7 @@ use super::file::begin_write;
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Error, Opened, PAGE_RECORDS, Records,
+        Error, Opened, PAGE_RECORDS, Records, Slot,
         encoding::{FORMAT, check_format, decode_entry, decode_slot, entry_bounds},
         group::{Edits, record_at},
         random_id,
@@ -74,6 +74,32 @@ impl Tables {
         let mut found = Vec::with_capacity(keys.len());
         for key in keys {
             found.push(records_of(&slots, key)?);
+        }
+        Ok(found)
+    }
+
+    /// It stops early once it has come across `stop_at_bytes`: even a withheld slot is loaded.
+    pub fn get_within(
+        &self,
+        keys: &[Bytes],
+        max_bytes: usize,
+        stop_at_bytes: usize,
+    ) -> Result<Vec<Slot>, Error> {
+        let slots = self.snapshot()?;
+        let (mut found, mut loaded) = (Vec::with_capacity(keys.len()), 0);
+        for key in keys {
+            let slot = slots.get(&key[..])?;
+            let slot = slot.as_ref().map(|slot| slot.value());
+            let bytes = slot.map_or(0, <[u8]>::len);
+            found.push(if bytes <= max_bytes {
+                Slot::Read(decode_slot(key, slot.map(Bytes::copy_from_slice))?)
+            } else {
+                Slot::Withheld(bytes)
+            });
+            loaded += bytes;
+            if loaded >= stop_at_bytes {
+                break;
+            }
         }
         Ok(found)
     }

@@ -191,8 +191,8 @@ impl Incarnation {
         self.failure = None;
         let acknowledged = self.acknowledged.clone();
         let (connection, run_id) = (found.connection, found.server.run_id);
-        let (keys, overdraft) = (keys.clone(), 0.into());
-        Ok(Session { connection, keys, token, acknowledged, claims, run_id, overdraft })
+        let (keys, (overdraft, large)) = (keys.clone(), Default::default());
+        Ok(Session { connection, keys, token, acknowledged, claims, run_id, overdraft, large })
     }
 }
 

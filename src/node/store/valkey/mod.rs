@@ -11,6 +11,7 @@ mod access;
 mod failure;
 mod incarnation;
 mod keys;
+mod large;
 mod neighbours;
 mod permissions;
 mod reindex;
@@ -31,14 +32,17 @@ use self::{
     access::Access, failure::Failure, incarnation::Incarnation, keys::Keys, session::Session,
 };
 use super::{
-    Error, Foreign, Identity, Opened, Options, Provenance, Records, Store, UnusedStore,
+    Error, Foreign, Identity, Opened, Options, Provenance, Records, Slot, Store, UnusedStore,
     async_trait,
-    group::{Answers, Commit, Group, Mutation, Queue},
+    group::{Answers, Commit, Group, Mutation, Queue, keys_of},
 };
 use crate::engine::{
     Span,
     record::{Record, Version},
 };
+
+/// Small slots are not measured, so only their number bounds what a commit reads.
+const GROUP_RECORDS: usize = 2048;
 
 pub struct Valkey {
     link: Arc<Link>,
@@ -57,16 +61,26 @@ impl Valkey {
         });
         Ok(Self { queue: Queue::new(&link), link, foreign: options.foreign() })
     }
+
+    async fn submit(
+        &self,
+        change: fn(Vec<Record>) -> Mutation,
+        records: Vec<Record>,
+    ) -> Result<Vec<Version>, Error> {
+        let keys = &keys_of(&records);
+        let measure = |session: Arc<Session>| async move { session.large_slot_lengths(keys).await };
+        self.queue.apply(change, records, self.link.call(measure).await?, GROUP_RECORDS).await
+    }
 }
 
 #[async_trait]
 impl Store for Valkey {
     async fn open(&self) -> Result<Opened, Error> {
         // Changes that were made under the old id must not land under a new one.
-        _ = self.queue.submit(Mutation::Put(Vec::new())).await;
+        self.queue.flush().await;
         let mut incarnation = self.link.incarnation.lock().await;
         self.link.session.store(None);
-        let session = Arc::new(incarnation.open(&self.link.access, &self.link.keys).await?);
+        let session = large::surveyed(incarnation.open(&self.link.access, &self.link.keys).await?);
         self.link.changes.store(session.changes(), SeqCst);
         let state = session.state().await?;
         self.link.session.store(Some(session));
@@ -74,11 +88,15 @@ impl Store for Valkey {
     }
 
     async fn save_state(&self, state: Bytes) -> Result<(), Error> {
-        self.queue.submit(Mutation::SaveState(state)).await.map(drop)
+        self.queue.save_state(state).await
     }
 
     async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Error> {
         self.link.call(|session| async move { session.get(keys).await }).await
+    }
+
+    async fn get_within(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Slot>, Error> {
+        self.link.call(|session| async move { session.get_within(keys, max_bytes).await }).await
     }
 
     async fn get_page(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Records>, Error> {
@@ -86,7 +104,7 @@ impl Store for Valkey {
     }
 
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error> {
-        self.queue.submit(Mutation::Put(records)).await
+        self.submit(Mutation::Put, records).await
     }
 
     async fn scan(
@@ -102,7 +120,7 @@ impl Store for Valkey {
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
-        self.queue.submit(Mutation::Purge(records)).await.map(drop)
+        self.submit(Mutation::Purge, records).await.map(drop)
     }
 
     async fn provenance(&self) -> Result<Provenance, Error> {
@@ -133,7 +151,7 @@ impl Store for Valkey {
             let Link { access, keys, session, incarnation, .. } = &*self.link;
             let mut incarnation = incarnation.lock().await;
             let taken = incarnation.take_over(access, keys, &Keys::of(&only.owner)).await?;
-            session.store(Some(Arc::new(taken)));
+            session.store(Some(large::surveyed(taken)));
         }
         Ok(())
     }
@@ -181,13 +199,18 @@ impl Link {
             return Ok(session);
         }
         // Boxed, so that this rare path does not enlarge the future of every lookup.
-        let session = Arc::new(Box::pin(incarnation.resume(&self.access, &self.keys)).await?);
+        let session =
+            large::surveyed(Box::pin(incarnation.resume(&self.access, &self.keys)).await?);
         self.session.store(Some(session.clone()));
         Ok(session)
     }
 }
 
 impl Commit for Link {
+    fn record_limit(&self) -> usize {
+        GROUP_RECORDS
+    }
+
     async fn commit(self: Arc<Self>, group: Group) -> Result<Answers, Error> {
         if group.is_empty() {
             return Ok(Answers::new());

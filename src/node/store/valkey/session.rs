@@ -19,12 +19,13 @@ use redis::{Cmd, Pipeline, RedisWrite, aio::MultiplexedConnection};
 use super::{
     failure::{Failure, disturbed},
     keys::{INDEX_MARK, Keys, SLOT_PREFIX},
+    large::LargeSlots,
     transaction::Transaction,
 };
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Error, Opened, PAGE_RECORDS, Records,
+        Error, Opened, PAGE_RECORDS, Records, Slot,
         encoding::{decode_entry, decode_slot, entry_bounds},
         group::{Answers, Edits, Group, record_at},
     },
@@ -48,6 +49,7 @@ pub struct Session {
     pub run_id: String,
     /// What tombstones have added since the server last had room.
     pub overdraft: AtomicUsize,
+    pub large: LargeSlots,
 }
 
 type Fields = Vec<Option<Bytes>>;
@@ -75,6 +77,18 @@ impl Session {
 
     pub async fn get(&self, keys: &[Bytes]) -> Result<Vec<Records>, Failure> {
         decode(keys, self.fields(&self.read_slots(keys)).await?)
+    }
+
+    pub async fn get_within(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Slot>, Failure> {
+        let lengths = self.large_slot_lengths(keys).await?;
+        let fitting = keys.iter().zip(&lengths).filter(|&(_, &length)| length <= max_bytes);
+        let mut read =
+            self.get(&fitting.map(|(key, _)| key.clone()).collect_vec()).await?.into_iter();
+        let slot = |length| {
+            let records = if length <= max_bytes { read.next() } else { None };
+            records.map_or(Slot::Withheld(length), Slot::Read)
+        };
+        Ok(lengths.into_iter().map(slot).collect())
     }
 
     pub async fn get_page(
@@ -174,6 +188,7 @@ impl Session {
         let Keys { slots, index } = &self.keys;
         let mut transaction = Transaction::default();
         transaction.add_for_each("HSET", slots, &edits.set_slots, |command, (key, slot)| {
+            self.large.note(key, slot.len());
             slot_field(command, key).write_arg(slot);
         });
         transaction.add_for_each("HDEL", slots, &edits.removed_slots, |command, key| {
@@ -192,7 +207,7 @@ impl Session {
         transaction
     }
 
-    async fn entries(
+    pub async fn entries(
         &self,
         span: Span,
         after: Option<&(i64, Bytes)>,
@@ -218,19 +233,37 @@ impl Session {
         if keys.len() <= 1 {
             return Ok(keys.len());
         }
-        let mut pipeline = Pipeline::with_capacity(keys.len());
-        for key in keys {
-            let mut length = redis::cmd("HSTRLEN");
-            slot_field(length.arg(&self.keys.slots), key);
-            pipeline.add_command(length);
-        }
-        let lengths: Vec<usize> = pipeline.query_async(&mut self.connection.clone()).await?;
+        let lengths = self.slot_lengths(&keys.iter().collect_vec()).await?;
         let mut bytes = 0;
         let full = keys.iter().zip(lengths).position(|(key, length)| {
             bytes += key.len() + length;
             bytes >= max_bytes
         });
         Ok(full.map_or(keys.len(), |last| last + 1))
+    }
+
+    /// The length of each key's slot, or 0 where that is known to be small.
+    pub async fn large_slot_lengths(&self, keys: &[Bytes]) -> Result<Vec<usize>, Failure> {
+        let (places, in_doubt): (Vec<_>, Vec<_>) =
+            keys.iter().enumerate().filter(|(_, key)| self.large.may_contain(key)).unzip();
+        let mut lengths = vec![0; keys.len()];
+        for (place, length) in places.into_iter().zip(self.slot_lengths(&in_doubt).await?) {
+            lengths[place] = length;
+        }
+        Ok(lengths)
+    }
+
+    pub async fn slot_lengths(&self, keys: &[&Bytes]) -> Result<Vec<usize>, Failure> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut pipeline = Pipeline::with_capacity(keys.len());
+        for key in keys {
+            let mut length = redis::cmd("HSTRLEN");
+            slot_field(length.arg(&self.keys.slots), key);
+            pipeline.add_command(length);
+        }
+        Ok(pipeline.query_async(&mut self.connection.clone()).await?)
     }
 
     /// The start of an `HMGET` whose first two answers are for [`check`](Self::check).

@@ -1,0 +1,133 @@
+//! Checks the requests that arrive together, and sorts them into groups that share a call to the store.
+
+use itertools::Itertools;
+use tonic::Status;
+
+use crate::{
+    budget::Share,
+    engine::record::{MAX_KEY_BYTES, MAX_VALUE_BYTES},
+    node::{Node, budget::Budget, store::SMALL_BYTES},
+    wire::{self, MAX_BATCH, proto::Request},
+};
+
+/// Lookups reserve room for each key, so a group of them stops growing here.
+const KEYS_IN_GROUP: usize = 512;
+
+pub(super) struct Group {
+    pub(super) kind: Kind,
+    pub(super) requests: Vec<Request>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// Lookups that take up to this many bytes for each key.
+    Lookups(usize),
+    /// One lookup that takes whatever there is.
+    Unlimited,
+    Writes,
+}
+
+impl Kind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Lookups(..=SMALL_BYTES) | Self::Unlimited => "lookup",
+            Self::Lookups(_) => "value",
+            Self::Writes => "write",
+        }
+    }
+}
+
+impl Group {
+    /// The memory that it needs before it may start, and from which share.
+    pub(super) fn cost<'a>(&self, budget: &'a Budget) -> (&'a Share, usize) {
+        let keys = self.requests.iter().map(|request| request.keys.len()).sum::<usize>();
+        match self.kind {
+            Kind::Lookups(..=SMALL_BYTES) | Kind::Unlimited => {
+                (&budget.lookups, keys * SMALL_BYTES)
+            }
+            // Once as it comes from the store, and once as it goes on the wire.
+            Kind::Lookups(max_bytes) => (&budget.values, 2 * keys * max_bytes),
+            Kind::Writes => (&budget.writes, self.requests.iter().map(wire::write_bytes).sum()),
+        }
+    }
+
+    /// The sizes of the values that it writes and that will expire.
+    pub(super) fn expiring_sizes(&self) -> impl Iterator<Item = usize> {
+        self.requests.iter().flat_map(expiring_sizes)
+    }
+}
+
+pub(super) fn sort(
+    node: &Node,
+    arrived: Vec<Result<Request, Status>>,
+) -> Result<Vec<Group>, Status> {
+    let requests: Vec<_> = arrived.into_iter().map(|request| check(request?)).try_collect()?;
+    let (lookups, writes): (Vec<_>, Vec<_>) =
+        requests.into_iter().partition(|request| request.writes.is_empty());
+    let mut groups = group_lookups(lookups);
+    let writes = part_writes(node, writes).into_iter().filter(|requests| !requests.is_empty());
+    groups.extend(writes.map(|requests| Group { kind: Kind::Writes, requests }));
+    Ok(groups)
+}
+
+fn group_lookups(lookups: Vec<Request>) -> Vec<Group> {
+    let mut groups = Vec::<Group>::new();
+    let mut keys = 0;
+    for request in lookups {
+        let kind = match request.max_bytes.min(u32::MAX.into()) as usize {
+            0 => Kind::Unlimited,
+            max_bytes => Kind::Lookups(max_bytes.max(SMALL_BYTES)),
+        };
+        keys += request.keys.len();
+        let is_small = kind == Kind::Lookups(SMALL_BYTES);
+        match groups.last_mut() {
+            Some(last) if is_small && last.kind == kind && keys <= KEYS_IN_GROUP => {
+                last.requests.push(request);
+            }
+            _ => {
+                keys = request.keys.len();
+                groups.push(Group { kind, requests: vec![request] });
+            }
+        }
+    }
+    groups
+}
+
+/// Deletes go apart because a full store still takes them, and expiring values because they may have
+/// to wait for the collector.
+fn part_writes(node: &Node, writes: Vec<Request>) -> Vec<Vec<Request>> {
+    let (mut deletes, puts): (Vec<_>, Vec<_>) = (writes.into_iter())
+        .partition(|request| request.writes.iter().all(|record| record.value.is_none()));
+    let (expiring, lasting) =
+        puts.into_iter().partition(|request| expiring_sizes(request).next().is_some());
+    let mut parts = Vec::new();
+    // A full store may refuse the delete of an absent key, which must not take the others with it.
+    if deletes.len() > 1 && node.collector.pressure.may_be_full() {
+        parts.extend(deletes.drain(..).map(|delete| vec![delete]));
+    }
+    parts.extend([deletes, lasting, expiring]);
+    parts
+}
+
+fn expiring_sizes(request: &Request) -> impl Iterator<Item = usize> {
+    let expiring = request.writes.iter().filter(|record| record.expires_at.is_some());
+    expiring.filter_map(|record| Some(record.key.len() + record.value.as_ref()?.len()))
+}
+
+fn check(request: Request) -> Result<Request, Status> {
+    let Request { keys, writes, .. } = &request;
+    let mut all_keys = keys.iter().chain(writes.iter().map(|record| &record.key));
+    let mut values = writes.iter().filter_map(|record| record.value.as_ref());
+    let problem = if keys.len().max(writes.len()) > MAX_BATCH {
+        format!("a request has more than {MAX_BATCH} keys or writes")
+    } else if !keys.is_empty() && !writes.is_empty() {
+        "a request has both keys and writes".to_owned()
+    } else if all_keys.any(|key| key.len() > MAX_KEY_BYTES) {
+        format!("a key is longer than {MAX_KEY_BYTES} bytes")
+    } else if values.any(|value| value.len() > MAX_VALUE_BYTES) {
+        format!("a value is longer than {MAX_VALUE_BYTES} bytes")
+    } else {
+        return Ok(request);
+    };
+    Err(Status::invalid_argument(problem))
+}

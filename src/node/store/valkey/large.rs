@@ -1,0 +1,85 @@
+//! Which keys may have a large slot.
+//!
+//! `HMGET` sends all that it is asked for, however much that is, and asking for each length first
+//! would double the cost of a lookup. But a session is the only writer of its hash, so it can know
+//! the few keys whose lengths are worth asking for.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Instant,
+};
+
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::session::Session;
+use crate::{
+    engine::Span,
+    node::store::{PAGE_RECORDS, SMALL_BYTES},
+};
+
+/// 1 MiB. A bit is never cleared, and one that is set in vain costs a round trip.
+const WORDS: usize = 1 << 17;
+
+/// One bit for each hash of a key.
+pub struct LargeSlots {
+    words: Box<[AtomicU64]>,
+    /// Whether the slots of earlier sessions have been measured.
+    is_surveyed: AtomicBool,
+}
+
+impl Default for LargeSlots {
+    fn default() -> Self {
+        Self { words: (0..WORDS).map(|_| 0.into()).collect(), is_surveyed: false.into() }
+    }
+}
+
+impl LargeSlots {
+    pub fn may_contain(&self, key: &[u8]) -> bool {
+        let (word, bit) = self.place(key);
+        !self.is_surveyed.load(SeqCst) || word.load(SeqCst) & bit != 0
+    }
+
+    /// Must come before the slot is written.
+    pub fn note(&self, key: &[u8], slot_bytes: usize) {
+        if slot_bytes > SMALL_BYTES {
+            let (word, bit) = self.place(key);
+            word.fetch_or(bit, SeqCst);
+        }
+    }
+
+    fn place(&self, key: &[u8]) -> (&AtomicU64, u64) {
+        let hash = xxh3_64(key) as usize;
+        (&self.words[hash / 64 % WORDS], 1 << (hash % 64))
+    }
+}
+
+/// Shares a new session, and measures the slots that it has found in the background.
+pub fn surveyed(session: Session) -> Arc<Session> {
+    let session = Arc::new(session);
+    tokio::spawn(survey(Arc::downgrade(&session)));
+    session
+}
+
+/// It ends with its session, or at a failure. Every key then stays in doubt, which is only slower.
+async fn survey(session: Weak<Session>) -> Option<()> {
+    let mut after = None;
+    loop {
+        let (session, began) = (session.upgrade()?, Instant::now());
+        let mut entries = session.entries(Span::ALL, after.as_ref(), PAGE_RECORDS).await.ok()?;
+        let keys = entries.iter().map(|(_, key)| key).collect_vec();
+        for (key, bytes) in keys.iter().zip(session.slot_lengths(&keys).await.ok()?) {
+            session.large.note(key, bytes);
+        }
+        if entries.len() < PAGE_RECORDS {
+            session.large.is_surveyed.store(true, SeqCst);
+            return Some(());
+        }
+        after = entries.pop();
+        drop(session);
+        tokio::time::sleep(began.elapsed()).await;
+    }
+}

@@ -1,0 +1,198 @@
+//! Clients that want far more than fits in memory, against the daemons' default budgets.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use redis::aio::MultiplexedConnection;
+use shardmap::engine::record::MAX_VALUE_BYTES;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::harness::deployment::{Daemon, Deployment, StoreKind};
+use crate::harness::{PATIENCE, eventually};
+use crate::traffic::{call, ring_map};
+
+/// The limits in `examples/store`, less what the kernel may hold for a router's sockets.
+const ROUTER_MIB: usize = 512 - 200;
+const NODE_MIB: usize = 256;
+/// What the example leaves to Valkey beside a full store and its copy in a fork.
+const VALKEY_BUFFERS_MIB: usize = 1024 - 2 * 384;
+
+fn request(words: &[&[u8]]) -> Vec<u8> {
+    redis::Cmd::new().arg(words).get_packed_command()
+}
+
+fn large_value() -> Vec<u8> {
+    (0..=250).cycle().take(MAX_VALUE_BYTES).collect()
+}
+
+fn large_reply() -> Vec<u8> {
+    [format!("${MAX_VALUE_BYTES}\r\n").as_bytes(), &large_value(), b"\r\n"].concat()
+}
+
+/// Two replicas of a key `large`, and of a key `small`.
+async fn store(kind: StoreKind) -> (Deployment, MultiplexedConnection) {
+    let deployment = Deployment::start(kind, 2, &ring_map(2, 2)).await;
+    let mut client = deployment.routers[0].client().await;
+    redis::Cmd::set("large", large_value()).exec_async(&mut client).await.unwrap();
+    call::<()>(&client, "SET small 1").await.unwrap();
+    (deployment, client)
+}
+
+async fn connect(router: &Daemon) -> TcpStream {
+    TcpStream::connect(("127.0.0.1", router.port)).await.unwrap()
+}
+
+/// Sends `request` this many times without waiting, and demands each reply, which comes in `parts`.
+async fn pipeline(router: &Daemon, times: usize, request: &[u8], parts: &[&[u8]]) {
+    let (mut reading, mut writing) = connect(router).await.into_split();
+    let send = async {
+        for _ in 0..times {
+            writing.write_all(request).await.unwrap();
+        }
+    };
+    let receive = async {
+        let mut buffer = vec![0; 1 << 16];
+        for mut part in parts.iter().copied().cycle().take(times * parts.len()) {
+            while !part.is_empty() {
+                let room = part.len().min(buffer.len());
+                let length = reading.read(&mut buffer[..room]).await.unwrap();
+                let found = &buffer[..length];
+                let shown = found[..length.min(200)].escape_ascii();
+                assert!(length > 0 && part.starts_with(found), "unexpected \"{shown}\"");
+                part = &part[length..];
+            }
+        }
+    };
+    tokio::join!(send, receive);
+}
+
+async fn assert_within_limits(deployment: &Deployment, stored_mib: usize) {
+    let router = deployment.routers[0].process().peak_mib();
+    let nodes = Vec::from_iter(deployment.nodes.iter().map(|it| it.daemon.process().peak_mib()));
+    let servers = deployment.nodes.iter().filter_map(|node| node.valkey.as_ref());
+    let servers = Vec::from_iter(servers.map(|server| server.process().peak_mib()));
+    println!("peak MiB: router {router}, nodes {nodes:?}, Valkey {servers:?}");
+    assert!(router < ROUTER_MIB && nodes.iter().all(|&peak| peak < NODE_MIB));
+    assert!(servers.iter().all(|&peak| peak < stored_mib + VALKEY_BUFFERS_MIB));
+
+    let daemons = deployment.nodes.iter().map(|node| (&node.daemon, "node"));
+    for (daemon, role) in daemons.chain([(&deployment.routers[0], "router")]) {
+        let series = format!("shardmap_{role}_budget_used_bytes");
+        let is_free = async || (daemon.process().metric(&series).await == 0.0).then_some(());
+        eventually("the whole budget to be given back", is_free).await;
+    }
+}
+
+/// Of every ten clients, six GET the largest value, and one each uses MGET, EXISTS, SET and ECHO.
+async fn crowd(kind: StoreKind, clients: usize, depth: usize) {
+    let (deployment, bystander) = store(kind).await;
+    let (router, value, reply) = (&deployment.routers[0], large_value(), large_reply());
+    let habits: [(_, &[&[u8]]); _] = [
+        (
+            request(&[b"MGET", b"large", b"small", b"large"]),
+            &[b"*3\r\n", &reply, b"$1\r\n1\r\n", &reply],
+        ),
+        (request(&[b"EXISTS", b"large", b"large"]), &[b":2\r\n"]),
+        (request(&[b"SET", b"large", &value]), &[b"+OK\r\n"]),
+        (request(&[b"ECHO", &value]), &[&reply]),
+        (request(&[b"GET", b"large"]), &[&reply]),
+    ];
+    let greedy = (0..clients).map(|client| {
+        let (request, reply) = &habits[(client % 10).min(4)];
+        pipeline(router, depth, request, reply)
+    });
+
+    let (began, mut waits) = (Instant::now(), Vec::new());
+    let stand_by = async {
+        loop {
+            let asked = Instant::now();
+            assert_eq!(call(&bystander, "GET small").await, Ok(1));
+            waits.push(asked.elapsed());
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        _ = join_all(greedy) => {}
+        () = stand_by => {}
+        () = tokio::time::sleep(depth as u32 * PATIENCE) => panic!("the clients are stuck"),
+    }
+    waits.sort();
+    let [median, p99] = [50, 99].map(|percent| waits[waits.len() * percent / 100]);
+    println!("{kind:?}: {:?}; a small GET: median {median:?}, p99 {p99:?}", began.elapsed());
+    assert_within_limits(&deployment, 1).await;
+}
+
+#[tokio::test]
+async fn a_thousand_clients_with_the_largest_values_are_all_answered() {
+    crowd(StoreKind::Valkey, 999, 1).await;
+}
+
+#[tokio::test]
+async fn deep_pipelines_of_the_largest_values_are_all_answered() {
+    crowd(StoreKind::Folder, 15, 64).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn the_full_crowd() {
+    for kind in [StoreKind::Valkey, StoreKind::Folder] {
+        crowd(kind, 999, 64).await;
+    }
+}
+
+#[tokio::test]
+async fn clients_that_never_read_or_never_finish_hold_up_no_small_command_and_are_dropped() {
+    let (deployment, bystander) = store(StoreKind::Valkey).await;
+    let (router, value) = (&deployment.routers[0], large_value());
+    let unfinished = request(&[b"MSET", b"a", &value, b"b", &value, b"c", &value]);
+    let (unfinished, gets) = (&unfinished[..unfinished.len() - 1], &b"GET large\r\n".repeat(15));
+    let stall = |client| async move {
+        let mut stream = connect(router).await;
+        // The router may drop it halfway.
+        _ = stream.write_all(if client % 2 == 0 { gets } else { unfinished }).await;
+        std::future::pending::<()>().await;
+    };
+    let metric = async |name| router.process().metric(&format!("shardmap_router_{name}")).await;
+    let watch = async {
+        let is_short = async || {
+            let replies = metric(r#"budget_used_bytes{share="replies"}"#).await;
+            let writes = metric(r#"budget_used_bytes{share="writes"}"#).await;
+            (replies > f64::from(50 << 20) && writes > f64::from(18 << 20)).then_some(())
+        };
+        eventually("the budget to run out", is_short).await;
+        call::<()>(&bystander, "SET small 2").await.unwrap();
+        let many = format!("MGET{}", " small".repeat(500));
+        assert_eq!(call(&bystander, &many).await, Ok(vec![2; 500]));
+        assert_eq!(metric("stalled_connections_total").await, 0.0, "it had to wait for a drop");
+        eventually("a drop", async || {
+            (metric("stalled_connections_total").await > 0.0).then_some(())
+        })
+        .await;
+    };
+    tokio::select! {
+        _ = join_all((0..998).map(stall)) => {}
+        () = watch => {}
+    }
+    assert!(call(&bystander, "GET large").await == Ok(value));
+    assert_within_limits(&deployment, 1).await;
+}
+
+#[tokio::test]
+async fn one_delete_of_many_large_values_fits_even_just_after_a_restart() {
+    const KEYS: usize = 300;
+    let mut deployment = Deployment::start(StoreKind::Valkey, 1, &ring_map(1, 1)).await;
+    let (client, value) = (deployment.routers[0].client().await, large_value());
+    let keys = Vec::from_iter((0..KEYS).map(|n| format!("key-{n}")));
+    for key in &keys {
+        redis::Cmd::set(key, &value).exec_async(&mut client.clone()).await.unwrap();
+    }
+    deployment.nodes[0].daemon.restart(&deployment.namespace);
+    eventually("writes to work", async || call::<()>(&client, "SET a 1").await.ok()).await;
+
+    // Small values in place of large ones, which a commit reads first.
+    let (replaced, deleted) = keys.split_at(KEYS - 50);
+    call::<()>(&client, &format!("MSET {} 1", replaced.join(" 1 "))).await.unwrap();
+    assert_eq!(call(&client, &format!("DEL {}", deleted.join(" "))).await, Ok(deleted.len()));
+    assert_within_limits(&deployment, KEYS).await;
+}
