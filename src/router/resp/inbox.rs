@@ -58,8 +58,13 @@ impl<'a> Inbox<'a> {
 
     /// Every request but the latest has been carried out.
     pub fn release_earlier(&mut self) {
+        // A request that has queued keeps all that it got until it is whole, or it would queue again.
+        let is_filling =
+            self.earlier == 0 && self.reader.is_midway() && self.allowance.has_queued();
         self.earlier = 0;
-        self.allowance.shrink_to(self.latest + self.reader.cost());
+        if !is_filling {
+            self.allowance.shrink_to(self.latest + self.reader.cost());
+        }
     }
 
     pub fn try_make_room(&mut self, need: Need) -> bool {
