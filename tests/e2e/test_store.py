@@ -95,6 +95,27 @@ def test_the_service_reaches_a_router_that_wants_the_token(store: Namespace) -> 
     assert "NOAUTH" in valkey(store, "store-0", "-h", "store", "GET", "greeting")
 
 
+def test_greedy_clients_take_no_container_beyond_its_memory_limit(store: Namespace) -> None:
+    def restarts() -> int:
+        pods = [pod["status"] for pod in store.get("pods")["items"]]
+        kinds = ("initContainerStatuses", "containerStatuses")
+        return sum(it["restartCount"] for pod in pods for kind in kinds for it in pod.get(kind, []))
+
+    store.kubectl("label", "--overwrite", "pod", "store-0", "store-client=true")
+    script = """
+        cli="valkey-cli -h store --no-auth-warning -a $1"
+        head -c 1048576 /dev/zero | $cli -x SET large
+        for _ in $(seq 32); do yes 'GET large' | head -n 64 | $cli --pipe --pipe-timeout 0 & done
+        wait
+        $cli DEL large
+    """
+    before = restarts()
+    shell = ("sh", "-c", script, "sh", client_token(store))
+    output = store.kubectl("exec", "store-0", "--container=valkey", "--", *shell)
+    assert output.count("errors: 0, replies: 64") == 32, output
+    assert restarts() == before
+
+
 def test_an_autoscaler_scales_up_and_misses_no_key(store: Namespace, traffic: Traffic) -> None:
     def asks_for_metrics() -> bool:
         """No metrics server runs here, but an autoscaler without a selector would not even ask."""

@@ -79,7 +79,7 @@ impl<'a> Inbox<'a> {
     }
 
     /// Queues for all that the request may come to, once nothing earlier is left and nothing is spare.
-    pub fn queue_for(&mut self, need: Need) -> impl Future<Output = Reservation> + use<> {
+    pub fn queue_for(&mut self, need: Need) -> impl Future<Output = Reservation> + use<'a> {
         self.allowance.queue_for(need.at_most)
     }
 

@@ -4,6 +4,10 @@
 //! Beyond that it borrows what is spare, and makes do with less if nothing is. Only a command that
 //! cannot go on without more joins a queue, once, for the most that it may need.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tokio::sync::Notify;
+
 use crate::{
     budget::{Reservation, Share, Usage},
     telemetry::Telemetry,
@@ -13,6 +17,8 @@ use crate::{
 pub const OWN_BYTES: usize = 24 << 10;
 /// It borrows at least this much, so that a pipeline does not ask for each command.
 const STEP_BYTES: usize = 16 << 10;
+/// A quarter of what is spare is kept for connections that want no more than this.
+const MODEST_BYTES: usize = 256 << 10;
 
 pub struct Budget {
     /// Requests that read, which must not wait for those that write.
@@ -26,6 +32,37 @@ pub struct Budget {
 pub struct Pool {
     spare: Share,
     queue: Share,
+    turnstile: Turnstile,
+}
+
+/// Lets one caller at a time wait for the queue's share: the oldest and the newest in turn. In strict
+/// order, a newcomer would have to outlast every client before it that never reads.
+#[derive(Default)]
+struct Turnstile {
+    free: Notify,
+    is_newest_next: AtomicBool,
+}
+
+struct Turn<'a>(&'a Turnstile);
+
+impl Turnstile {
+    fn new() -> Self {
+        let turnstile = Self::default();
+        turnstile.free.notify_one();
+        turnstile
+    }
+
+    async fn enter(&self) -> Turn<'_> {
+        self.free.notified().await;
+        Turn(self)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let Turnstile { free, is_newest_next } = self.0;
+        if is_newest_next.fetch_not(Relaxed) { free.notify_last() } else { free.notify_one() }
+    }
 }
 
 impl Budget {
@@ -34,7 +71,7 @@ impl Budget {
         let mut pool = |name, sixteenths: [usize; 2]| {
             let [spare, queue] = sixteenths.map(|parts| Share::new(bytes / 16 * parts));
             usage.extend([(name, spare.clone()), (name, queue.clone())]);
-            Pool { spare, queue }
+            Pool { spare, queue, turnstile: Turnstile::new() }
         };
         let budget = Self {
             keys: pool("keys", [1, 1]),
@@ -80,14 +117,23 @@ impl<'a> Allowance<'a> {
     /// Grows to `bytes`, if that much is spare.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
         let lacking = bytes.saturating_sub(self.bytes());
-        lacking == 0 || self.pool.spare.try_extend(&mut self.spare, lacking.max(STEP_BYTES))
+        if lacking == 0 {
+            return true;
+        }
+        let spare = &self.pool.spare;
+        let may_borrow = bytes <= MODEST_BYTES || spare.used() + lacking <= spare.size() / 4 * 3;
+        may_borrow && spare.try_extend(&mut self.spare, lacking.max(STEP_BYTES))
     }
 
     /// Queues for what it lacks of `bytes`. Give the outcome to [`grant`](Self::grant).
-    pub fn queue_for(&mut self, bytes: usize) -> impl Future<Output = Reservation> + use<> {
+    pub fn queue_for(&mut self, bytes: usize) -> impl Future<Output = Reservation> + use<'a> {
         // Those who wait must hold nothing that others wait for.
         self.queued = Reservation::default();
-        self.pool.queue.reserve(bytes.saturating_sub(self.bytes()))
+        let (pool, lacking) = (self.pool, bytes.saturating_sub(self.bytes()));
+        async move {
+            let _turn = pool.turnstile.enter().await;
+            pool.queue.reserve(lacking).await
+        }
     }
 
     pub fn grant(&mut self, queued: Reservation) {
@@ -99,5 +145,41 @@ impl<'a> Allowance<'a> {
         let borrowed = bytes.saturating_sub(OWN_BYTES);
         self.queued.shrink_to(borrowed.saturating_sub(self.spare.bytes()));
         self.spare.shrink_to(borrowed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, poll, stream::FuturesUnordered};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn greedy_connections_leave_spare_memory_to_modest_ones() {
+        let budget = Budget::new(96 * MIB, &Telemetry::default());
+        let borrow = |bytes| {
+            let mut allowance = Allowance::new(&budget.replies);
+            allowance.try_grow(OWN_BYTES + bytes).then_some(allowance)
+        };
+        let greedy = Vec::from_iter(std::iter::from_fn(|| borrow(MIB)));
+        let modest = Vec::from_iter(std::iter::from_fn(|| borrow(MIB / 8)));
+        assert_eq!((greedy.len(), modest.len()), (27, 72));
+        assert!(Allowance::new(&budget.replies).try_grow(OWN_BYTES));
+    }
+
+    #[tokio::test]
+    async fn the_queue_serves_its_oldest_and_its_newest_in_turn() {
+        let budget = Budget::new(16 * MIB, &Telemetry::default());
+        let queue = |number| {
+            let grant = Allowance::new(&budget.replies).queue_for(16 * MIB);
+            async move { (number, grant.await) }
+        };
+        let first = queue(0).await;
+        let mut others: FuturesUnordered<_> = (1..=6).map(queue).collect();
+        assert!(poll!(others.next()).is_pending());
+        drop(first);
+        assert_eq!(others.map(|(number, _)| number).collect::<Vec<_>>().await, [1, 6, 2, 5, 3, 4]);
     }
 }

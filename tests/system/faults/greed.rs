@@ -158,23 +158,22 @@ async fn clients_that_never_read_or_never_finish_hold_up_no_small_command_and_ar
         let is_short = async || {
             let replies = metric(r#"budget_used_bytes{share="replies"}"#).await;
             let writes = metric(r#"budget_used_bytes{share="writes"}"#).await;
-            (replies > f64::from(50 << 20) && writes > f64::from(18 << 20)).then_some(())
+            (replies > f64::from(40 << 20) && writes > f64::from(18 << 20)).then_some(())
         };
         eventually("the budget to run out", is_short).await;
         call::<()>(&bystander, "SET small 2").await.unwrap();
         let many = format!("MGET{}", " small".repeat(500));
         assert_eq!(call(&bystander, &many).await, Ok(vec![2; 500]));
         assert_eq!(metric("stalled_connections_total").await, 0.0, "it had to wait for a drop");
-        eventually("a drop", async || {
-            (metric("stalled_connections_total").await > 0.0).then_some(())
-        })
-        .await;
+
+        // A large value has to wait, but not for every client that came before it.
+        assert!(call(&bystander, "GET large").await == Ok(large_value()));
+        assert!((1.0..250.0).contains(&metric("stalled_connections_total").await));
     };
     tokio::select! {
         _ = join_all((0..998).map(stall)) => {}
         () = watch => {}
     }
-    assert!(call(&bystander, "GET large").await == Ok(value));
     assert_within_limits(&deployment, 1).await;
 }
 
