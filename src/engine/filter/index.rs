@@ -75,7 +75,9 @@ impl FilterIndex {
         self.remove_many(&[slot]);
     }
 
-    pub(crate) fn remove_many(&self, slots: &[usize]) {
+    /// Forgets each of these. Many cost little more than one.
+    #[doc(hidden)]
+    pub fn remove_many(&self, slots: &[usize]) {
         for number in (0..STRIPES).filter(|_| !slots.is_empty()) {
             self.edit(number, |stripe| stripe.remove(slots.iter().copied()));
         }
@@ -131,6 +133,12 @@ impl FilterIndex {
     /// The bytes that its matrices and their tables of slots take.
     pub fn memory(&self) -> usize {
         self.views.load().iter().map(View::memory).sum()
+    }
+
+    /// How much of that replaced and removed filters take, until it is compacted.
+    #[doc(hidden)]
+    pub fn dead_memory(&self) -> usize {
+        self.views.load().iter().map(View::dead_memory).sum()
     }
 
     fn edit(&self, number: usize, change: impl FnOnce(&mut Stripe)) {

@@ -167,6 +167,11 @@ impl View {
         candidates
     }
 
+    pub(super) fn dead_memory(&self) -> usize {
+        let dead = |group: &Group| group.slots.len() - group.live().count();
+        self.groups.iter().map(|it| it.matrix.memory() / it.slots.len() * dead(it)).sum()
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.groups.iter().map(|group| group.matrix.memory() + size_of_val(&*group.slots)).sum()
     }

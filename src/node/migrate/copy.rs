@@ -66,7 +66,7 @@ pub(in crate::node) async fn copy(
         paid_until: Mutex::new(Instant::now()),
         tally: Mutex::new(Tally { bytes: 0, positions_done: 0, positions }),
     };
-    let copies: Vec<_> = ranges.iter().map(|(span, from)| copier.copy(*span, from)).collect();
+    let copies = (0..ranges.len()).map(|index| copier.copy(ranges[index].0, &ranges[index].1));
     tokio::select! {
         copied = stream::iter(copies).buffer_unordered(RANGES_AT_ONCE).try_collect::<()>() => copied?,
         () = copier.keep_reporting() => {}

@@ -139,6 +139,9 @@ impl Stream {
                 _ = renewals.tick() => {
                     let renewed = subscription.lock().handle_tick(now());
                     renewed.map_err(|lapsed| Status::deadline_exceeded(lapsed.to_string()))?;
+                    if self.copies.lock().has_declined() {
+                        self.offload(|stream| stream.resume(&mut stream.copies.lock())).await;
+                    }
                 }
                 changed = spans.changed() => {
                     let Ok(()) = changed else { return Ok(()) };
@@ -175,9 +178,17 @@ impl Stream {
         }
         self.send(Message::Confirm(applied));
         if copies.install() {
-            self.changed.notify_one();
+            self.resume(&mut copies);
         }
         Ok(())
+    }
+
+    /// Has the index published and merged, and asks for a declined filter if there is room.
+    fn resume(&self, copies: &mut Copies) {
+        self.changed.notify_one();
+        if let Some(span) = copies.next_wanted() {
+            self.source.subscription.lock().ask_again(span);
+        }
     }
 
     async fn offload<T: Send + 'static>(

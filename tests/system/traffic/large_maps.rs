@@ -92,6 +92,33 @@ async fn a_router_loads_7_gb_of_filters_once_while_writes_go_on() {
     load_under_writes(100, 52_000_000, Duration::from_secs(900)).await;
 }
 
+#[tokio::test]
+async fn a_router_gets_every_filter_when_more_are_rebuilt_than_it_can_replace_at_once() {
+    const SHARDS: usize = 64;
+    let spec = |keys_each: u64| {
+        let mut spec = explicit_map(SHARDS);
+        spec["filter"] = json!({"expectedKeys": keys_each});
+        spec
+    };
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    deployment.migrate(&spec(300_000)).await;
+    let client = deployment.add_router(&[]).await.client().await;
+    call_all::<()>(&client, (0..SHARDS).map(|n| format!("SHARDMAP.SETAT {n} key-{n} {n}"))).await;
+    let router = deployment.routers[0].process();
+    for keys_each in [300_000, 1000] {
+        deployment.migrate(&spec(keys_each)).await;
+        let bytes = (SHARDS as u64 * Sizing::new(keys_each, 1, 0.01).filter_bytes) as f64;
+        eventually("the index to have only filters of that size", async || {
+            let found = router.metric("shardmap_router_filter_bytes").await;
+            (bytes..bytes + MIB).contains(&found).then_some(())
+        })
+        .await;
+    }
+    assert_filled(&client, SHARDS).await;
+    assert_eq!(router.metric("shardmap_router_lapsed_leases").await, 0.0);
+}
+
 /// How long this thread has run. Unlike the time of day, it does not grow on a busy machine.
 fn thread_time() -> Duration {
     let line = fs::read_to_string("/proc/thread-self/schedstat").unwrap();

@@ -48,6 +48,8 @@ pub enum Update {
     /// Add each key to every copy of the filter over its span, even to one that is unfinished.
     Insert(Vec<(Span, KeyHash)>),
     /// Begin a new copy of the filter over this span, and drop any other that is unfinished.
+    /// A copy in use stays right without it, so it may be declined and [asked for](Subscription::ask_again)
+    /// later.
     Begin(Span),
     /// Add to the unfinished copy.
     Extend {
@@ -117,6 +119,12 @@ impl Subscription {
             self.outbox.push_back(Message::Follow(self.last_id, span));
         }
         Update::Unload(unloaded)
+    }
+
+    /// Asks for another snapshot of the filter over `span`.
+    pub fn ask_again(&mut self, span: Span) {
+        let followed = self.follows.iter().find(|(_, followed)| **followed == span);
+        self.outbox.extend(followed.map(|(&id, _)| Message::Follow(id, span)));
     }
 
     /// Takes the next event of the stream.
