@@ -14,7 +14,7 @@ use super::{
     collection::{Collection, Object},
     pulse::{Need, Pulse},
 };
-use crate::telemetry::Telemetry;
+use crate::{offload, telemetry::Telemetry};
 
 /// Seldom, as each of 1,000 nodes lists 1,000 members.
 const RESYNC: Duration = Duration::from_secs(20 * 60);
@@ -75,5 +75,6 @@ fn follow<K: Object>(
         }
         ready(())
     });
-    Watching { _task: AbortOnDropHandle::new(tokio::spawn(task)), _pulse: pulse }
+    // A large map takes long to parse.
+    Watching { _task: AbortOnDropHandle::new(tokio::spawn(offload::drive(task))), _pulse: pulse }
 }
