@@ -91,7 +91,7 @@ async fn a_lease_lasts_while_it_is_renewed_whatever_its_holders_clock_says() {
     let (standby, mut requests) = (relay.controller(&test, &["--leader-elect"]), Vec::new());
     eventually("a few looks at the lease", async || {
         requests.extend(relay.take_requests().into_iter().filter(|it| it.contains("/leases")));
-        (requests.len() >= 3).then_some(())
+        (requests.len() >= 8).then_some(())
     })
     .await;
     assert!(requests.iter().all(|request| request.starts_with("GET ")), "{requests:#?}");
