@@ -26,14 +26,17 @@ use crate::engine::protocol::router::Purpose;
 impl Inner {
     /// Reads all keys within one deadline, for a caller that has room for whatever they hold.
     pub(super) async fn get_many(&self, keys: &[Bytes], values: bool) -> Vec<Read> {
-        let deadline = Instant::now() + self.deadline;
+        let mut deadline = Instant::now() + self.deadline;
         let mut reading = Reading::new(keys.iter().cloned(), values);
-        let mut reads = Vec::with_capacity(keys.len());
-        while reading.len() > 0 {
-            reading.advance(self, usize::MAX, deadline - Instant::now()).await;
-            reads.extend(std::iter::from_fn(|| reading.pop()));
+        reading.advance(self, usize::MAX, self.deadline).await;
+        // Large values on sound nodes must not fail because another key has used the time up.
+        if reading.failure().is_some() {
+            deadline = Instant::now() + self.deadline;
         }
-        reads
+        while reading.needs().next().is_some() {
+            reading.advance(self, usize::MAX, deadline - Instant::now()).await;
+        }
+        std::iter::from_fn(|| reading.pop()).collect()
     }
 
     /// Tries again for the keys that fail, until `deadline`.

@@ -87,19 +87,33 @@ impl Reading {
             let keys: Vec<_> = small.iter().map(|&(at, _)| self.0[at].key.clone()).collect();
             router.look_up(&keys, want, deadline(&self.0[first])).await
         };
-        let read_large = large.iter().map(|&(at, want)| {
-            let entry = &self.0[at];
-            router.look_up(slice::from_ref(&entry.key), want, deadline(entry))
-        });
+        let read_large =
+            large.iter().map(|&(at, want)| (&self.0[at], want)).map(|(entry, want)| async move {
+                let mut found =
+                    router.look_up(slice::from_ref(&entry.key), want, deadline(entry)).await;
+                (found.swap_remove(0), began.elapsed())
+            });
         let (of_small, of_large) = tokio::join!(read_small, join_all(read_large));
 
-        let (spent, now) = (began.elapsed(), router.clock.now().earliest);
-        let outcomes = of_small.into_iter().chain(of_large.into_iter().flatten());
-        for ((at, want), outcome) in small.into_iter().chain(large).zip(outcomes) {
+        // Small keys are answered together, and none should pay for another's slow node.
+        let spent =
+            if small.len() == 1 && large.is_empty() { began.elapsed() } else { Duration::ZERO };
+        let of_small = of_small.into_iter().map(|outcome| (outcome, spent));
+        let outcomes = of_small.chain(of_large);
+        let now = router.clock.now().earliest;
+        for ((at, want), (outcome, spent)) in small.into_iter().chain(large).zip(outcomes) {
             self.0[at].spent += spent;
             self.0[at].state = state_after(router, want, outcome, now);
         }
         self.detach_waiting_values();
+    }
+
+    /// Why a key that has not been taken has failed, if one has.
+    pub(in crate::router) fn failure(&self) -> Option<&Error> {
+        self.0.iter().find_map(|entry| match &entry.state {
+            State::Read(Err(error)) => Some(error),
+            _ => None,
+        })
     }
 
     /// Takes the first key, if it has been read.

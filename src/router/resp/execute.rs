@@ -14,6 +14,7 @@ use super::{
     Port,
     command::{Data, Write},
     hangup::Socket,
+    memory::{Allowance, WRITE_BYTES},
     outbox::{End, Outbox},
     reply::Reply,
     values,
@@ -91,18 +92,15 @@ impl Run {
                 }
             }
             // Boxed, so that rare commands do not enlarge the future of every GET.
-            Self::Alone(data) => Box::pin(alone(router, data, outbox)).await?,
+            Self::Alone(data) => Box::pin(alone(port, data, outbox)).await?,
         }
         port.metrics.note_commands(name, count, began.elapsed());
         outbox.hurry(began)
     }
 }
 
-async fn alone(
-    router: &Inner,
-    data: Data,
-    outbox: &mut Outbox<'_, impl Socket>,
-) -> Result<(), End> {
+async fn alone(port: &Port, data: Data, outbox: &mut Outbox<'_, impl Socket>) -> Result<(), End> {
+    let router = &*port.router.0;
     let call = router.begin();
     let work = match data {
         Data::Get(key) => return values::get_each(router, vec![key], outbox).await,
@@ -110,8 +108,8 @@ async fn alone(
         Data::Set(write) => set(router, write, &call).boxed(),
         Data::Ttl(key) => ttl(router, key).boxed(),
         Data::Exists(keys) => exists(router, keys).boxed(),
-        Data::Del(keys) => delete(router, keys, &call).boxed(),
-        Data::MSet(writes) => set_all(router, writes, &call).boxed(),
+        Data::Del(keys) => delete(port, keys, &call).boxed(),
+        Data::MSet(writes) => set_all(port, writes, &call).boxed(),
         Data::Explain(key) => router.explain(key).map_ok(explained).boxed(),
     };
     let outcome = outbox.await_nodes(&call.held_up, work).await?;
@@ -128,9 +126,10 @@ async fn exists(router: &Inner, keys: Vec<Bytes>) -> Result<Reply, Error> {
     found.map(|found| Ok(i64::from(found?.is_some()))).sum::<Result<_, _>>().map(Reply::Integer)
 }
 
-async fn delete(router: &Inner, keys: Vec<Bytes>, call: &Call) -> Result<Reply, Error> {
+async fn delete(port: &Port, keys: Vec<Bytes>, call: &Call) -> Result<Reply, Error> {
     let distinct: HashSet<Bytes> = keys.into_iter().collect();
-    let deleted = all(distinct, |key| router.write(key, None, PutOptions::default(), call)).await?;
+    let delete = |key| port.router.0.write(key, None, PutOptions::default(), call);
+    let deleted = all(port, distinct.into_iter(), delete).await?;
     Ok(Reply::Integer(deleted.into_iter().map(i64::from).sum()))
 }
 
@@ -140,23 +139,29 @@ async fn set(router: &Inner, write: Write, call: &Call) -> Result<Reply, Error> 
     Ok(Reply::OK)
 }
 
-async fn set_all(router: &Inner, mut writes: Vec<Write>, call: &Call) -> Result<Reply, Error> {
+async fn set_all(port: &Port, mut writes: Vec<Write>, call: &Call) -> Result<Reply, Error> {
     let mut later = HashSet::new();
     writes.reverse();
     writes.retain(|write| later.insert(write.key.clone()));
-    all(writes, |write| set(router, write, call)).await?;
+    all(port, writes.into_iter(), |write| set(&port.router.0, write, call)).await?;
     Ok(Reply::OK)
 }
 
-/// Starts no write once one has failed, but lets those under way end, so that none overtakes the
-/// client's next command.
+/// Runs as many writes at once as there is spare memory for. It starts none once one has failed, but
+/// lets those under way end, so that none overtakes the client's next command.
 async fn all<Item, T, Done: Future<Output = Result<T, Error>>>(
-    items: impl IntoIterator<Item = Item>,
+    port: &Port,
+    items: impl ExactSizeIterator<Item = Item>,
     write: impl FnMut(Item) -> Done,
 ) -> Result<Vec<T>, Error> {
+    let mut memory = Allowance::new(&port.budget.writes);
+    let mut at_once = items.len().clamp(1, WRITES_AT_ONCE);
+    while !memory.try_grow(at_once * WRITE_BYTES) {
+        at_once /= 2;
+    }
     let has_failed = AtomicBool::new(false);
-    let writes = items.into_iter().take_while(|_| !has_failed.load(Relaxed)).map(write);
-    let mut outcomes = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE);
+    let writes = items.take_while(|_| !has_failed.load(Relaxed)).map(write);
+    let mut outcomes = stream::iter(writes).buffer_unordered(at_once);
     let mut ended = Vec::new();
     while let Some(outcome) = outcomes.next().await {
         has_failed.fetch_or(outcome.is_err(), Relaxed);

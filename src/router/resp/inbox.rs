@@ -3,7 +3,8 @@
 use bytes::BytesMut;
 
 use super::{
-    memory::{Allowance, Budget},
+    command::is_read,
+    memory::{Allowance, Budget, WRITE_BYTES},
     request::{Limits, Malformed, Need, Next, Reader, cost},
 };
 use crate::budget::Reservation;
@@ -45,7 +46,8 @@ impl<'a> Inbox<'a> {
             match &next {
                 Next::Room(need) if self.try_make_room(*need) => continue,
                 Next::Request(request) => {
-                    self.latest = cost(request);
+                    self.latest =
+                        cost(request) + if is_read(&request[0]) { 0 } else { WRITE_BYTES };
                     if self.allowance.has_queued() {
                         self.allowance.shrink_to(self.earlier + self.latest);
                     }

@@ -15,6 +15,8 @@ use crate::{
 
 /// What a connection may use for requests, and again for replies, without asking.
 pub const OWN_BYTES: usize = 24 << 10;
+/// About what a write takes while it is under way, beside its key and value.
+pub const WRITE_BYTES: usize = 3 << 10;
 /// It borrows at least this much, so that a pipeline does not ask for each command.
 const STEP_BYTES: usize = 16 << 10;
 /// A quarter of what is spare is kept for connections that want no more than this.

@@ -27,6 +27,8 @@ const MAX_UNREAD_BYTES: usize = 16 << 20;
 const MAX_UNREAD_BY_STRANGER: usize = 8 << 10;
 /// A client that takes this much is reading. Less may wait for the rest of a pipeline's replies.
 const PROGRESS_BYTES: usize = 64 << 10;
+/// For a client that has queued for the memory that it leaves unread, since the next may do the same.
+const PATIENCE_WHILE_OTHERS_QUEUE: Duration = Duration::from_secs(3);
 /// After a wait this long, replies do not wait for those of the next command.
 const SLOW: Duration = Duration::from_millis(100);
 /// How often a connection whose client does not read looks for spare memory, and at the time.
@@ -38,7 +40,7 @@ const LINGER: Duration = Duration::from_secs(1);
 pub enum End {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("the client stalled for {PATIENCE:?}")]
+    #[error("the client stalled")]
     Stalled,
     #[error(
         "the client hung up while this command waited, so it may not have run, and no later one will"
@@ -85,6 +87,7 @@ impl<'a, S: Socket> Outbox<'a, S> {
         }
         self.push(reply);
         self.keep_room(0);
+        self.queued_at = None;
         Ok(())
     }
 
@@ -123,7 +126,8 @@ impl<'a, S: Socket> Outbox<'a, S> {
                 break;
             }
             self.send_or_tick().await?;
-            if began.elapsed() > PATIENCE && self.unsent.is_neglected() {
+            self.unsent.check_hoarding()?;
+            if began.elapsed() > PATIENCE && self.unsent.is_neglected_for(PATIENCE) {
                 return Err(End::Stalled);
             }
         }
@@ -168,11 +172,12 @@ impl<'a, S: Socket> Outbox<'a, S> {
     pub async fn receive(&mut self, input: &mut BytesMut) -> Result<bool, End> {
         let (mut reading, mut writing) = tokio::io::split(&mut self.stream);
         while !self.unsent.is_flushed {
+            self.unsent.check_hoarding()?;
             tokio::select! {
                 biased;
                 sent = self.unsent.send_some(&mut writing) => sent?,
                 read = reading.read_buf(input) => return Ok(read? > 0),
-                () = sleep(TICK) => self.unsent.check_hoarding()?,
+                () = sleep(TICK) => {}
             }
         }
         Ok(reading.read_buf(input).await? > 0)
@@ -183,7 +188,8 @@ impl<'a, S: Socket> Outbox<'a, S> {
         self.keep_room(0);
         while !self.unsent.is_flushed {
             self.send_or_tick().await?;
-            if self.unsent.is_neglected() {
+            self.unsent.check_hoarding()?;
+            if self.unsent.is_neglected_for(PATIENCE) {
                 return Err(End::Stalled);
             }
         }
@@ -251,13 +257,15 @@ impl Unsent<'_> {
         self.allowance.shrink_to(self.buffer.memory() + self.promised);
     }
 
-    fn is_neglected(&self) -> bool {
-        self.idle.is_some_and(|(since, _)| since.elapsed() > PATIENCE)
+    fn is_neglected_for(&self, time: Duration) -> bool {
+        self.idle.is_some_and(|(since, _)| since.elapsed() > time)
     }
 
     /// A client may leave replies unread for as long as nobody needs their memory.
     fn check_hoarding(&self) -> Result<(), End> {
-        if self.is_neglected() && self.allowance.is_in_the_way() {
+        let patience =
+            if self.allowance.has_queued() { PATIENCE_WHILE_OTHERS_QUEUE } else { PATIENCE };
+        if self.is_neglected_for(patience) && self.allowance.is_in_the_way() {
             Err(End::Stalled)
         } else {
             Ok(())

@@ -14,8 +14,8 @@ const MAX_LINE_BYTES: usize = 4 << 10;
 /// Room for a marker, a 64-bit number and the end of the line.
 const MAX_HEADER_BYTES: usize = 24;
 
-/// About what a word takes beside its bytes, with its part of the work that its command starts.
-const WORD_BYTES: usize = 768;
+/// About what a word takes beside its bytes, as part of its command.
+const WORD_BYTES: usize = 256;
 
 /// A command's name and its arguments.
 pub type Request = SmallVec<[Bytes; 3]>;

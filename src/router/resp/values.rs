@@ -61,11 +61,10 @@ pub async fn get_all(
         let (began, time_left) = (Instant::now(), router.deadline.saturating_sub(spent));
         outbox.await_nodes(&Notify::new(), reading.advance(router, room, time_left)).await?;
         spent += began.elapsed();
-        while let Some(read) = reading.pop() {
-            let found = match read {
-                Ok(found) => found,
-                Err(error) => return outbox.reply(&Reply::error(error)).await,
-            };
+        if let Some(error) = reading.failure() {
+            return outbox.reply(&Reply::error(error)).await;
+        }
+        while let Some(Ok(found)) = reading.pop() {
             bytes += found.as_ref().map_or(0, Record::size);
             if bytes > MAX_MGET_BYTES {
                 let limit = format!("the reply would have more than {MAX_MGET_BYTES} bytes");

@@ -10,12 +10,6 @@ use crate::harness::{Process, eventually};
 /// The limit in `deploy`.
 const SHIPPED_MIB: usize = 512;
 
-fn peak_mib(process: &Process) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim().trim_end_matches(" kB").parse::<usize>().unwrap() >> 10
-}
-
 fn with_budget(test: &Fixture, budget: &str) -> Option<Process> {
     Some(test.daemon(&["controller", "--watch-namespace", &test.name, "--memory-budget", budget]))
 }
@@ -39,13 +33,13 @@ async fn large_maps_take_turns_and_one_beyond_the_budget_stalls_alone() {
     test.put(MAP, &json!({"shards": shards("a:0:9"), "ring": ring("n", 1000, 1000)["ring"]})).await;
     assert!(test.stalled("OverMemoryBudget").await.contains("--memory-budget"));
     assert_eq!(placed(&test.status(MAP).await.unwrap()), "a:0:9");
-    let idle = peak_mib(test.process());
+    let idle = test.process().peak_mib();
 
     // Unfolded, each of these takes over 45 MiB.
     let maps = [("a", ring("a", 50, 1000)), ("b", ring("b", 50, 1000)), ("c", nested(1800))];
     join_all(maps.iter().map(|(name, spec)| test.put(name, spec))).await;
     join_all(maps.iter().map(|(name, _)| test.ready(name))).await;
-    let peak = peak_mib(test.process());
+    let peak = test.process().peak_mib();
     assert!(peak < idle + 40, "it went from {idle} to {peak} MiB");
     assert_eq!(placed(&test.settle(&json!({"shards": shards("a:0:5")})).await), "a:0:5");
 }
@@ -82,7 +76,7 @@ async fn a_reported_ring_of_any_size_or_more_nodes_than_a_status_holds_stall_the
     }
     test.put(MAP, &spec).await;
     test.stalled("TooLarge").await;
-    assert!(peak_mib(test.process()) < SHIPPED_MIB / 2);
+    assert!(test.process().peak_mib() < SHIPPED_MIB / 2);
 }
 
 #[tokio::test]
@@ -108,7 +102,7 @@ async fn the_largest_maps_together_fit_the_shipped_limit() {
             .await;
         }
     }
-    let peak = peak_mib(test.process());
+    let peak = test.process().peak_mib();
     println!("peak: {peak} MiB");
     assert!(peak < SHIPPED_MIB);
 }

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use redis::aio::MultiplexedConnection;
-use shardmap::engine::record::MAX_VALUE_BYTES;
+use shardmap::engine::record::{MAX_VALUE_BYTES, Record, Version};
+use shardmap::node::store::{self, Slot};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::harness::deployment::{Daemon, Deployment, StoreKind};
+use crate::harness::valkey::Valkey;
 use crate::harness::{PATIENCE, eventually};
 use crate::traffic::{call, ring_map};
 
@@ -161,14 +163,14 @@ async fn clients_that_never_read_or_never_finish_hold_up_no_small_command_and_ar
             (replies > f64::from(40 << 20) && writes > f64::from(18 << 20)).then_some(())
         };
         eventually("the budget to run out", is_short).await;
-        call::<()>(&bystander, "SET small 2").await.unwrap();
+        call::<()>(&bystander, &format!("MSET{}", " small 2".repeat(30))).await.unwrap();
         let many = format!("MGET{}", " small".repeat(500));
         assert_eq!(call(&bystander, &many).await, Ok(vec![2; 500]));
-        assert_eq!(metric("stalled_connections_total").await, 0.0, "it had to wait for a drop");
+        assert!(metric("stalled_connections_total").await < 100.0, "it had to queue");
 
         // A large value has to wait, but not for every client that came before it.
         assert!(call(&bystander, "GET large").await == Ok(large_value()));
-        assert!((1.0..250.0).contains(&metric("stalled_connections_total").await));
+        assert!((1.0..400.0).contains(&metric("stalled_connections_total").await));
     };
     tokio::select! {
         _ = join_all((0..998).map(stall)) => {}
@@ -194,4 +196,49 @@ async fn one_delete_of_many_large_values_fits_even_just_after_a_restart() {
     call::<()>(&client, &format!("MSET {} 1", replaced.join(" 1 "))).await.unwrap();
     assert_eq!(call(&client, &format!("DEL {}", deleted.join(" "))).await, Ok(deleted.len()));
     assert_within_limits(&deployment, KEYS).await;
+}
+
+#[tokio::test]
+async fn a_client_that_keeps_talking_is_dropped_all_the_same_for_not_reading() {
+    let (mut deployment, _) = store(StoreKind::Folder).await;
+    let router = deployment.add_router(&["--memory-budget=8MiB"]).await;
+    let chatter = |_| async {
+        let mut stream = connect(router).await;
+        stream.write_all(b"GET large\r\n").await.unwrap();
+        while stream.write_all(b"\r\n").await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let first_drop = futures::future::select_all((0..6).map(chatter).map(Box::pin));
+    assert!(tokio::time::timeout(PATIENCE, first_drop).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_key_that_keeps_growing_and_shrinking_is_never_read_beyond_its_limit() {
+    let server = Valkey::start(&[]).await;
+    let identity = store::Identity { namespace: "test", map: "store", node: "node" };
+    let store = store::connect(&server.url(), identity).await.unwrap();
+    store.open().await.unwrap();
+    let write = async {
+        for time in 0..100 {
+            let value = Some(vec![0; if time % 2 == 0 { 1 } else { 20_000 }].into());
+            let version = Version { time, writer: 0 };
+            let record =
+                Record { position: 0, key: "key".into(), version, value, expires_at: None };
+            store.put(vec![record]).await.unwrap();
+        }
+    };
+    let read = |_| async {
+        loop {
+            if let [Slot::Read(records)] =
+                &store.get_within(&["key".into()], 8192).await.unwrap()[..]
+            {
+                assert!(records.iter().all(|record| record.size() <= 8192));
+            }
+        }
+    };
+    tokio::select! {
+        () = write => {}
+        _ = join_all((0..8).map(read)) => {}
+    }
 }

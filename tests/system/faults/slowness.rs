@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::{FutureExt, future::join_all};
 use nix::sys::signal::Signal;
+use redis::RedisResult;
 use serde_json::json;
 use shardmap::engine::record::MAX_VALUE_BYTES;
 use tokio::io::AsyncWriteExt;
@@ -103,6 +104,27 @@ async fn a_frozen_replica_costs_a_read_no_retry() {
     deployment.nodes[0].daemon.process().signal(Signal::SIGSTOP);
     assert_filled(&client, 40).await;
     assert_eq!(count(router, "router_retries").await, retries);
+}
+
+#[tokio::test]
+async fn a_frozen_node_fails_no_large_value_of_another_in_the_same_pipeline() {
+    let shard =
+        |n| json!({"id": format!("s{n}"), "start": n, "end": n, "owners": [format!("store-{n}")]});
+    let spec = json!({"placement": "KeyRange", "shards": [shard(0), shard(1)]});
+    let mut deployment = Deployment::start(StoreKind::Folder, 2, &spec).await;
+    let mut client = deployment.add_router(&["--deadline-ms=2000"]).await.client().await;
+    let value = "v".repeat(20_000);
+    let set = async || call::<()>(&client, &format!("SET 0 {value}")).await.ok();
+    eventually("writes to work", set).await;
+    deployment.nodes[1].daemon.process().signal(Signal::SIGSTOP);
+
+    let mut pipeline = redis::pipe();
+    let pipeline = pipeline.ignore_errors().get(0).get(1);
+    let (large, frozen): (RedisResult<String>, RedisResult<String>) =
+        pipeline.query_async(&mut client).await.unwrap();
+    assert!(large == Ok(value) && frozen.unwrap_err().to_string().contains("store-1"));
+    let error = call::<()>(&client, "MGET 0 1").await.unwrap_err().to_string();
+    assert!(error.contains("store-1"), "{error}");
 }
 
 #[tokio::test]

@@ -17,9 +17,7 @@ const MIB: f64 = (1 << 20) as f64;
 
 /// The most memory that it has had.
 fn peak_bytes(process: &Process) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    1024.0 * line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
+    process.peak_mib() as f64 * MIB
 }
 
 /// Starts a router, and writes through it until it has every filter in its index.

@@ -12,7 +12,9 @@ use std::{
     time::Instant,
 };
 
+use bytes::Bytes;
 use itertools::Itertools;
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::session::Session;
@@ -29,11 +31,13 @@ pub struct LargeSlots {
     words: Box<[AtomicU64]>,
     /// Whether the slots of earlier sessions have been measured.
     is_surveyed: AtomicBool,
+    growth: RwLock<()>,
 }
 
 impl Default for LargeSlots {
     fn default() -> Self {
-        Self { words: (0..WORDS).map(|_| 0.into()).collect(), is_surveyed: false.into() }
+        let words = (0..WORDS).map(|_| 0.into()).collect();
+        Self { words, is_surveyed: false.into(), growth: RwLock::default() }
     }
 }
 
@@ -43,8 +47,19 @@ impl LargeSlots {
         !self.is_surveyed.load(SeqCst) || word.load(SeqCst) & bit != 0
     }
 
-    /// Must come before the slot is written.
-    pub fn note(&self, key: &[u8], slot_bytes: usize) {
+    /// Keeps slots from growing between being measured and being read.
+    pub async fn hold_still(&self) -> RwLockReadGuard<'_, ()> {
+        self.growth.read().await
+    }
+
+    /// Notes slots that are about to be written. The guard must last until they are.
+    pub async fn prepare(&self, slots: &[(Bytes, Vec<u8>)]) -> Option<RwLockWriteGuard<'_, ()>> {
+        slots.iter().find(|(_, slot)| slot.len() > SMALL_BYTES)?;
+        slots.iter().for_each(|(key, slot)| self.note(key, slot.len()));
+        Some(self.growth.write().await)
+    }
+
+    fn note(&self, key: &[u8], slot_bytes: usize) {
         if slot_bytes > SMALL_BYTES {
             let (word, bit) = self.place(key);
             word.fetch_or(bit, SeqCst);

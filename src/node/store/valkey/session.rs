@@ -80,6 +80,7 @@ impl Session {
     }
 
     pub async fn get_within(&self, keys: &[Bytes], max_bytes: usize) -> Result<Vec<Slot>, Failure> {
+        let _still = self.large.hold_still().await;
         let lengths = self.large_slot_lengths(keys).await?;
         let fitting = keys.iter().zip(&lengths).filter(|&(_, &length)| length <= max_bytes);
         let mut read =
@@ -142,6 +143,7 @@ impl Session {
         // Even a change that edits nothing is counted. It may be the repeat of one whose reply was
         // lost, and acknowledging it must make the store answerable for that one.
         let (edits, answers) = group.apply(&before);
+        let _growing = self.large.prepare(&edits.set_slots).await;
         let (changes, answers) =
             match self.transaction(&edits).run(&self.connection, &self.keys).await {
                 Err(Failure::Full(cause)) => {
@@ -188,7 +190,6 @@ impl Session {
         let Keys { slots, index } = &self.keys;
         let mut transaction = Transaction::default();
         transaction.add_for_each("HSET", slots, &edits.set_slots, |command, (key, slot)| {
-            self.large.note(key, slot.len());
             slot_field(command, key).write_arg(slot);
         });
         transaction.add_for_each("HDEL", slots, &edits.removed_slots, |command, key| {
