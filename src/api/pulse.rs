@@ -1,7 +1,7 @@
 //! What the probes make of a watch.
 //!
 //! A node or a router serves without the API server, but cannot start without it. So an outage must
-//! fail neither probe: only a watch that is dead while lists are answered does.
+//! fail neither probe: only a watch that is dead while lists are answered promptly does.
 
 use std::{sync::Arc, time::Duration};
 
@@ -77,6 +77,10 @@ impl Pulse {
             it.silences += 1;
             it.down_since.get_or_insert(it.last_beat);
         });
+    }
+
+    pub(super) fn excuse_silences(&self) {
+        self.update(|it| it.silences = 0);
     }
 
     /// A list has failed, or a watch was refused or cut off. A new process would fare no better.
@@ -167,6 +171,17 @@ mod tests {
         }
         pulse.failed();
         assert_eq!(probes(&telemetry), (true, true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_silences_of_a_server_that_is_slow_to_list_do_not_add_up() {
+        let (telemetry, pulse) = watching(Need::ToStart);
+        for _ in 0..5 {
+            pulse.fell_silent();
+            pulse.excuse_silences();
+            pulse.listed();
+            assert_eq!(probes(&telemetry), (true, true));
+        }
     }
 
     #[tokio::test(start_paused = true)]

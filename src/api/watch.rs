@@ -65,6 +65,7 @@ impl<K: Object> Watch<K> {
     }
 
     async fn list(&mut self) -> Result<String> {
+        let began = Instant::now();
         let mut listing = self.collection.list(self.deadline);
         // Sending cannot fail: the receiver is dropped with this future.
         _ = self.sender.send(Event::Init).await;
@@ -75,6 +76,11 @@ impl<K: Object> Watch<K> {
             }
         }
         _ = self.sender.send(Event::InitDone).await;
+        // A server that is slow to list is slow to open a watch too, and a restart would not help.
+        if began.elapsed() > DEADLINE / 3 {
+            self.deadline = LONGEST_DEADLINE.min(self.deadline.max(3 * began.elapsed()));
+            self.pulse.excuse_silences();
+        }
         self.pulse.listed();
         Ok(listing.version.unwrap_or_default())
     }
@@ -114,7 +120,8 @@ impl<K: Object> Watch<K> {
     }
 
     async fn watch_once(&mut self, version: &mut String, seconds: u32) -> Result<()> {
-        let mut changes = pin!(within(DEADLINE, self.collection.changes(version, seconds)).await?);
+        let mut changes =
+            pin!(within(self.deadline, self.collection.changes(version, seconds)).await?);
         self.pulse.opened();
         loop {
             let mut line = Vec::new();

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
-/// Less is a forgotten unit, and would have every request wait for the one before.
+/// Less is a forgotten unit.
 const LEAST: ByteSize = ByteSize::mib(8);
 
 /// Parses a size such as `96MiB`, or `96Mi` as in a pod's limits.

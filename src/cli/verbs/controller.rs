@@ -4,10 +4,9 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use shardmap::controller::{self, Config};
 
-use crate::cli::flags::{ClusterFlags, DaemonFlags};
+use crate::cli::flags::{ClusterFlags, DaemonFlags, memory_budget};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,8 +21,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME", env = "HOSTNAME", default_value = "shardmap")]
     identity: String,
     /// The memory that large maps share while they are worked on; one that needs more is stalled
-    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
-    memory_budget: ByteSize,
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = memory_budget)]
+    memory_budget: usize,
     /// Read and reconcile everything again at least this often, in case a change was missed
     #[arg(long, value_name = "SECONDS", default_value = "600")]
     resync_seconds: NonZeroU32,
@@ -38,7 +37,7 @@ impl Args {
             Config::new(format!("{:.63}_{:08x}", self.identity, rand::random::<u32>()));
         config.namespace = self.watch_namespace;
         config.leader_elect = self.leader_elect;
-        config.memory_budget = self.memory_budget.as_u64().try_into()?;
+        config.memory_budget = self.memory_budget;
         config.resync = Duration::from_secs(self.resync_seconds.get().into());
         config.telemetry = telemetry;
         Ok(controller::run(config, cluster.client().await?, stop).await?)

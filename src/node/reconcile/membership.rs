@@ -26,9 +26,11 @@ impl Check for NotLost {
         let declared = self.members.borrow().get(name).and_then(|it| it.spec.lost_store_id.clone());
         let struck = map.and_then(|map| map.status.as_ref()?.node(name)?.lost_store_id.clone());
         let own = self.report.borrow().store_id.clone();
-        // Until it has worked out which store it has, it may be that one.
-        let is_lost = declared.iter().chain(&struck).any(|lost| own.is_empty() || own == *lost);
-        is_lost.then(|| "its store was declared lost".to_owned())
+        let mut lost = declared.iter().chain(&struck);
+        if own.is_empty() {
+            return lost.next().map(|_| "it has yet to work out which store it has".to_owned());
+        }
+        lost.any(|lost| own == *lost).then(|| "its store was declared lost".to_owned())
     }
 }
 

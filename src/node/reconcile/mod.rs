@@ -5,6 +5,7 @@ mod opening;
 mod reporter;
 mod rivalry;
 mod tasks;
+mod twin;
 
 use std::{
     convert::Infallible,
@@ -95,7 +96,11 @@ impl<'a> Driver<'a> {
         let Some(reconciler) = node.stopped.run_until_cancelled(opening::open(node)).await else {
             return Ok(());
         };
-        let driver = Self { node, reporter, reconciler: reconciler?.into() };
+        let reconciler = reconciler?;
+        if let Some(last) = reporter.predecessor() {
+            twin::rule_out(node, reconciler.store_id(), last).await?;
+        }
+        let driver = Self { node, reporter, reconciler: reconciler.into() };
         let outcome = tokio::select! {
             Err(error) = driver.follow() => Err(error),
             error = probe(node) => Err(error.into()),

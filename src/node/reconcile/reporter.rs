@@ -64,6 +64,11 @@ impl<'a> Reporter<'a> {
         Self { node, api, name, existed, found, landed: watch::Sender::new(None) }
     }
 
+    /// What the node's last process reported, until this one has.
+    pub(super) fn predecessor(&self) -> Option<&Report> {
+        self.found.as_ref().filter(|_| self.landed.borrow().is_none())
+    }
+
     /// Reports again whenever the member differs, as when it is made anew or restored from a backup.
     /// Returns if another process has the better claim to it.
     pub(super) async fn run(&self) -> Error {

@@ -43,7 +43,9 @@ impl Identity {
         let pair = Reloaded::of(sources, |[chain, key]| {
             let (chain_pem, chain) = chain.parse(|pem| Ok((pem.to_vec(), certificates(pem)?)))?;
             key.parse(|pem| {
-                let key = PrivateKeyDer::from_pem_slice(pem)?;
+                // The parser's own error may quote the key.
+                let key =
+                    PrivateKeyDer::from_pem_slice(pem).or(Err("it holds no PEM private key"))?;
                 let key = match CertifiedKey::from_der(chain, key, &provider()) {
                     Err(rustls::Error::InconsistentKeys(_)) => {
                         Err("it does not belong to the certificate")?

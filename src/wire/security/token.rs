@@ -13,6 +13,9 @@ use super::{
 
 const MAX_TOKENS: usize = 16;
 const MAX_TOKEN_BYTES: usize = 1024;
+/// Where `openssl` and `base64` wrap their output.
+const BASE64_COLUMNS: [usize; 2] = [64, 76];
+const GUESSABLE_BYTES: usize = 16;
 const HEADER: &str = "authorization";
 const SCHEME: &str = "Bearer ";
 
@@ -39,6 +42,14 @@ impl Tokens {
                 "it must have 1 to {MAX_TOKENS} lines, each of 1 to {MAX_TOKEN_BYTES} ASCII \
                  characters without spaces"
             ))?;
+        }
+        if let [first, .., last] = tokens[..]
+            && BASE64_COLUMNS.contains(&first.len())
+            && last.len() < GUESSABLE_BYTES
+        {
+            Err(
+                "it looks like one token that was wrapped, whose short last line anyone could guess",
+            )?;
         }
         let mut header = AsciiMetadataValue::try_from([SCHEME.as_bytes(), tokens[0]].concat())?;
         header.set_sensitive(true);

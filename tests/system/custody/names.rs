@@ -1,5 +1,7 @@
 //! Nodes that run under a name which is not theirs to use.
 
+use std::process::Command;
+
 use redis::AsyncTypedCommands;
 use serde_json::json;
 
@@ -35,6 +37,27 @@ async fn a_second_process_under_one_name_yields_to_the_one_with_the_data_and_say
 
     assert_eq!(store.settled().await["nodes"], before["nodes"]);
     assert_eq!(client.get("key").await.unwrap().as_deref(), Some("value"));
+}
+
+#[tokio::test]
+async fn a_process_on_a_copy_of_the_store_never_reports_while_the_original_serves() {
+    let mut store = one_node().await;
+    store.routers[0].client().await.set("key", "value").await.unwrap();
+    run(Command::new("cp").arg("-r").args(["store-0", "another"].map(|it| store.path(it))), "")
+        .success();
+
+    let mut twin = another(&store, "store-0");
+    assert!(!twin.exit().await.success());
+    assert!(twin.log().contains("another process, at"), "{}", twin.log());
+    assert!(!store.nodes[0].daemon.process().log().contains("another process"));
+
+    store.nodes[0].daemon.process = None;
+    let _successor = another(&store, "store-0");
+    let mut client = store.routers[0].client().await;
+    assert_eq!(
+        eventually("the copy to serve", async || client.get("key").await.ok()).await.unwrap(),
+        "value"
+    );
 }
 
 #[tokio::test]

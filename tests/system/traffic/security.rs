@@ -108,3 +108,20 @@ async fn a_node_reaches_valkey_over_tls_or_a_unix_socket() {
     fill(&client, 100).await;
     assert_filled(&client, 100).await;
 }
+
+#[test]
+fn a_wrapped_token_and_a_flattened_key_are_refused_without_being_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: String| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name)
+    };
+    let wrapped = file("token", format!("{}\nfw==\n", "A".repeat(64)));
+    let refusal = Security::default().with_token_file(&wrapped).unwrap_err().to_string();
+    assert!(refusal.contains("wrapped") && !refusal.contains("AAAA"), "{refusal}");
+
+    let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let key = file("key", pair.signing_key.serialize_pem().replace('\n', " "));
+    let refusal = Security::default().with_identity(&file("chain", pair.cert.pem()), &key);
+    assert!(refusal.unwrap_err().to_string().ends_with(": it holds no PEM private key"));
+}

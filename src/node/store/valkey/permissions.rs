@@ -15,10 +15,12 @@ const ABSENT: &str = "-";
 pub async fn check(access: &Access, keys: &Keys) -> Result<(), Failure> {
     let mut connection = access.connect().await?;
     let Keys { slots, index } = keys;
+    let no_key = &format!("{slots}{ABSENT}");
     let probes: [(&str, &[&str]); _] = [
         ("HGET", &[slots, ABSENT]),
         ("HSTRLEN", &[slots, ABSENT]),
         ("HDEL", &[slots, ABSENT]),
+        ("UNLINK", &[no_key]),
         ("ZADD", &[index, "XX", "0", ABSENT]),
         ("ZREM", &[index, ABSENT]),
         ("ZRANGEBYLEX", &[index, "+", "-"]),
