@@ -111,7 +111,8 @@ impl Inner {
         for (node, records) in view.recipients(&records)? {
             for batch in records.chunks(MAX_BATCH) {
                 let writes = batch.iter().map(|&record| record.clone().into()).collect();
-                let request = Request { writes, ..Request::default() };
+                let writers = view.all_writers(batch.iter().map(|record| record.position));
+                let request = Request { writes, writers, ..Request::default() };
                 calls.push(self.pool.call(view, node, request, deadline));
             }
         }

@@ -31,7 +31,7 @@ impl World {
             if self.budget.backups > 0 && self.nodes[node].spare.is_none() {
                 actions.push(Action::BackUp { node });
             }
-            if self.budget.swaps > 0 {
+            if self.budget.swaps > 0 && system.scope.never_swaps != Some(node) {
                 actions.push(Action::Swap { node });
             }
         }

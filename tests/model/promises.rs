@@ -141,6 +141,8 @@ fn settles(system: &System, world: &World) -> bool {
     let mut idle = World { nodes, routers, leases: 0, ..*world };
     let forgot_its_data =
         budget.recreations < first.recreations || budget.restores < first.restores;
+    // A store that was struck while its disk was away is emptied when it comes back.
+    let may_be_gone = budget.losses < first.losses || budget.swaps < first.swaps;
     let outcome = system.outcomes.get((idle.api, idle.nodes, idle.watermarks), |_| {
         idle.come_to_rest(system).map(|reason| (reason, idle.has_disk_away()))
     });
@@ -150,7 +152,7 @@ fn settles(system: &System, world: &World) -> bool {
             system.scope.layouts[world.api.layout as usize].contains('-')
         }
         // An adoption cannot tell that a store which is gone was no newer than the others.
-        Some(("StoreMissing", _)) if forgot_its_data && budget.losses < first.losses => true,
+        Some(("StoreMissing", _)) if forgot_its_data && may_be_gone => true,
         Some(("DataLost" | "StoreMissing", _)) => may_have_lost_data(system, world),
         Some(("LayoutMismatch" | "ForeignData", _)) => forgot_its_data,
         _ => false,

@@ -17,6 +17,7 @@ use crate::{
     leases::Stream,
     machines::{
         lookup::{Looking, found},
+        reconciler::Serving,
         write::{Input, Machine, Output},
     },
     scope::{NODES, POSITIONS, ROUTERS, Request, Sabotage},
@@ -98,8 +99,10 @@ impl World {
             if let Stage::Choose(surveyed) = attempt.stage {
                 return self.choices(system, router, attempt.map, surveyed, actions);
             }
-            let reachable =
-                attempt.unreached.filter(|&node| self.admits(system, node, attempt.map));
+            let reachable = attempt.unreached.filter(|&node| match attempt.stage {
+                Stage::Send(records) => self.admits_write(system, node, attempt.map, records),
+                _ => self.admits(system, node, attempt.map),
+            });
             actions.extend(reachable.map(|node| Action::Deliver { router, node }));
             // A lookup that is late has no effect, so it only matters as the end of a write.
             let late = match attempt.stage {
@@ -258,7 +261,18 @@ impl World {
     }
 
     pub fn stray_can_arrive(&self, system: &System) -> bool {
-        self.stray.is_some_and(|stray| self.admits(system, stray.node, stray.map))
+        self.stray.is_some_and(|it| self.admits_write(system, it.node, it.map, it.records))
+    }
+
+    fn admits_write(&self, system: &System, node: usize, map: Map, records: Records) -> bool {
+        let positions = || addressed(map, node, records).positions().map(|it| it as i64);
+        let is_whole = |serving: Serving| {
+            let writers = map.view.all_writers(positions());
+            serving.admission.view().admit_write(positions(), &writers).is_ok()
+        };
+        self.admits(system, node, map)
+            && (system.is_sabotaged(Sabotage::WritesAheadOfStrike)
+                || self.nodes[node].serving.is_some_and(is_whole))
     }
 
     pub fn stray_arrives(&mut self, system: &System) {

@@ -178,6 +178,13 @@ fn a_strike_within_the_lease_lets_a_lost_store_s_filter_rule_out_a_new_key() {
 }
 
 #[test]
+fn a_write_ahead_of_a_strike_is_missing_from_a_store_that_a_new_map_adopts() {
+    let scope = Scope::new(KeyRange, &["ab"], Budget { swaps: 2, recreations: 1, ..Budget::NONE });
+    let scope = Scope { never_swaps: Some(1), ..scope.asking(&[Put(0)], &[]) };
+    breaks(NOTHING_MISSED, Sabotage::WritesAheadOfStrike, scope);
+}
+
+#[test]
 fn without_adoption_a_map_that_is_made_again_never_serves_its_data() {
     let scope = Scope::new(KeyRange, &["a"], Budget { recreations: 1, ..Budget::NONE });
     breaks(SETTLES, Sabotage::NoAdoption, scope);

@@ -25,6 +25,8 @@ pub struct Scope {
     pub skews: Vec<Skew>,
     /// Whether a swap takes every node at once, as restoring a whole store does.
     pub swaps_together: bool,
+    /// A node that keeps its disk. If none does, a map that is made again may rightly start empty.
+    pub never_swaps: Option<usize>,
     /// Whether anything may come between any two tasks of a node. Otherwise it does those that
     /// touch no record all at once.
     pub is_step_by_step: bool,
@@ -129,7 +131,9 @@ pub enum Sabotage {
     StrikesLastCopy,
     /// It strikes a store while routers may still believe its filters.
     StrikesWithinLease,
-    /// It pays no heed to what nodes say that they hold.
+    /// A node that has not heard of a strike takes a write that leaves the struck store out.
+    WritesAheadOfStrike,
+    /// The controller pays no heed to what nodes say that they hold.
     NoAdoption,
     /// It adopts what the first node holds, without waiting for the others to stop.
     AdoptsFirstClaim,
@@ -147,6 +151,7 @@ impl Scope {
             subscribers: 0,
             skews: Vec::new(),
             swaps_together: false,
+            never_swaps: None,
             is_step_by_step: false,
             budget,
             sabotage: None,

@@ -1,5 +1,7 @@
 //! Which requests a node admits.
 
+use std::collections::BTreeSet;
+
 use super::View;
 
 /// What a request assumes.
@@ -26,6 +28,9 @@ pub enum Refusal {
     /// The caller must catch up and start over.
     #[error("it is at a later sequence")]
     Stale,
+    /// A write passes over a node that this one still takes for a holder.
+    #[error("it has yet to hear that another holder's store is lost")]
+    HolderLeftOut,
 }
 
 impl View {
@@ -37,6 +42,7 @@ impl View {
     /// Whether a node that acts on this view, and has this store, admits a request.
     ///
     /// A later sequence is safe: it exists only because this node reported all that it depends on.
+    /// A strike does not wait for that, so a write must also pass [`Self::admit_write`].
     pub fn admit(&self, store_id: &str, fence: Fence) -> Result<(), Refusal> {
         if fence.uid != self.uid {
             Err(Refusal::OtherMap)
@@ -47,5 +53,25 @@ impl View {
         } else {
             Ok(())
         }
+    }
+
+    /// The nodes that writes to these positions go to, which their request names.
+    pub fn all_writers(&self, positions: impl IntoIterator<Item = i64>) -> Vec<String> {
+        let writers = positions.into_iter().flat_map(|position| self.writers(position)).flatten();
+        writers.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+    }
+
+    /// Whether a node that acts on this view takes writes that go to `writers`.
+    ///
+    /// If the map is deleted, what nodes have saved is all that tells which stores are complete. So
+    /// no write may leave out a store that this view reads from. The first release names no writers.
+    pub fn admit_write(
+        &self,
+        positions: impl IntoIterator<Item = i64>,
+        writers: &[String],
+    ) -> Result<(), Refusal> {
+        let mut readers = positions.into_iter().flat_map(|it| self.readers(it)).flatten();
+        let is_whole = writers.is_empty() || readers.all(|it| writers.iter().any(|to| to == it));
+        if is_whole { Ok(()) } else { Err(Refusal::HolderLeftOut) }
     }
 }

@@ -3,9 +3,12 @@
 use bytes::Bytes;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use crate::engine::protocol::{
-    Fence,
-    node::{Admission, Caller, Rejected},
+use crate::{
+    engine::protocol::{
+        Fence,
+        node::{Admission, Caller, Rejected},
+    },
+    wire::proto::Request,
 };
 
 pub(in crate::node) struct Serving {
@@ -38,6 +41,13 @@ impl Permit<'_> {
 
     pub(super) fn admit(&self, caller: Caller, fence: Fence) -> Result<(), Rejected> {
         self.serving().ok_or(Rejected::Closed)?.admission.admit(caller, fence)
+    }
+
+    pub(super) fn admit_request(&self, request: &Request) -> Result<(), Rejected> {
+        let admission = &self.serving().ok_or(Rejected::Closed)?.admission;
+        admission.admit(Caller::Router, request.fence.as_ref().into())?;
+        let positions = request.writes.iter().map(|record| record.position);
+        Ok(admission.view().admit_write(positions, &request.writers)?)
     }
 }
 

@@ -30,7 +30,7 @@ use crate::{
     engine::{
         protocol::{
             Refusal,
-            node::{Caller, Origin, Rejected},
+            node::{Origin, Rejected},
         },
         record::Record,
     },
@@ -196,7 +196,7 @@ impl Exchange {
 
     /// The reply to a request that the fence turns away.
     fn refusal(&self, request: &Request, permit: &Permit) -> Option<Reply> {
-        let rejected = permit.admit(Caller::Router, request.fence.as_ref().into()).err()?;
+        let rejected = permit.admit_request(request).err()?;
         self.node.metrics.refusals.inc();
         let news = permit.serving().filter(|serving| {
             let sequence = serving.admission.view().sequence();

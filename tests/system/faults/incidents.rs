@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use shardmap::engine::spec::Placement;
 use shardmap::engine::status::{Condition, Outcome, Status, Step};
 
-use super::fault::{freeze, set_full};
+use super::fault::{Fault, freeze, set_full};
 use super::link::Flow;
 use super::rig::{Daemon, MAP, Rig};
 use super::shape::{Shape, held, node_name};
@@ -118,5 +118,20 @@ async fn a_dead_node_keeps_its_place_and_a_move_waits_for_it() {
     };
     assert_eq!(rig.namespace.status_where(MAP, is_alone).await.shards, before.shards);
     rig.nodes[2].daemon.revive();
+    rig.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_node_takes_no_write_that_leaves_out_a_holder_until_it_has_heard_of_the_strike() {
+    let shape = Shape::new(Placement::HashRange, 2);
+    let mut rig = Rig::start(shape, &shape.rotated(0), 6).await;
+    let lost = rig.report(1).await.unwrap().store_id;
+    rig.nodes[0].daemon.api.set(Flow::Cut);
+    Fault::DeclareLost.cause(&mut rig, 1).await;
+    let is_refused = async || rig.clients.were_told("yet to hear").then_some(());
+    eventually("a write to be refused", is_refused).await;
+
+    rig.nodes[0].daemon.api.mend();
+    Fault::DeclareLost.mend(&mut rig, 1, &lost).await;
     rig.finish().await;
 }
