@@ -38,13 +38,13 @@ def steps_done(shard_map: Object) -> list[str]:
 def test_the_examples_settle(maps: Namespace) -> None:
     assert ranges(maps.settled("orders")) == "a:0:50 b:10:60 c:51:79 d:80:99"
     assert len(maps.settled("photos")["status"]["nodes"]) == 4
-    assert len(maps.settled("history")["status"]["shards"]) == 100
 
 
-def test_an_acknowledged_map_waits_for_nodes_that_do_not_run(maps: Namespace) -> None:
-    until("the map has members", lambda: len(maps.names("shardmembers")) == 4)
-    assert not is_ready(maps.get("shardmap", "sessions"))
-    assert "store-0" in condition(maps.get("shardmap", "sessions"), "Ready")["message"]
+def test_acknowledged_maps_wait_for_nodes_that_do_not_run(maps: Namespace) -> None:
+    until("both maps have their members", lambda: len(maps.names("shardmembers")) == 4 + 5)
+    for name in ("sessions", "history"):
+        assert not is_ready(maps.get("shardmap", name))
+        assert "store-0" in condition(maps.get("shardmap", name), "Ready")["message"]
 
 
 @pytest.mark.parametrize(
