@@ -5,6 +5,8 @@ mod convert;
 mod lease;
 pub mod security;
 
+use prost::Message;
+
 pub use self::address::listen;
 use self::{proto::node_client::NodeClient, security::Security};
 
@@ -37,8 +39,8 @@ pub(crate) fn client(security: &Security, address: &str) -> Result<Client, secur
 
 /// The memory that the writes of a request take.
 pub(crate) fn write_bytes(request: &proto::Request) -> usize {
-    let records = request.writes.iter();
-    records.map(|record| prost::Message::encoded_len(record) + RECORD_OVERHEAD_BYTES).sum()
+    let records = request.writes.iter().map(|it| it.encoded_len() + RECORD_OVERHEAD_BYTES);
+    records.chain(request.writers.iter().map(|name| name.len() + size_of::<String>())).sum()
 }
 
 /// The cause of a failed call, without gRPC's own trimmings.

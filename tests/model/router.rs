@@ -268,7 +268,7 @@ impl World {
         let positions = || addressed(map, node, records).positions().map(|it| it as i64);
         let is_whole = |serving: Serving| {
             let writers = map.view.all_writers(positions());
-            serving.admission.view().admit_write(positions(), &writers).is_ok()
+            serving.admission.view().admit_write(map.status.sequence, positions(), &writers).is_ok()
         };
         self.admits(system, node, map)
             && (system.is_sabotaged(Sabotage::WritesAheadOfStrike)

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::View;
+use crate::engine::status::Step;
 
 /// What a request assumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,17 +62,26 @@ impl View {
         writers.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
     }
 
-    /// Whether a node that acts on this view takes writes that go to `writers`.
+    /// Whether a node that acts on this view takes writes, routed by `sequence`, that go to `writers`.
     ///
     /// If the map is deleted, what nodes have saved is all that tells which stores are complete. So
-    /// no write may leave out a store that this view reads from. The first release names no writers.
+    /// no write may leave out a store that serves reads under this status, or under a later one that
+    /// the store may have saved before it was struck. The first release names no writers.
     pub fn admit_write(
         &self,
+        sequence: u64,
         positions: impl IntoIterator<Item = i64>,
         writers: &[String],
     ) -> Result<(), Refusal> {
-        let mut readers = positions.into_iter().flat_map(|it| self.readers(it)).flatten();
-        let is_whole = writers.is_empty() || readers.all(|it| writers.iter().any(|to| to == it));
+        let reads_may_have_moved = match self.step {
+            Some(Step::TargetFiltersUpdated) => true,
+            // The next sequence may release the sources. A rollback and a strike take two.
+            Some(Step::RoutingSwitched) => sequence.saturating_sub(self.sequence) > 1,
+            _ => false,
+        };
+        let holders = |it| if reads_may_have_moved { self.writers(it) } else { self.readers(it) };
+        let mut needed = positions.into_iter().flat_map(holders).flatten();
+        let is_whole = writers.is_empty() || needed.all(|it| writers.iter().any(|to| to == it));
         if is_whole { Ok(()) } else { Err(Refusal::HolderLeftOut) }
     }
 }

@@ -45,9 +45,10 @@ impl Permit<'_> {
 
     pub(super) fn admit_request(&self, request: &Request) -> Result<(), Rejected> {
         let admission = &self.serving().ok_or(Rejected::Closed)?.admission;
-        admission.admit(Caller::Router, request.fence.as_ref().into())?;
+        let fence = Fence::from(request.fence.as_ref());
+        admission.admit(Caller::Router, fence)?;
         let positions = request.writes.iter().map(|record| record.position);
-        Ok(admission.view().admit_write(positions, &request.writers)?)
+        Ok(admission.view().admit_write(fence.sequence, positions, &request.writers)?)
     }
 }
 

@@ -5,13 +5,18 @@ use tonic::Status;
 
 use crate::{
     budget::Share,
-    engine::record::{MAX_KEY_BYTES, MAX_VALUE_BYTES},
+    engine::{
+        record::{MAX_KEY_BYTES, MAX_VALUE_BYTES},
+        spec::limits::{MAX_NAME_BYTES, MAX_NODES},
+    },
     node::{Node, budget::Budget, store::SMALL_BYTES},
     wire::{self, MAX_BATCH, proto::Request},
 };
 
 /// Lookups reserve room for each key, so a group of them stops growing here.
 const KEYS_IN_GROUP: usize = 512;
+/// Every node of both layouts of a migration.
+const MAX_WRITERS: usize = 2 * MAX_NODES;
 
 pub(super) struct Group {
     pub(super) kind: Kind,
@@ -115,7 +120,7 @@ fn expiring_sizes(request: &Request) -> impl Iterator<Item = usize> {
 }
 
 fn check(request: Request) -> Result<Request, Status> {
-    let Request { keys, writes, .. } = &request;
+    let Request { keys, writes, writers, .. } = &request;
     let mut all_keys = keys.iter().chain(writes.iter().map(|record| &record.key));
     let mut values = writes.iter().filter_map(|record| record.value.as_ref());
     let problem = if keys.len().max(writes.len()) > MAX_BATCH {
@@ -126,6 +131,8 @@ fn check(request: Request) -> Result<Request, Status> {
         format!("a key is longer than {MAX_KEY_BYTES} bytes")
     } else if values.any(|value| value.len() > MAX_VALUE_BYTES) {
         format!("a value is longer than {MAX_VALUE_BYTES} bytes")
+    } else if writers.len() > MAX_WRITERS || writers.iter().any(|it| it.len() > MAX_NAME_BYTES) {
+        format!("writers has more than {MAX_WRITERS} names, or one of over {MAX_NAME_BYTES} bytes")
     } else {
         return Ok(request);
     };

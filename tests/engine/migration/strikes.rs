@@ -3,7 +3,7 @@
 use serde_json::json;
 use shardmap::engine::{
     migration::{FILTER_LEASE, advance},
-    protocol::{Duty, Standing, Unroutable},
+    protocol::{Duty, Refusal, Standing, Unroutable, View},
     status::Step::{self, *},
 };
 
@@ -139,6 +139,39 @@ fn a_copy_that_is_done_but_paused_stands_in_for_its_source() {
     map.steer(json!({"paused": true})).run().strike("a");
     assert_eq!(map.holders(5), ["b", "b"]);
     assert!(map.status.is(DataCopied.name()));
+}
+
+#[test]
+fn a_node_that_is_cut_off_takes_writes_until_they_leave_out_a_store_that_has_served_reads() {
+    let steps = [DoubleWritesEnabled, DataCopied, TargetFiltersUpdated, RoutingSwitched];
+    let steps = steps.into_iter().chain([SourcesReleased, RoutingRestored, TargetsReleased]);
+    let cases = itertools::iproduct!(steps, [("a", "b"), ("b", "a")], [false, true]);
+    let mut refused = Vec::new();
+    for (step, (cut_off, other), is_reverted) in cases {
+        let mut map = in_step(step);
+        let own = map.view();
+        let admit = |later: View| {
+            let writers = later.all_writers([5]);
+            let is_sent = writers.iter().any(|node| node == cut_off);
+            is_sent.then(|| own.admit_write(later.sequence(), [5], &writers))
+        };
+        map.report(cut_off);
+        if is_reverted {
+            map.edit(pinned(&["a", "c"]));
+        }
+        let later = map.set_up(cut_off, false).run().view();
+        assert!(admit(later.clone()).is_none_or(|it| it.is_ok()), "{step} {cut_off}");
+
+        if later.readers(5).unwrap().contains(&other)
+            && let Some(answer) = admit(map.strike(other).view())
+        {
+            assert_eq!(answer, Err(Refusal::HolderLeftOut), "{step} {cut_off}");
+            refused.push((step, cut_off));
+        }
+    }
+    // In these the cut-off node's own status has it serve the reads itself.
+    assert!(refused.contains(&(TargetFiltersUpdated, "a")));
+    assert!(refused.contains(&(RoutingSwitched, "b")));
 }
 
 #[test]

@@ -109,18 +109,21 @@ async fn a_node_refuses_a_request_beyond_its_limits_and_stores_none_of_it() {
         ..Default::default()
     };
 
-    for (keys, writes, cause) in [
-        (vec![bytes(1); 65], vec![], "more than 64"),
-        (vec![], vec![write(1, 1); 65], "more than 64"),
-        (vec![bytes(1)], vec![write(1, 1)], "both keys and writes"),
-        (vec![], vec![write(1, 1), write(MAX_KEY_BYTES + 1, 1)], "a key is longer"),
-        (vec![], vec![write(1, MAX_VALUE_BYTES + 1)], "a value is longer"),
+    for (keys, writes, writers, cause) in [
+        (vec![bytes(1); 65], vec![], vec![], "more than 64"),
+        (vec![], vec![write(1, 1); 65], vec![], "more than 64"),
+        (vec![bytes(1)], vec![write(1, 1)], vec![], "both keys and writes"),
+        (vec![], vec![write(1, 1), write(MAX_KEY_BYTES + 1, 1)], vec![], "a key is longer"),
+        (vec![], vec![write(1, MAX_VALUE_BYTES + 1)], vec![], "a value is longer"),
+        (vec![], vec![write(1, 1)], vec![String::new(); 2001], "more than 2000 names"),
+        (vec![], vec![write(1, 1)], vec!["n".repeat(64)], "over 63 bytes"),
     ] {
         let request = proto::Request {
             id: 1,
             fence: Some(fence.clone()),
             keys,
             writes,
+            writers,
             ..Default::default()
         };
         let mut replies = node.exchange(tokio_stream::iter([request])).await.unwrap().into_inner();
