@@ -119,6 +119,11 @@ impl FilterIndex {
     /// It changes no answer. It does nothing if only a few filters of a size are new, and otherwise
     /// copies every filter of that size, so run it where blocking is allowed.
     pub fn compact(&self) {
+        self.compact_with(|| {});
+    }
+
+    /// The same, with a call each time that it has freed the sources of a merge.
+    pub(crate) fn compact_with(&self, after_merge: impl Fn()) {
         let _one_at_a_time = self.compacting.lock();
         for (number, stripe) in self.stripes.iter().enumerate() {
             let sizes = stripe.lock().untidy_sizes();
@@ -126,6 +131,8 @@ impl FilterIndex {
                 let merge = stripe.lock().begin_merge(blocks);
                 let matrix = merge.run(blocks);
                 self.edit(number, |stripe| stripe.finish_merge(&merge, &matrix));
+                drop(merge);
+                after_merge();
             }
         }
     }

@@ -141,7 +141,9 @@ impl FilterCache {
                 untidy.notified().await;
                 sleep(GATHER_COMPACTION).await;
                 let slots = self.slots.clone();
-                offload::run(move || slots.index.compact()).await;
+                // A merge frees small pieces that no later one can use. The allocator would keep
+                // them, and the router would grow towards twice its index.
+                offload::run(move || slots.index.compact_with(|| mimalloc::collect(true))).await;
                 self.metrics.filter_bytes.set(self.slots.index.memory() as i64);
             }
         };

@@ -87,7 +87,9 @@ async fn a_router_loads_a_large_filter_without_a_copy_of_it() {
 #[tokio::test]
 #[ignore = "it needs 12 GB of memory"]
 async fn a_router_loads_7_gb_of_filters_once_while_writes_go_on() {
-    load_under_writes(100, 52_000_000, Duration::from_secs(900)).await;
+    for (shards, keys_each) in [(100, 52_000_000), (1000, 5_200_000)] {
+        load_under_writes(shards, keys_each, Duration::from_secs(900)).await;
+    }
 }
 
 #[tokio::test]
