@@ -158,7 +158,7 @@ pub fn advance(seen: &Observation) -> Next {
     Next { status, events, recheck_at, needs_fresh_members }
 }
 
-/// The status that says `stall` and decides nothing, for a map whose [`footprint`] is too large.
+/// The status that says `stall` and decides nothing, for a map whose `footprint` is too large.
 pub fn halt(seen: &Observation, stall: Stall) -> Next {
     let mut transition = Transition::new(seen);
     // Describing a migration may unfold its layouts.
