@@ -8,7 +8,9 @@ spec:
   placement: Ring
   migration:
     mode: Acknowledged
+  replication: {}    # writes go on while a node is down
   ring:
+    replicas: 2
     nodes:
       - {name: store-0}
       - {name: store-1}

@@ -1,11 +1,20 @@
 //! Nodes and routers beside their peers, as real processes on loopback.
 //!
-//! `scripts/bench --bench traffic -- [proxy] [filters] [filters-small] [move] [latency]`
+//! `scripts/bench --bench traffic -- [proxy] [filters] [filters-small] [move] [latency] [failover]
+//! [catch-up]`
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
 
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/system/faults/link.rs"]
+mod link;
+
+mod catch_up;
+mod clients;
+mod cluster;
+mod failover;
 mod filters;
 mod gets;
 mod load;
@@ -30,5 +39,11 @@ async fn main() {
     }
     if wanted("latency") {
         moves::latency_of_gets().await;
+    }
+    if wanted("failover") {
+        failover::beside_valkey_cluster().await;
+    }
+    if wanted("catch-up") {
+        catch_up::bytes_moved().await;
     }
 }

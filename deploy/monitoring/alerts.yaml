@@ -21,6 +21,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.name }} needs a person. Run kubectl describe on it."
+      - alert: ShardMapDegraded
+        expr: max by (namespace, name) (shardmap_map_condition{condition="Degraded"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has a node that is silent, failing or out of sync."
       - alert: ShardMapMigrationSlow
         expr: max by (namespace, name) (shardmap_map_condition{condition="Reconciling"}) == 1
         for: 2h

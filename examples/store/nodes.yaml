@@ -11,7 +11,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardmap
 subjects:
   - {kind: ServiceAccount, name: store-node}
 ---
-# Gives each pod a name that outlives its address. The map, not readiness, decides who serves.
+# Gives each pod a name for a certificate. The map, not readiness, decides who serves.
 apiVersion: v1
 kind: Service
 metadata:
@@ -102,22 +102,23 @@ spec:
             - --map=store
             - --name=$(POD)
             - --listen=[::]:7070
-            - --advertise=$(POD).store-nodes.$(NAMESPACE).svc:7070
+            # A DNS name could give a router the old address after the node is back in sync.
+            - --advertise=[$(POD_IP)]:7070
             - --store=redis://127.0.0.1:6379
             - --token-file=/tokens/node
             - --metrics-addr=[::]:9090
             - --log-format=json
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: grpc, containerPort: 7070}
             - {name: metrics, containerPort: 9090}
+          # Ready means in sync, which holds back the next update or eviction.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            # Holds back the next update or eviction while DNS may still give the old address.
-            initialDelaySeconds: 30
-            periodSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 1
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -134,7 +135,7 @@ spec:
             secretName: store-tokens
             items: [{key: node, path: node}]
 ---
-# With one pod away, every key can still be read. Writes to its ranges wait for it.
+# With one pod away, every key can still be read and written.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -8,6 +8,8 @@ spec:
   ring:
     statefulSet: {name: store, replicas: 3}
     replicas: 2
+  # Writes go on while one node is away, so pods may be updated and evicted one at a time.
+  replication: {minInSync: 1}
   migration:
     mode: Acknowledged
     progressDeadlineSeconds: 600

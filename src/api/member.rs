@@ -27,6 +27,7 @@ const MAX_OBJECT_NAME_BYTES: usize = 253;
     printcolumn(name = "Sequence", type_ = "integer", json_path = ".status.sequence"),
     printcolumn(name = "Store", type_ = "string", json_path = ".status.storeID"),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.address", priority = 1),
+    printcolumn(name = "Failure", type_ = "string", json_path = ".status.failure", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]

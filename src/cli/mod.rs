@@ -54,6 +54,8 @@ enum Command {
     DeclareLost(verbs::declare_lost::Args),
     /// Put quarantined stores back in service: a backup, an older copy or another map's data
     Recover(verbs::recover::Args),
+    /// Compare a map's replicas under traffic, and mend those that differ
+    Verify(verbs::verify::Args),
     /// Run the controller, which carries out every change of a ShardMap
     Controller(verbs::controller::Args),
     /// Run a node, which keeps its share of a map's records in a store
@@ -84,6 +86,7 @@ impl Command {
             Self::Approve(args) => args.run(cluster).await,
             Self::DeclareLost(args) => args.run(cluster).await,
             Self::Recover(args) => args.run(cluster).await,
+            Self::Verify(args) => args.run(cluster).await,
             Self::Controller(args) => args.run(cluster).await,
             Self::Node(args) => args.run(cluster).await,
             Self::Router(args) => args.run(cluster).await,

@@ -13,7 +13,8 @@ use crate::api::ShardMap;
 use crate::engine::status::{Condition, Outcome, Status};
 use crate::telemetry::Telemetry;
 
-const CONDITIONS: [&str; 3] = [Condition::READY, Condition::RECONCILING, Condition::STALLED];
+const CONDITIONS: [&str; 4] =
+    [Condition::READY, Condition::RECONCILING, Condition::STALLED, Condition::DEGRADED];
 
 type Label = [(&'static str, &'static str); 1];
 type ConditionLabels = [(&'static str, String); 3];

@@ -17,7 +17,7 @@ pub struct Location {
     pub position: i64,
     /// The shards that cover it for reads. A Ring map has none.
     pub shards: Vec<String>,
-    /// The nodes that a read tries, in order.
+    /// The nodes that a read tries, in order. With replication, the first is the primary.
     pub reads: Vec<String>,
     /// The nodes that must all take a write. During a migration they may be more.
     pub writes: Vec<String>,
@@ -52,7 +52,7 @@ impl Status {
         let (reads, writes) =
             self.step().map(|step| (step.reads(), step.writes())).unwrap_or_default();
         let covering = self.shards.iter().filter(|shard| shard.span().contains(position));
-        let location = Location {
+        let mut location = Location {
             position,
             shards: covering.map(|shard| shard.id.clone()).collect(),
             reads: holders(reads),
@@ -61,6 +61,8 @@ impl Status {
         if location.shards.is_empty() && location.reads.is_empty() {
             return Err(Nowhere::Uncovered(position));
         }
+        location.reads.retain(|node| !self.is_out_of_sync(node));
+        location.writes.retain(|node| !self.is_left_out(node));
         Ok(location)
     }
 
@@ -70,13 +72,14 @@ impl Status {
         self.last_copies(|holder| holder == node, |holder| gone.contains(&holder))
     }
 
-    /// The positions that `these` nodes hold, and no other that is not `gone` or still recovering.
+    /// The positions that `these` nodes hold, and no other that is whole and not `gone`.
     pub(crate) fn last_copies(
         &self,
         these: impl Fn(&str) -> bool,
         gone: impl Fn(&str) -> bool,
     ) -> SpanSet {
-        let is_other = |holder: &str| !these(holder) && !gone(holder) && !self.is_merging(holder);
+        let is_whole = |holder: &str| !self.is_merging(holder) && !self.is_out_of_sync(holder);
+        let is_other = |holder: &str| !these(holder) && !gone(holder) && is_whole(holder);
         let (mut here, mut elsewhere) = (Vec::new(), Vec::new());
         for Segment { span, holders } in self.whole().iter().flat_map(Segments::of) {
             here.extend(holders.iter().any(|holder| these(holder)).then_some(span));

@@ -25,6 +25,11 @@ pub(super) struct Metrics {
     pub(super) slowed_writes: Counter,
     pub(super) clock_skewed: Gauge,
     pub(super) lapsed_leases: Counter,
+    pub(super) in_sync: Gauge,
+    pub(super) suspects: Gauge,
+    pub(super) caught_up_records: Counter,
+    pub(super) caught_up_bytes: Counter,
+    pub(super) repaired_records: Counter,
 }
 
 impl Metrics {
@@ -55,6 +60,11 @@ impl Metrics {
             slowed_writes: counter("node_slowed_writes", "Writes that queued for the collector"),
             clock_skewed: gauge("node_clock_skewed", "1 if its clock and the API server's differ"),
             lapsed_leases: counter("node_lapsed_leases", "Subscriptions that ended unreleased"),
+            in_sync: gauge("node_in_sync", "1 while it serves and is not out of sync"),
+            suspects: gauge("node_suspects", "Other nodes that it finds silent or failing"),
+            caught_up_records: counter("node_caught_up_records", "Records changed to catch up"),
+            caught_up_bytes: counter("node_caught_up_bytes", "Bytes exchanged to catch up"),
+            repaired_records: counter("node_repaired_records", "Records sent to mend replicas"),
         }
     }
 }

@@ -11,28 +11,39 @@
 //! | `reconcile` | Follows the map's status, and reports in the node's ShardMember. |
 //! | `migrate` | Copies and clears ranges for it. |
 //! | `gc` | Collects expired and deleted records. |
+//! | `replication` | Probes other nodes, leads writes as a primary, catches up and repairs. |
+//! | `health` | Tells when the node itself should be left out. |
 
 mod budget;
 mod filters;
 mod gc;
+mod health;
 mod metrics;
 mod migrate;
+mod peers;
 mod reconcile;
+mod replication;
 mod scan;
 mod serve;
 pub mod store;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::service::Routes;
 use tower::util::MapResponse;
 
 use self::{
     budget::Budget,
     filters::{Filters, Held},
     gc::Collector,
+    health::{Call, Health},
     metrics::Metrics,
+    migrate::Bookmarks,
+    reconcile::Hearsay,
+    replication::{Replication, probes, sequencer},
     serve::AdmissionControl,
     store::Store,
 };
@@ -47,7 +58,7 @@ use crate::{
     telemetry::Telemetry,
     wire::{
         self,
-        proto::node_server::NodeServer,
+        proto::{node_server::NodeServer, replica_server::ReplicaServer},
         security::{self, Security},
     },
 };
@@ -134,6 +145,8 @@ pub enum Error {
 }
 
 /// Runs a node until `stop` is cancelled. It may start before its map exists.
+///
+/// With replication, it then serves for up to 3 seconds more, until writes leave it out.
 pub async fn run(
     config: Config,
     client: kube::Client,
@@ -161,7 +174,11 @@ pub async fn run(
         budget: Budget::new(config.memory_budget, &config.telemetry),
         clock: Clock::new(metrics.clock_skewed.clone()),
         collector: Collector::new(),
-        stopped: stop.child_token(),
+        replication: Replication::new(&config.name),
+        health: Health::default(),
+        hearsay: Hearsay::default(),
+        bookmarks: Mutex::default(),
+        stopped: CancellationToken::new(),
         metrics,
         store,
         config,
@@ -172,8 +189,21 @@ pub async fn run(
     let security = &node.config.security;
     let service = NodeServer::new(serve::Service(node.clone()))
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
+    let replica = ReplicaServer::new(serve::Service(node.clone()))
+        .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
+    let service = Routes::new(service).add_service(replica).prepare();
     let service = MapResponse::new(service, serve::tie_to_frames);
+    let _tasks =
+        [tokio::spawn(probes::run(node.clone())), tokio::spawn(sequencer::run(node.clone()))]
+            .map(AbortOnDropHandle::new);
+    let stopping = async {
+        stop.cancelled().await;
+        probes::leave(&node).await;
+        node.stopped.cancel();
+        std::future::pending().await
+    };
     tokio::select! {
+        never = stopping => never,
         served = security.serve(security.require_token(service), listener) => Ok(served?),
         stopped = reconcile::run(node.clone(), client.clone()) => stopped,
         never = node.clock.keep(&client) => match never {},
@@ -190,6 +220,10 @@ struct Node {
     filters: Filters,
     clock: Clock,
     collector: Collector,
+    replication: Replication,
+    health: Health,
+    hearsay: Hearsay,
+    bookmarks: Mutex<Bookmarks>,
     /// What the node's ShardMember should say.
     report: watch::Sender<Report>,
     metrics: Metrics,
@@ -199,7 +233,7 @@ struct Node {
 impl Node {
     /// Any read shows whether the store is there, whole and still this process's.
     async fn check_store(&self) -> Result<(), store::Error> {
-        self.store.get(&[bytes::Bytes::new()]).await.map(drop)
+        self.health.watch(Call::Read, self.store.get(&[bytes::Bytes::new()])).await.map(drop)
     }
 
     /// The one way into the store, so that the filters and the collector miss no record.
@@ -208,7 +242,7 @@ impl Node {
         origin: Origin,
         records: Vec<Record>,
     ) -> Result<Held<'_, Vec<Version>>, store::Error> {
-        let outcome = self.store.put(records.clone()).await;
+        let outcome = self.health.watch(Call::Write, self.store.put(records.clone())).await;
         self.collector.pressure.note(&outcome);
         // A put that failed may still have taken effect.
         if origin != Origin::Expiry {

@@ -36,6 +36,9 @@ pub enum Error {
         /// What happened on the last try.
         cause: String,
     },
+    /// With replication, a primary may have taken the write, and no try has shown whether it did.
+    #[error("outcome unknown: {0}")]
+    OutcomeUnknown(String),
     /// The map moves no data.
     #[error(
         "the ShardMap's migration.mode is Immediate, which has no nodes to route to: routers need \
@@ -57,6 +60,7 @@ impl Error {
         match self {
             Self::Node { .. } | Self::Stopped => true,
             Self::Unroutable(Unroutable::Lost(_)) => false,
+            Self::Unroutable(Unroutable::TooFewInSync(_)) => true,
             Self::Unroutable(_) => view.is_migrating(),
             _ => false,
         }

@@ -20,6 +20,7 @@ mod metrics;
 mod read;
 pub mod resp;
 mod routing;
+mod verify;
 mod write;
 
 use std::{
@@ -35,6 +36,8 @@ use tokio_util::{
     task::TaskTracker,
 };
 
+#[doc(hidden)]
+pub use self::verify::{Differing, Verification, VerifyOptions};
 pub use self::{
     error::Error,
     explain::{Explanation, Finding},
@@ -222,7 +225,7 @@ impl Router {
 impl Inner {
     /// Counts a failure that is the store's and not the caller's.
     fn counted<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
-        if let Err(Error::Node { .. } | Error::Unroutable(_)) = outcome {
+        if let Err(Error::Node { .. } | Error::Unroutable(_) | Error::OutcomeUnknown(_)) = outcome {
             self.metrics.errors.inc();
         }
         outcome

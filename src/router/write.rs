@@ -3,7 +3,7 @@
 use std::{slice, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
@@ -16,11 +16,15 @@ use crate::{
         clock::Now,
         protocol::{
             View,
+            replication::Route,
             router::{Change, Found, Purpose, Round, Write, next_version_time},
         },
         record::{MAX_VALUE_BYTES, Record, Version},
     },
-    wire::{MAX_BATCH, proto::Request},
+    wire::{
+        MAX_BATCH,
+        proto::{self, Failure, Request},
+    },
 };
 
 /// What the writes of one command share.
@@ -28,6 +32,24 @@ pub(super) struct Call {
     deadline: Instant,
     /// Told when one of them has to wait for a node that has failed.
     pub(super) held_up: Notify,
+}
+
+/// Why records have not reached all of their holders.
+pub(super) enum Unsent {
+    Unroutable(Error),
+    Failed(String, Box<Failure>),
+}
+
+impl From<Unsent> for Error {
+    fn from(unsent: Unsent) -> Self {
+        match unsent {
+            Unsent::Unroutable(error) => error,
+            Unsent::Failed(_, failure) if failure.outcome_unknown => {
+                Self::OutcomeUnknown(failure.message)
+            }
+            Unsent::Failed(node, failure) => Self::Node { node, cause: failure.message },
+        }
+    }
 }
 
 impl Inner {
@@ -52,7 +74,7 @@ impl Inner {
         let mut backoff = None;
         loop {
             let how = Try { view: &view, deadline, is_first: backoff.is_none() };
-            let Err(error) = self.try_write(how, &key, &mut write).await else {
+            let Err(error) = self.try_write(how, &key, &mut write, call).await else {
                 return Ok(write.was_live());
             };
             if matches!(&error, Error::Node { node, .. } if self.pool.rank(node).failed_at.is_some())
@@ -61,6 +83,9 @@ impl Inner {
             }
             let pause = backoff.get_or_insert_with(RoutingTable::backoff).next_pause();
             if !error.is_retryable(&view) || !self.table.pause(&view, pause, deadline).await {
+                let is_unsaid = write.is_in_doubt() && !matches!(error, Error::OutcomeUnknown(_));
+                let error =
+                    if is_unsaid { Error::OutcomeUnknown(error.to_string()) } else { error };
                 return self.counted(Err(error));
             }
             self.metrics.retries.inc();
@@ -69,7 +94,13 @@ impl Inner {
     }
 
     /// Every round waits for a node, so the deadline ends even a write that never settles.
-    async fn try_write(&self, how: Try<'_>, key: &Bytes, write: &mut Write) -> Result<(), Error> {
+    async fn try_write(
+        &self,
+        how: Try<'_>,
+        key: &Bytes,
+        write: &mut Write,
+        call: &Call,
+    ) -> Result<(), Error> {
         let Try { view, deadline, .. } = how;
         let mut round = write.start(view, self.clock.now())?;
         loop {
@@ -79,8 +110,17 @@ impl Inner {
                     write.handle_found(view, &found, self.clock.now())?
                 }
                 Round::Send(records) => {
-                    let held = self.send(view, records, deadline).await?;
-                    write.handle_held(view, held, self.clock.now())?
+                    let sent = self.send(view, write.route(view), &records, deadline).await;
+                    if let Err(Unsent::Failed(_, failure)) = &sent {
+                        // Of several records, another may have arrived.
+                        if view.is_replicated() && !(failure.untouched && records.len() == 1) {
+                            write.handle_doubt();
+                        }
+                        if failure.of_follower {
+                            call.held_up.notify_one();
+                        }
+                    }
+                    write.handle_held(view, sent?, self.clock.now())?
                 }
                 Round::Done => return Ok(()),
                 Round::NeedsPosition => return Err(Error::NeedsPosition),
@@ -101,23 +141,50 @@ impl Inner {
     }
 
     /// Returns, once every holder has its records, the versions that they hold.
-    async fn send(
+    pub(super) async fn send(
         &self,
         view: &View,
-        records: Vec<Record>,
+        route: Route,
+        records: &[Record],
         deadline: Instant,
-    ) -> Result<Vec<Version>, Error> {
+    ) -> Result<Vec<Version>, Unsent> {
         let mut calls = Vec::new();
-        for (node, records) in view.recipients(&records)? {
+        for (node, records) in
+            view.recipients(records).map_err(|it| Unsent::Unroutable(it.into()))?
+        {
             for batch in records.chunks(MAX_BATCH) {
                 let writes = batch.iter().map(|&record| record.clone().into()).collect();
                 let writers = view.all_writers(batch.iter().map(|record| record.position));
-                let request = Request { writes, writers, ..Request::default() };
-                calls.push(self.pool.call(view, node, request, deadline));
+                let route = proto::Route::from(route).into();
+                let request = Request { writes, writers, route, ..Request::default() };
+                let call = self.pool.exchange(view, node, request, deadline);
+                calls.push(
+                    call.map_err(move |failure| Unsent::Failed(node.to_owned(), failure.into())),
+                );
             }
         }
-        let replies = try_join_all(calls).await?;
+        let replies = tokio::select! {
+            biased;
+            replies = try_join_all(calls) => replies?,
+            unsent = self.deposed(view, records), if view.is_replicated() => return Err(unsent),
+        };
         Ok(replies.into_iter().flat_map(|reply| reply.held).map(Version::from).collect())
+    }
+
+    /// Returns once the primary of one of the records is left out. It may be frozen, and never answer.
+    async fn deposed(&self, view: &View, records: &[Record]) -> Unsent {
+        let mut views = self.table.views();
+        loop {
+            let latest = views.borrow_and_update().clone();
+            let mut primaries = records.iter().flat_map(|record| view.primary(record.position));
+            if let Some(node) = primaries.find(|node| !latest.is_in_sync(node)) {
+                return Unsent::Failed(
+                    node.to_owned(),
+                    Box::new("it was left out".to_owned().into()),
+                );
+            }
+            _ = views.changed().await;
+        }
     }
 
     /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store

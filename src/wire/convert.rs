@@ -5,7 +5,10 @@ use bytes::Bytes;
 use super::proto;
 use crate::engine::{
     Span,
-    protocol::Fence,
+    protocol::{
+        Fence,
+        replication::{Ask, Link, Route},
+    },
     record::{Record, Version},
 };
 
@@ -64,5 +67,67 @@ impl<'a> From<Option<&'a proto::Fence>> for Fence<'a> {
             sequence: fence.sequence,
             store_id: text(&fence.store_id),
         })
+    }
+}
+
+impl From<Link> for proto::Link {
+    fn from(Link { version, replaced }: Link) -> Self {
+        Self { version: Some(version.into()), replaced: Some(replaced.into()) }
+    }
+}
+
+impl From<proto::Link> for Link {
+    fn from(proto::Link { version, replaced }: proto::Link) -> Self {
+        let [version, replaced] = [version, replaced].map(|it| it.unwrap_or_default().into());
+        Self { version, replaced }
+    }
+}
+
+impl From<Route> for proto::Route {
+    fn from(route: Route) -> Self {
+        match route {
+            Route::Direct => Self::Direct,
+            Route::Relay => Self::Relay,
+            Route::Order => Self::Order,
+            Route::Retry => Self::Retry,
+        }
+    }
+}
+
+impl From<proto::Route> for Route {
+    fn from(route: proto::Route) -> Self {
+        match route {
+            proto::Route::Direct => Self::Direct,
+            proto::Route::Relay => Self::Relay,
+            proto::Route::Order => Self::Order,
+            proto::Route::Retry => Self::Retry,
+        }
+    }
+}
+
+impl From<Ask> for proto::Ask {
+    fn from(ask: Ask) -> Self {
+        match ask {
+            Ask::Nothing => Self::Nothing,
+            Ask::Lease => Self::Lease,
+            Ask::HandBack => Self::HandBack,
+        }
+    }
+}
+
+impl From<proto::Ask> for Ask {
+    fn from(ask: proto::Ask) -> Self {
+        match ask {
+            proto::Ask::Nothing => Self::Nothing,
+            proto::Ask::Lease => Self::Lease,
+            proto::Ask::HandBack => Self::HandBack,
+        }
+    }
+}
+
+/// A failure of which nothing more is known than its message.
+impl From<String> for proto::Failure {
+    fn from(message: String) -> Self {
+        Self { message, ..Self::default() }
     }
 }

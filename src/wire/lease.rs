@@ -1,6 +1,8 @@
 //! Between the engine's lease messages and the wire's.
 
-use super::proto::{Chunk, Follow, Inserts, filter_event, subscriber_message};
+use std::time::Duration;
+
+use super::proto::{Chunk, Follow, Inserts, RenewedFor, filter_event, subscriber_message};
 use crate::engine::{
     filter::KeyHash,
     protocol::lease::{Event, Message},
@@ -11,6 +13,9 @@ impl From<Event> for filter_event::Event {
         match event {
             Event::Sequence(sequence) => Self::Sequence(sequence),
             Event::Renewed(number) => Self::Renewed(number),
+            Event::RenewedFor(number, length) => {
+                Self::RenewedFor(RenewedFor { number, milliseconds: length.as_millis() as u64 })
+            }
             Event::Inserts(inserts) => {
                 let (ids, hashes) = inserts.into_iter().map(|(id, key)| (id, key.0)).unzip();
                 Self::Inserts(Inserts { ids, hashes })
@@ -27,6 +32,9 @@ impl From<filter_event::Event> for Event {
         match event {
             Wire::Sequence(sequence) => Self::Sequence(sequence),
             Wire::Renewed(number) => Self::Renewed(number),
+            Wire::RenewedFor(it) => {
+                Self::RenewedFor(it.number, Duration::from_millis(it.milliseconds))
+            }
             Wire::Inserts(Inserts { ids, hashes }) => {
                 Self::Inserts(ids.into_iter().zip(hashes.into_iter().map(KeyHash)).collect())
             }

@@ -1,14 +1,20 @@
 //! The gRPC contract between routers and nodes, and the tokens and TLS that guard their ports.
 
 pub(crate) mod address;
+pub(crate) mod compare;
 mod convert;
 mod lease;
 pub mod security;
 
+use std::time::Duration;
+
 use prost::Message;
 
 pub use self::address::listen;
-use self::{proto::node_client::NodeClient, security::Security};
+use self::{
+    proto::{node_client::NodeClient, replica_client::ReplicaClient},
+    security::{Channel, Security},
+};
 
 /// The messages and stubs of `proto/shardmap.proto`. The wire format is stable; these types grow
 /// with it, so generate your own from that file.
@@ -30,17 +36,52 @@ pub(crate) const SMALL_BYTES: usize = 8 << 10;
 /// About what a record takes in memory beside its key and value.
 const RECORD_OVERHEAD_BYTES: usize = 256;
 
-pub(crate) type Client = NodeClient<security::Channel>;
+/// Why a stream has ended with no error.
+pub(crate) const STOPPED: &str = "it has stopped";
+
+pub(crate) type Client = NodeClient<Channel>;
 
 /// A client of the node at `host:port`. It connects on first use.
 pub(crate) fn client(security: &Security, address: &str) -> Result<Client, security::Error> {
-    Ok(NodeClient::new(security.channel(address)?).max_decoding_message_size(MAX_REPLY_BYTES))
+    security.channel(address).map(node_client)
+}
+
+pub(crate) fn node_client(channel: Channel) -> Client {
+    NodeClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES)
+}
+
+pub(crate) fn replica_client(channel: Channel) -> ReplicaClient<Channel> {
+    ReplicaClient::new(channel).max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+/// The reply to a call that may take this long, or why there is none.
+pub(crate) async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+) -> Result<T, String> {
+    let reply = tokio::time::timeout(deadline, call).await.map_err(|_| "timed out")?;
+    reply.map(tonic::Response::into_inner).map_err(|status| cause(&status))
+}
+
+/// The reply to one request, on a stream of its own.
+pub(crate) async fn exchange_once(
+    mut client: Client,
+    request: proto::Request,
+) -> Result<tonic::Response<proto::Reply>, tonic::Status> {
+    let mut replies = client.exchange(tokio_stream::once(request)).await?.into_inner();
+    let reply = replies.message().await?;
+    reply.map(tonic::Response::new).ok_or_else(|| tonic::Status::unavailable(STOPPED))
 }
 
 /// The memory that the writes of a request take.
 pub(crate) fn write_bytes(request: &proto::Request) -> usize {
-    let records = request.writes.iter().map(|it| it.encoded_len() + RECORD_OVERHEAD_BYTES);
-    records.chain(request.writers.iter().map(|name| name.len() + size_of::<String>())).sum()
+    let writers = request.writers.iter().map(|name| name.len() + size_of::<String>());
+    record_bytes(&request.writes) + writers.sum::<usize>()
+}
+
+/// The memory that records take.
+pub(crate) fn record_bytes(records: &[proto::Record]) -> usize {
+    records.iter().map(|it| it.encoded_len() + RECORD_OVERHEAD_BYTES).sum()
 }
 
 /// The cause of a failed call, without gRPC's own trimmings.

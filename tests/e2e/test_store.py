@@ -1,5 +1,6 @@
 """The example store under traffic. Each test starts from the size that the last one left."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from cluster import PATIENCE_SECONDS, ROOT, Namespace, Object, until
+from cluster import PATIENCE_SECONDS, ROOT, Namespace, Object, condition, until
 from traffic import KEYS, Traffic, client_token
 
 REPLICAS = 2
@@ -48,6 +49,27 @@ def settle_at(store: Namespace, size: int) -> None:
     nodes = store.settled("store")["status"]["nodes"]
     assert [node["name"] for node in nodes] == expected
     until(f"{size} pods are left", lambda: node_pods(store) == expected)
+    until_in_sync(store)
+
+
+def until_in_sync(store: Namespace) -> None:
+    store.kubectl("wait", "pods", NODES, "--for=condition=Ready", "--timeout=3m")
+    until(
+        "no node is out of sync",
+        lambda: condition(store.get("shardmap", "store"), "Degraded")["status"] == "False",
+    )
+
+
+def evict(store: Namespace, pod: str) -> bool:
+    """Asks as `kubectl drain` does, and says whether the disruption budget allowed it."""
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    path = f"/api/v1/namespaces/{store.name}/pods/{pod}/eviction"
+    command = store.command("create", "--raw", path, "--filename=-")
+    asked = subprocess.run(
+        command, input=json.dumps(eviction), text=True, capture_output=True, check=False, timeout=60
+    )
+    assert asked.returncode == 0 or "disruption budget" in asked.stderr, asked.stderr
+    return asked.returncode == 0
 
 
 @contextmanager
@@ -64,7 +86,7 @@ def in_mid_copy(store: Namespace, size: int) -> Iterator[None]:
 
 @contextmanager
 def keeping_stores(store: Namespace, *restarted: str) -> Iterator[None]:
-    """The block has these pods replaced. They must rejoin as they were, with nothing copied."""
+    """The block has these pods replaced. They must rejoin as they were, with no migration."""
 
     def processes() -> dict[str, str]:
         pods = store.get("pods", NODES)["items"]
@@ -75,15 +97,15 @@ def keeping_stores(store: Namespace, *restarted: str) -> Iterator[None]:
             if node["started"]
         }
 
-    def layout() -> tuple[int, list[str]]:
+    def layout() -> tuple[Object, list[str]]:
         status = store.settled("store")["status"]
-        return status["sequence"], [store_id(store, node["name"]) for node in status["nodes"]]
+        return status["lastMigration"], [store_id(store, node["name"]) for node in status["nodes"]]
 
     before, old = layout(), processes()
     yield
     for pod in restarted:
         until(f"{pod} is replaced", lambda pod=pod: processes().get(pod, old[pod]) != old[pod])
-    store.kubectl("wait", "pods", NODES, "--for=condition=Ready", "--timeout=3m")
+    until_in_sync(store)
     assert layout() == before
 
 
@@ -134,7 +156,7 @@ def test_scaling_down_misses_no_key(store: Namespace, traffic: Traffic) -> None:
         assert store.get("statefulset", "store")["spec"]["replicas"] == 5
 
 
-def test_a_migration_outlives_the_leader(
+def test_a_scale_up_outlives_the_leader_and_a_deleted_pod(
     system: Namespace, store: Namespace, traffic: Traffic
 ) -> None:
     def leader() -> str:
@@ -145,14 +167,15 @@ def test_a_migration_outlives_the_leader(
         (pod,) = (pod for pod in system.names("pods") if pod in first)
         system.kubectl("delete", "pod", pod)
         until("another controller leads", lambda: leader() not in ("", first))
+        store.kubectl("delete", "pod/store-1", NO_WAIT)
+        until("it is left out", lambda: "outOfSync" in store.get("shardmap", "store")["status"])
 
 
 def test_a_migration_outlives_a_store_that_it_copies_from(
     store: Namespace, traffic: Traffic
 ) -> None:
     lost = store_id(store, "store-1")
-    # Writes to the node's ranges fail until its empty successor reports and it is struck.
-    with traffic.flowing(errors_allowed=True), in_mid_copy(store, 3):
+    with traffic.flowing(), in_mid_copy(store, 3):
         uid = store.get("pod", "store-1")["metadata"]["uid"]
         store.kubectl("delete", "pvc/data-store-1", "pod/store-1", NO_WAIT)
         until("the pod is gone", lambda: uid not in store.kubectl("get", "pods", "--output=json"))
@@ -186,12 +209,22 @@ def test_pods_that_go_together_come_back_with_their_stores(
         store.kubectl(*command)
 
 
-def test_a_rolling_update_keeps_every_store_and_fails_no_read(
+def test_a_rolling_update_fails_no_request(store: Namespace, traffic: Traffic) -> None:
+    with traffic.flowing(), keeping_stores(store, *node_pods(store)):
+        store.kubectl("rollout", "restart", "statefulset/store")
+
+
+def test_pods_are_evicted_one_at_a_time_and_fail_no_request(
     store: Namespace, traffic: Traffic
 ) -> None:
-    with traffic.flowing(errors_allowed=True) as errors, keeping_stores(store, *node_pods(store)):
-        store.kubectl("rollout", "restart", "statefulset/store")
-    assert not [error for error in errors if not error.startswith("writes")]
+    pods = node_pods(store)
+    with traffic.flowing(), keeping_stores(store, *pods):
+        for pod, other in zip(pods, pods[1:] + pods[:1], strict=True):
+            until(f"{pod} may go", lambda pod=pod: evict(store, pod))
+            assert not evict(store, other)
+    router = store.names("pods", "--selector=app.kubernetes.io/component=router")[0]
+    verify = ("shardmap", "verify", "store", "--node-token-file=/tokens/node")
+    assert "no difference" in store.kubectl("exec", router, "--", *verify)
 
 
 def test_a_backup_is_restored_as_documented(

@@ -50,7 +50,7 @@ class Traffic:
             self.write(keys)
 
     def wait_until_served(self) -> None:
-        """Routers reach a pod that has a new address only once DNS gives it."""
+        """After several pods have gone at once, that takes until they are back."""
 
         def is_served() -> bool:
             outcome = Outcome()

@@ -35,7 +35,7 @@ impl World {
     pub fn clock_actions(&self, system: &System, actions: &mut Vec<Action>) {
         if self.budget.waits > 0 {
             let jobs = self.routers.iter().filter_map(|router| router.job.map(|job| job.began));
-            match jobs.chain(self.stray.map(|stray| stray.began)).min() {
+            match jobs.chain(self.on_their_way().map(|sent| sent.began)).min() {
                 None => actions.push(Action::Wait { ticks: LONG_WAIT }),
                 Some(began) if began == self.tick => actions.push(Action::Wait { ticks: 1 }),
                 Some(_) => {}

@@ -48,7 +48,7 @@ impl World {
                 continue;
             }
             let answer =
-                |other| self.admits(system, other, map).then_some(self.nodes[other].disk.records);
+                |other| self.answers(system, other, map).then_some(self.nodes[other].disk.records);
             let answers = if system.scope.placement.uses_filters() {
                 [0, 1, 2].map(answer)
             } else {
@@ -64,8 +64,10 @@ impl World {
     }
 
     pub fn bury(&mut self, system: &System, node: usize, position: usize) {
-        let expired = self.nodes[node].disk.records.0[position].unwrap().at(position);
-        self.put(system, node, Origin::Expiry, Records::of(&[tombstone_of(&expired)]));
+        let expired = self.nodes[node].disk.records.0[position].unwrap();
+        let mut tombstone = Records::of(&[tombstone_of(&expired.at(position))]);
+        tombstone.0.iter_mut().flatten().for_each(|it| it.ancestors = expired.ancestors);
+        self.put(system, node, Origin::Expiry, tombstone);
         system.reached.mark(Landmark::Buried);
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use shardmap::engine::{
     migration::{FILTER_LEASE, Member, Observation, RecoveryRequest, advance},
-    status::{Condition, FORMAT_VERSION, Report, Side, Status, Step},
+    status::{Condition, FORMAT_VERSION, Report, Side, Status, Step, Suspects},
 };
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     memo::Interned,
     published::{Published, UIDS},
     scope::{NODES, Sabotage},
+    set::Set,
     world::{System, World},
 };
 
@@ -37,6 +38,8 @@ pub struct Api {
     pub declared_lost: [Option<Id>; 3],
     /// Whether a lease has passed since the losses in the status were noticed.
     pub losses_are_old: bool,
+    /// The nodes that every other one finds silent.
+    pub accused: Set,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,11 +63,14 @@ impl System {
     }
 
     pub fn advance(&self, api: Api, request: Option<RecoveryRequest>) -> Pass {
-        let next = self.observe(api, |seen| {
+        let mut next = self.observe(api, |seen| {
             let mut seen = seen.clone();
             seen.recovery_request = request;
             advance(&seen).status
         });
+        if self.is_sabotaged(Sabotage::SparesAnyNode) && !api.accused.is_empty() {
+            next.replication = api.map.status.replication;
+        }
         let reason = next.condition(Condition::READY).unwrap().reason.clone().leak();
         Pass { map: self.store(api.map.uid, next), reason }
     }
@@ -75,8 +81,24 @@ impl System {
         for node in status.nodes.iter_mut().filter(|_| are_old) {
             node.loss_noticed_at = node.loss_noticed_at.map(|_| NOW - FILTER_LEASE);
         }
-        let (spec, members) = (&self.specs[api.layout as usize], self.members(&api, &status));
-        let mut seen = Observation::new(spec, &status, NOW);
+        let mut spec = self.specs[api.layout as usize].clone();
+        match self.scope.sabotage {
+            Some(Sabotage::SparesAnyNode) if !api.accused.is_empty() => {
+                status.replication.iter_mut().for_each(|it| it.min_in_sync = 0);
+                spec.replication = None;
+            }
+            Some(Sabotage::TurnsOffAtOnce) if spec.replication.is_none() => {
+                status.out_of_sync.clear()
+            }
+            Some(Sabotage::ServesStaleCopy)
+                if status.nodes.iter().any(|it| it.lost_store_id.is_some()) =>
+            {
+                status.sequence += u64::from(!std::mem::take(&mut status.out_of_sync).is_empty());
+            }
+            _ => {}
+        }
+        let members = self.members(&api, &status);
+        let mut seen = Observation::new(&spec, &status, NOW);
         seen.uid = UIDS[api.map.uid as usize];
         (seen.members, seen.members_are_fresh) = (&members, true);
         look(&seen)
@@ -88,7 +110,9 @@ impl System {
         status.migration.iter_mut().for_each(|migration| migration.waiting_for.clear());
         for node in &mut status.nodes {
             node.loss_noticed_at = node.loss_noticed_at.map(|_| NOW);
+            (node.flaps, node.return_after) = (0, None);
         }
+        status.out_of_sync.iter_mut().for_each(|listed| listed.cause.clear());
         self.maps.get((uid, serde_json::to_string(&status).unwrap()), |(_, json)| {
             Interned::new(Published::new(&self.scope, uid, serde_json::from_str(json).unwrap()))
         })
@@ -101,7 +125,19 @@ impl System {
             let report = api.reports[node].map(|Reported { report, survives }| {
                 let mut report = Report::clone(&report);
                 report.survived_loss_at = status.latest_loss().filter(|_| survives);
-                report.held.take_if(|_| self.is_sabotaged(Sabotage::NoAdoption));
+                let accused = api
+                    .accused
+                    .filter(|&it| it != node)
+                    .map(|it| (NODES[it].into(), String::new()));
+                report.suspects = Some(Suspects::new(status.sequence, accused.collect()));
+                match self.scope.sabotage {
+                    Some(Sabotage::NoAdoption) => report.held = None,
+                    Some(Sabotage::DoesNotWaitToBeHeard) => report.heard_sequence = u64::MAX,
+                    Some(Sabotage::AdoptsAsInSync) => {
+                        report.held.iter_mut().for_each(|it| it.out_of_sync.clear())
+                    }
+                    _ => {}
+                }
                 report
             });
             let lost = api.declared_lost[node].map(|store| store.to_string());
@@ -180,8 +216,8 @@ impl World {
             // A router takes only the first status of each sequence, and they all route alike.
             let is_alike = |other: &Map| {
                 (other.uid, other.status.sequence) == (map.uid, map.status.sequence)
-                    && (other.status.step(), &other.read_targets, other.writers, other.fences)
-                        == (map.status.step(), &map.read_targets, map.writers, map.fences)
+                    && (other.status.step(), &other.read_targets, other.holders, other.fences)
+                        == (map.status.step(), &map.read_targets, map.holders, map.fences)
             };
             if history.iter().any(is_alike)
                 || map.read_targets.is_empty() && map.writers == [None; 2]
@@ -202,5 +238,11 @@ fn mark_landmarks(system: &System, was: &Status, now: &Status) {
     reached.mark_if(Landmark::RolledBack, has_ended(Step::TargetsReleased));
     reached.mark_if(Landmark::Struck, is_struck(now));
     reached.mark_if(Landmark::Adopted, now.adopted.is_some());
+    let is_admitted = |node| {
+        was.is_out_of_sync(node) && !now.is_out_of_sync(node) && now.store_id(node).is_some()
+    };
+    reached.mark_if(Landmark::Admitted, NODES.into_iter().any(is_admitted));
+    reached.mark_if(Landmark::TurnedOn, was.replication.is_none() && now.replication.is_some());
+    reached.mark_if(Landmark::TurnedOff, was.replication.is_some() && now.replication.is_none());
     reached.mark_if(Landmark::Recovered, was.recovery.is_some() && now.recovery.is_none());
 }

@@ -34,6 +34,20 @@ pub enum Landmark {
     Held,
     RuledOut,
     Lapsed,
+    // Replication.
+    /// A write was acknowledged while a node was left out.
+    WroteWithoutOne,
+    /// A returning node has stored a record that it had missed.
+    CaughtUp,
+    /// It has purged one that its primary lacks.
+    PurgedStale,
+    Admitted,
+    /// A retry has found that its write had taken effect.
+    Deduplicated,
+    OutcomeUnknown,
+    Repaired,
+    TurnedOn,
+    TurnedOff,
 }
 
 /// Kept beside the states, so that it does not tell apart any that are alike.

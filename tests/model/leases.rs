@@ -5,8 +5,11 @@ use shardmap::engine::protocol::node::Caller;
 use crate::{
     controller::Map,
     landmarks::Landmark,
-    machines::filters::{Exchange, Follower, Input},
-    scope::{NODES, ROUTERS},
+    machines::{
+        filters::{Exchange, Follower, Input, Right},
+        peering::Input as PeeringInput,
+    },
+    scope::{NODES, ROUTERS, Sabotage},
     set::Set,
     world::{Action, System, World},
 };
@@ -77,7 +80,14 @@ impl World {
     pub fn subscribe(&mut self, system: &System, router: usize, node: usize, ranges: Set) {
         self.end_stream(system, router, node);
         let (filters, map) = (self.nodes[node].filters, self.routers[router].view.unwrap());
-        let (filters, follower) = system.subscribe(filters, map, node, router, ranges, self.leases);
+        let (filters, follower) = system.subscribe(
+            (filters, self.right(system, node)),
+            map,
+            node,
+            router,
+            ranges,
+            self.leases,
+        );
         self.nodes[node].filters = filters;
         self.routers[router].streams[node] = Some(Stream { follower, link: Link::Up });
         system.reached.mark_if(Landmark::RuledOut, !self.ruled_out(router).is_empty());
@@ -134,15 +144,27 @@ impl World {
         self.has_fresh_loss()
             || (0..NODES.len()).any(|node| {
                 self.nodes[node].filters.has_earlier_leases
+                    || self.nodes[node].outlasts_leases
+                    || self.holds_writes(node)
                     || (0..ROUTERS).any(|router| self.is_silent(router, node))
             })
     }
 
     pub fn pass_lease(&mut self, system: &System) {
         self.api.losses_are_old |= self.has_fresh_loss();
+        for node in system.in_use {
+            self.nodes[node].outlasts_leases = false;
+            self.tell_peering(system, node, PeeringInput::Timeout);
+        }
+        self.probe(system);
         for (router, node) in itertools::iproduct!(0..ROUTERS, system.in_use) {
             if self.flows(router, node) {
-                self.exchange(system, router, node, Exchange::KeepRenewing);
+                self.exchange(
+                    system,
+                    router,
+                    node,
+                    Exchange::KeepRenewing(self.right(system, node)),
+                );
             } else if let Some(stream) = &mut self.routers[router].streams[node] {
                 stream.link = Link::Lapsed;
                 system.reached.mark(Landmark::Lapsed);
@@ -153,6 +175,13 @@ impl World {
             self.leases += 1;
             system.in_use.for_each(|node| self.tell_filters(system, node, Input::Timeout));
         }
+    }
+
+    fn right(&self, system: &System, node: usize) -> Right {
+        self.nodes[node]
+            .peering?
+            .right
+            .filter(|_| !system.is_sabotaged(Sabotage::FilterLeaseUncapped))
     }
 
     fn is_silent(&self, router: usize, node: usize) -> bool {

@@ -1,4 +1,4 @@
-//! Checks promises 2 to 5 in every interleaving of a small system.
+//! Checks promises 2 to 5, 8 and 9 in every interleaving of a small system.
 //!
 //! The model supplies stores, messages, clocks and faults. Every decision, and the order of them, is
 //! made by the engine's state machines, which the controller, the node and the router drive too.
@@ -15,6 +15,7 @@ mod memo;
 mod node;
 mod promises;
 mod published;
+mod replication;
 mod router;
 mod sabotages;
 mod scope;

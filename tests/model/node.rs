@@ -4,6 +4,7 @@ use shardmap::engine::{
     protocol::{
         State,
         node::{Caller, Origin, Rejected},
+        replication::Journal,
     },
     status::Report,
 };
@@ -13,10 +14,12 @@ use crate::{
     landmarks::Landmark,
     machines::{
         filters::{Filters, Input as FilterInput},
+        peering::{Input as PeeringInput, Peering},
         reconciler::{Input, Job, Process, Serving},
     },
     memo::Interned,
     published::Fences,
+    replication::CatchingUp,
     scope::{NODES, POSITIONS, Sabotage},
     set::Set,
     store::Records,
@@ -35,14 +38,20 @@ pub struct Node {
     pub serving: Option<Serving>,
     pub report: Option<Interned<Report>>,
     pub filters: Filters,
+    /// Whether its report waits for filter leases from before replication, or a lower minInSync.
+    pub outlasts_leases: bool,
+    /// Absent in a scope without replication.
+    pub peering: Option<Peering>,
+    pub journal: Interned<Journal>,
     /// What ends when its reconciler starts over.
     pub work: Work,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Work {
-    /// The parts of a copy that are done.
-    copied: Set,
+    /// The parts of a copy, or the positions of a catch-up, that are done.
+    pub copied: Set,
+    pub catching_up: Option<CatchingUp>,
     /// Another of them, and what was fetched of it and is not stored yet.
     page: Option<(u8, Records)>,
     pub has_upkeep: bool,
@@ -50,6 +59,14 @@ pub struct Work {
     pub doomed: Option<Records>,
     /// Whether the scan for a filter that it is building again has found the key.
     pub scanned: Option<bool>,
+}
+
+impl Work {
+    /// The position that is being caught up on, or one past the last.
+    pub fn next_position(&self, sources: [Set; POSITIONS]) -> usize {
+        let is_left = |&at: &usize| !sources[at].is_empty() && !self.copied.has(at);
+        (0..POSITIONS).find(is_left).unwrap_or(POSITIONS)
+    }
 }
 
 /// What a restart keeps.
@@ -70,9 +87,20 @@ impl Disk {
 }
 
 impl Node {
-    pub fn starting(system: &System, disk: Disk, spare: Option<Disk>) -> Self {
-        let (is_gone, process, serving, report, work) = Default::default();
-        Self { disk, spare, is_gone, process, serving, report, filters: system.no_filters, work }
+    pub fn starting(system: &System, node: usize, disk: Disk, spare: Option<Disk>) -> Self {
+        Self {
+            disk,
+            spare,
+            is_gone: false,
+            process: None,
+            serving: None,
+            report: None,
+            filters: system.no_filters,
+            outlasts_leases: false,
+            peering: system.scope.has_replication().then(|| system.start_peering(node)),
+            journal: system.peerings.journals.get(Journal::default()),
+            work: Work::default(),
+        }
     }
 
     fn job(&self) -> Option<Job> {
@@ -110,7 +138,11 @@ impl World {
         match own.job() {
             Some(Job::Copy(fences, parts)) if own.work.page.is_none() => {
                 let part = next_part(parts, own.work.copied).unwrap();
-                let sources = parts[part].filter(|&from| self.admits_peer(system, from, &fences));
+                let is_willing = |&from: &usize| {
+                    system.is_sabotaged(Sabotage::CopiesFromStale)
+                        || self.admits_peer(system, from, &fences)
+                };
+                let sources = parts[part].filter(is_willing);
                 actions.extend(sources.map(|from| Action::Fetch { node, part, from }));
             }
             Some(job) if self.can_do(system, node, job) => actions.push(Action::Work { node }),
@@ -127,8 +159,14 @@ impl World {
         fences: &Fences,
     ) -> Option<Result<(), Rejected>> {
         let (serving, mut fence) = (self.nodes[node].serving?, fences[node]?);
-        if system.is_sabotaged(Sabotage::NoFence) {
-            fence.sequence = u64::MAX;
+        let own = serving.map.status.sequence;
+        match system.scope.sabotage {
+            Some(Sabotage::NoFence) => fence.sequence = u64::MAX,
+            Some(Sabotage::LaterSequenceIsSafe) => fence.sequence = fence.sequence.min(own),
+            Some(Sabotage::DeposedPrimaryCommits) if caller == Caller::Primary => {
+                fence.sequence = fence.sequence.max(own);
+            }
+            _ => {}
         }
         Some(serving.admission.admit(caller, fence))
     }
@@ -137,7 +175,7 @@ impl World {
         matches!(self.admission(system, node, Caller::Router, &map.fences), Some(Ok(())))
     }
 
-    fn admits_peer(&self, system: &System, node: usize, fences: &Fences) -> bool {
+    pub fn admits_peer(&self, system: &System, node: usize, fences: &Fences) -> bool {
         matches!(self.admission(system, node, Caller::Peer, fences), Some(Ok(())))
     }
 
@@ -149,7 +187,17 @@ impl World {
             self.nodes[node].process = Some(process);
             self.finish_jobs(system, node);
         }
-        if std::mem::take(&mut self.nodes[node].work).scanned.is_some() {
+        let own = &mut self.nodes[node];
+        let (work, was) = (std::mem::take(&mut own.work), own.serving.map(|serving| serving.map));
+        // A copy goes on from where it was while only other nodes leave and return.
+        let duty = |map: Map| {
+            let is_plain = map.view.is_in_sync(NODES[node]) && !map.view.is_merging(NODES[node]);
+            map.view.duty_sequence().filter(|_| is_plain).map(|sequence| (map.uid, sequence))
+        };
+        if duty(map).is_some() && was.and_then(duty) == duty(map) {
+            own.work.copied = work.copied;
+        }
+        if work.scanned.is_some() {
             self.tell_filters(system, node, FilterInput::CancelBuild);
         }
         self.tell(system, node, Input::Map(map, self.api.layout));
@@ -175,7 +223,11 @@ impl World {
             && (process.reconciler.is_deciding()
                 || !matches!(
                     job,
-                    Job::Find(_) | Job::AskKeeper(..) | Job::Clear(_) | Job::Copy(..)
+                    Job::Find(_)
+                        | Job::AskKeeper(..)
+                        | Job::Clear(_)
+                        | Job::Copy(..)
+                        | Job::CatchUp(..)
                 ))
             && self.can_do(system, node, job)
         {
@@ -205,6 +257,8 @@ impl World {
                 keepers.any(|it| self.admits_peer(system, it, &fences))
             }
             Job::Copy(..) => own.work.page.is_some(),
+            Job::CatchUp(fences, sources) => self.can_catch_up(system, node, &fences, sources),
+            Job::AwaitPeerLeases => !self.holds_writes(node),
             _ => true,
         }
     }
@@ -213,7 +267,9 @@ impl World {
         let mut outcome = Input::Done;
         let own = &mut self.nodes[node];
         match job {
-            Job::ReadMap | Job::AwaitSubscribers => {}
+            Job::ReadMap | Job::AwaitSubscribers | Job::AwaitPeerLeases => {}
+            Job::HandBack => self.tell_peering(system, node, PeeringInput::HandBack),
+            Job::CatchUp(_, sources) => return self.catch_up(system, node, sources),
             Job::Find(positions) => {
                 outcome = Input::Found(own.disk.records.only(positions).positions().next())
             }
@@ -222,8 +278,14 @@ impl World {
                 system.reached.mark_if(Landmark::Quarantined, report.quarantine.is_some());
                 (own.report, self.watermarks[node]) = (Some(report), watermark);
             }
-            Job::Admit(serving) => own.serving = serving,
-            Job::Filters(input) => self.tell_filters(system, node, input),
+            Job::Admit(serving) => {
+                own.serving = serving;
+                self.tell_peering(system, node, PeeringInput::View(serving.map(|it| it.map)));
+            }
+            Job::Filters(input) => {
+                own.outlasts_leases |= input == FilterInput::OutlastLeases;
+                self.tell_filters(system, node, input);
+            }
             Job::Build(mut ranges) => {
                 ranges -= own.filters.built;
                 ranges.for_each(|range| self.build_filter(system, node, range));
@@ -288,7 +350,8 @@ impl World {
 
     pub fn restart(&mut self, system: &System, node: usize) {
         let Node { disk, spare, .. } = self.nodes[node];
-        self.nodes[node] = Node::starting(system, disk, spare);
+        self.nodes[node] = Node::starting(system, node, disk, spare);
+        self.orphan_relays(system, node);
         self.drop_replies(node);
     }
 }

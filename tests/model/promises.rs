@@ -6,7 +6,8 @@ use crate::{
     clock::Clock,
     controller::Map,
     node::Node,
-    scope::{POSITIONS, ROUTERS},
+    published::indexes,
+    scope::{NODES, POSITIONS, ROUTERS},
     set::Set,
     store::Records,
     world::{Action, System, World},
@@ -17,16 +18,20 @@ pub const NOTHING_MISSED: &str = "nothing missed";
 pub const NOTHING_DISCARDED: &str = "nothing discarded by accident";
 pub const EQUAL: &str = "a recovery leaves the replicas equal";
 pub const PLACED: &str = "every put has a position";
+pub const AT_MOST_ONCE: &str = "each write takes effect at most once";
+pub const CONVERGENT: &str = "the holders in sync converge";
 pub const SETTLES: &str = "resumes and settles";
 
 pub type Promise = (&'static str, fn(&System, &World) -> bool);
 
-pub const ALL: [Promise; 6] = [
+pub const ALL: [Promise; 8] = [
     (NOTHING_DISCARDED, nothing_discarded),
     (NOTHING_MISSED, nothing_missed),
     (ORDERED, ordered),
     (EQUAL, equal_after_a_recovery),
     (PLACED, |_, world| !world.unplaced),
+    (AT_MOST_ONCE, |_, world| !world.misordered),
+    (CONVERGENT, convergent),
     (SETTLES, settles),
 ];
 
@@ -66,7 +71,7 @@ fn nothing_missed(system: &System, world: &World) -> bool {
     let is_right = |map: Map, nodes: Set| {
         let mut found = Records::default();
         for node in nodes {
-            if !world.admits(system, node, map) {
+            if !world.answers(system, node, map) {
                 return true;
             }
             found.merge(world.nodes[node].disk.records.only(map.counted[node]));
@@ -120,9 +125,33 @@ fn equal_after_a_recovery(system: &System, world: &World) -> bool {
     })
 }
 
+/// Once no write is on its way and no node has a doubt left, reads find the same on each.
+fn convergent(system: &System, world: &World) -> bool {
+    let map = world.api.map;
+    let is_at_rest = |node: usize| {
+        let own = &world.nodes[node];
+        map.fences[node].is_none()
+            || !map.view.is_in_sync(NODES[node])
+            || world.admits(system, node, map) && own.peering.is_some_and(|it| !it.has_doubts)
+    };
+    if !map.view.is_replicated() || world.relays != [None; 2] || !{ system.in_use }.all(is_at_rest)
+    {
+        return true;
+    }
+    let now = world.now(system, Clock::ApiServer).latest;
+    (0..POSITIONS).all(|position| {
+        let readers = map.view.readers(position as i64).unwrap_or_default();
+        let records =
+            indexes(readers).map(|node| world.nodes[node].disk.records.only(Set::of(position)));
+        records.map(|records| records.read(now)).all_equal()
+    })
+}
+
 fn may_have_lost_data(system: &System, world: &World) -> bool {
-    let losses = system.scope.budget.losses - world.budget.losses;
-    losses > 0 && losses >= system.scope.replicas()
+    let (scope, budget) = (&system.scope, world.budget);
+    let (losses, left_out) =
+        (scope.budget.losses - budget.losses, scope.budget.accusations - budget.accusations);
+    losses > 0 && losses + left_out >= scope.replicas()
 }
 
 /// Left alone from here, it reaches the spec, or stalls for a reason that needs a person.
@@ -135,10 +164,11 @@ fn settles(system: &System, world: &World) -> bool {
         if first.swaps == 0 {
             node.disk.records = Records::default();
         }
-        Node { filters: system.no_filters, work: Default::default(), ..node }
+        let journal = system.peerings.journals.get(Default::default());
+        Node { filters: system.no_filters, journal, work: Default::default(), ..node }
     };
     let (nodes, routers) = (world.nodes.map(at_rest), Default::default());
-    let mut idle = World { nodes, routers, leases: 0, ..*world };
+    let mut idle = World { nodes, routers, relays: [None; 2], leases: 0, ..*world };
     let forgot_its_data =
         budget.recreations < first.recreations || budget.restores < first.restores;
     // A store that was struck while its disk was away is emptied when it comes back.
@@ -152,8 +182,10 @@ fn settles(system: &System, world: &World) -> bool {
             system.scope.layouts[world.api.layout as usize].contains('-')
         }
         // An adoption cannot tell that a store which is gone was no newer than the others.
-        Some(("StoreMissing", _)) if forgot_its_data && may_be_gone => true,
-        Some(("DataLost" | "StoreMissing", _)) => may_have_lost_data(system, world),
+        Some(("StoreMissing" | "InSyncCopyLost", _)) if forgot_its_data && may_be_gone => true,
+        Some(("DataLost" | "StoreMissing" | "InSyncCopyLost", _)) => {
+            may_have_lost_data(system, world)
+        }
         Some(("LayoutMismatch" | "ForeignData", _)) => forgot_its_data,
         _ => false,
     }
@@ -174,7 +206,12 @@ impl World {
                 |action| !matches!(action, Action::See { map, .. } if *map != self.api.map),
             );
             if actions.is_empty() {
-                return Some(system.pass(self.api).reason);
+                let (reason, status) = (system.pass(self.api).reason, self.api.map.status);
+                let wanted = system.scope.min_in_sync(self.api.layout.into()).map(u32::from);
+                let is_whole = status.out_of_sync.is_empty()
+                    && status.replication.map(|it| (it.min_in_sync, it.confirmed))
+                        == wanted.map(|it| (it, true));
+                return Some(if reason == "Settled" && !is_whole { "Degraded" } else { reason });
             }
             self.apply(system, actions[turn % actions.len()]);
         }

@@ -38,8 +38,9 @@ pub struct Published {
     pub read_targets: Vec<Set>,
     /// The positions at which a node's records count for a read.
     pub counted: [Set; 3],
-    /// By position.
+    /// By position, the nodes that a router sends a write to, and all that must get it.
     pub writers: [Option<Set>; POSITIONS],
+    pub holders: [Set; POSITIONS],
 }
 
 impl Published {
@@ -51,8 +52,18 @@ impl Published {
             Some(Sabotage::NoDoubleWrites) => view.readers(position as i64).ok().map(indexes),
             _ => Some(indexes(view.recipients(&[Stored::FIRST.at(position)]).ok()?.into_keys())),
         };
+        let holders = |position| {
+            let mut nodes = view.writers(position).unwrap_or_default();
+            nodes.retain(|it| {
+                view.is_in_sync(it) || scope.sabotage != Some(Sabotage::NoWritesToReturning)
+            });
+            indexes(nodes)
+        };
         let supplies = |name: &str| {
-            let parts = view.parts().iter().filter(|_| scope.placement.uses_filters());
+            let parts = view
+                .parts()
+                .iter()
+                .filter(|_| scope.placement.uses_filters() && view.is_in_sync(name));
             let own = parts.filter(|part| part.holders.iter().any(|h| **h == *name));
             own.map(|part| range(part.span)).collect()
         };
@@ -66,6 +77,7 @@ impl Published {
             read_targets: lookup::targets(view, Set::EMPTY, None),
             counted: [0, 1, 2].map(|node| lookup::counted(view, node)),
             writers: [0, 1].map(writers),
+            holders: [0, 1].map(holders),
         }
     }
 }
@@ -98,6 +110,11 @@ impl fmt::Debug for Published {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = self.status.step().map_or("settled", Step::name);
         let adopting = if self.status.adopting { ", adopting" } else { "" };
-        write!(f, "{} map at {} ({step}{adopting})", UIDS[self.uid as usize], self.status.sequence)
+        write!(f, "{} map at {} ({step}{adopting}", UIDS[self.uid as usize], self.status.sequence)?;
+        for listed in &self.status.out_of_sync {
+            let state = if listed.returning_sequence.is_some() { "returning" } else { "left out" };
+            write!(f, ", {} {state}", listed.node)?;
+        }
+        write!(f, ")")
     }
 }

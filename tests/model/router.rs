@@ -5,6 +5,7 @@ use shardmap::engine::{
     protocol::{
         Refusal,
         node::{Caller, Origin, Rejected},
+        replication::Route,
     },
     record::Version,
     status::Step,
@@ -20,6 +21,7 @@ use crate::{
         reconciler::Serving,
         write::{Input, Machine, Output},
     },
+    replication::writes::{Answer, Sent},
     scope::{NODES, POSITIONS, ROUTERS, Request, Sabotage},
     set::Set,
     store::{Records, Stored},
@@ -81,16 +83,6 @@ enum Stage {
     Send(Records),
 }
 
-/// A write that its router has given up on, and that may arrive at any time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stray {
-    map: Map,
-    node: usize,
-    records: Records,
-    pub write: usize,
-    pub began: u8,
-}
-
 impl World {
     pub fn router_actions(&self, system: &System, router: usize, actions: &mut Vec<Action>) {
         let own = &self.routers[router];
@@ -100,8 +92,8 @@ impl World {
                 return self.choices(system, router, attempt.map, surveyed, actions);
             }
             let reachable = attempt.unreached.filter(|&node| match attempt.stage {
-                Stage::Send(records) => self.admits_write(system, node, attempt.map, records),
-                _ => self.admits(system, node, attempt.map),
+                Stage::Send(records) => self.admits_write(system, self.sent(router, node, records)),
+                _ => self.answers(system, node, attempt.map),
             });
             actions.extend(reachable.map(|node| Action::Deliver { router, node }));
             // A lookup that is late has no effect, so it only matters as the end of a write.
@@ -110,8 +102,9 @@ impl World {
                 Stage::LookUp(_) => usize::from(attempt.checks > 0),
                 _ => NODES.len(),
             };
-            actions
-                .extend(attempt.unreached.take(late).map(|late| Action::TimeOut { router, late }));
+            let leading = attempt.unanswered.filter(|_| attempt.map.view.is_replicated());
+            let late = attempt.unreached.chain(leading).take(late);
+            actions.extend(late.map(|late| Action::TimeOut { router, late }));
             return;
         }
         if own.job.is_some() {
@@ -238,7 +231,12 @@ impl World {
         let held = self.nodes[node].disk.records;
         let attempt = self.attempt(router).unwrap();
         attempt.unreached -= Set::of(node);
-        if let Stage::Send(records) = attempt.stage {
+        if let Stage::Send(records) = attempt.stage
+            && attempt.map.view.is_replicated()
+        {
+            attempt.unanswered |= Set::of(node);
+            self.lead(system, self.sent(router, node, records), Some(router as u8));
+        } else if let Stage::Send(records) = attempt.stage {
             let records = addressed(attempt.map, node, records);
             let named = held.only(records.positions()).0.into_iter().chain(records.0).flatten();
             attempt.highest = attempt.highest.max(named.map(Stored::version).max());
@@ -250,43 +248,110 @@ impl World {
         }
     }
 
-    pub fn time_out(&mut self, router: usize, late: usize) {
-        let write = self.write_number(router);
+    pub fn time_out(&mut self, system: &System, router: usize, late: usize) {
+        let attempt = *self.attempt(router).unwrap();
+        if let Stage::Send(records) = attempt.stage {
+            if attempt.unreached.has(late) {
+                self.set_stray(Some(self.sent(router, late, records)));
+            }
+            self.doubt(system, router);
+        }
+        self.routers[router].job.as_mut().unwrap().attempt = None;
+        self.hang_up(router);
+    }
+
+    /// What the round under way has for `node`.
+    fn sent(&self, router: usize, node: usize, records: Records) -> Sent {
+        let job = self.routers[router].job.unwrap();
+        let map = job.attempt.unwrap().map;
+        let (route, write) = (job.machine.unwrap().route(map.view), self.write_number(router));
+        Sent { map, node, records: addressed(map, node, records), route, write, began: job.began }
+    }
+
+    fn doubt(&mut self, system: &System, router: usize) {
         let job = self.routers[router].job.as_mut().unwrap();
-        let (began, Attempt { map, stage, .. }) = (job.began, job.attempt.take().unwrap());
-        if let Stage::Send(records) = stage {
-            let records = addressed(map, late, records);
-            self.set_stray(Some(Stray { map, node: late, records, write, began }));
+        if job.attempt.is_some_and(|attempt| attempt.map.view.is_replicated()) {
+            job.machine = job.machine.map(|machine| system.doubt(machine));
+        }
+    }
+
+    /// Its primaries go on with the write.
+    fn hang_up(&mut self, router: usize) {
+        for relay in self.relays.iter_mut().flatten() {
+            relay.caller.take_if(|caller| usize::from(*caller) == router);
+        }
+    }
+
+    pub fn hear_primary(&mut self, system: &System, router: usize, node: usize, answer: Answer) {
+        let job = self.routers[router].job.as_mut().unwrap();
+        let attempt = job.attempt.as_mut().unwrap();
+        attempt.unanswered -= Set::of(node);
+        match answer {
+            Answer::Held(highest, ordered) => {
+                attempt.highest = attempt.highest.max(highest);
+                if let Some(ordered) = ordered {
+                    job.sent = job
+                        .sent
+                        .and_then(|own| Some(ordered).filter(|it| it.write() == own.write()));
+                }
+            }
+            Answer::Failed => {
+                attempt.has_failed = true;
+                self.doubt(system, router);
+            }
+            Answer::OutcomeUnknown => {
+                system.reached.mark(Landmark::OutcomeUnknown);
+                self.end_job(router);
+            }
         }
     }
 
     pub fn stray_can_arrive(&self, system: &System) -> bool {
-        self.stray.is_some_and(|it| self.admits_write(system, it.node, it.map, it.records))
+        self.stray.is_some_and(|stray| self.admits_write(system, stray))
     }
 
-    fn admits_write(&self, system: &System, node: usize, map: Map, records: Records) -> bool {
-        let positions = || addressed(map, node, records).positions().map(|it| it as i64);
-        let is_whole = |serving: Serving| {
+    fn admits_write(&self, system: &System, Sent { map, node, records, route, .. }: Sent) -> bool {
+        let positions = || records.positions().map(|it| it as i64);
+        let takes = |Serving { admission, map: own }: Serving| {
+            // The fence has been passed, or a sabotage has let the write through.
+            let mut fence = map.fences[node].unwrap();
+            fence.sequence = fence.sequence.max(own.status.sequence);
             let writers = map.view.all_writers(positions());
-            serving.admission.view().admit_write(map.status.sequence, positions(), &writers).is_ok()
+            admission.admit_write(fence, route, positions(), &writers).is_ok()
         };
+        let is_unchecked = [Sabotage::WritesAheadOfStrike, Sabotage::LaterSequenceIsSafe];
         self.admits(system, node, map)
-            && (system.is_sabotaged(Sabotage::WritesAheadOfStrike)
-                || self.nodes[node].serving.is_some_and(is_whole))
+            && (route == Route::Direct || self.can_lead(node))
+            && (is_unchecked.into_iter().any(|it| system.is_sabotaged(it))
+                || self.nodes[node].serving.is_some_and(takes))
     }
 
     pub fn stray_arrives(&mut self, system: &System) {
-        let Stray { node, records, .. } = self.stray.unwrap();
-        self.put(system, node, Origin::Write(ROUTERS as u64), records);
+        let stray = self.stray.unwrap();
+        match stray.route {
+            Route::Direct => {
+                self.put(system, stray.node, Origin::Write(ROUTERS as u64), stray.records)
+            }
+            _ => self.lead(system, stray, None),
+        }
         self.set_stray(None);
         system.reached.mark(Landmark::ArrivedLate);
     }
 
+    pub fn set_stray(&mut self, stray: Option<Sent>) {
+        if let Some(was) = std::mem::replace(&mut self.stray, stray) {
+            self.note_if_over(was.write);
+        }
+    }
+
+    pub fn on_their_way(&self) -> impl Iterator<Item = Sent> {
+        self.stray.into_iter().chain(self.relays.into_iter().flatten().map(|relay| relay.sent))
+    }
+
     /// A write that has failed is over once its last message has arrived or is lost.
-    pub fn set_stray(&mut self, stray: Option<Stray>) {
-        let was = std::mem::replace(&mut self.stray, stray);
-        if let Some(was) = was.filter(|was| !self.is_under_way(was.write)) {
-            self.ledger.over |= Set::of(was.write);
+    pub fn note_if_over(&mut self, write: usize) {
+        if !self.is_under_way(write) && self.on_their_way().all(|sent| sent.write != write) {
+            self.ledger.over |= Set::of(write);
         }
     }
 
@@ -295,8 +360,9 @@ impl World {
         let own = &mut self.routers[router];
         let was_write = own.job.take().is_some_and(|job| job.request != Request::Get);
         own.served += 1;
-        if was_write && self.stray.is_none_or(|stray| stray.write != write) {
-            self.ledger.over |= Set::of(write);
+        self.hang_up(router);
+        if was_write {
+            self.note_if_over(write);
         }
     }
 
@@ -336,11 +402,17 @@ impl World {
             attempt.has_failed |= !refused.is_empty();
         }
         let waits = !system.is_sabotaged(Sabotage::NoWaitForSubscribers);
-        let is_held = |&node: &usize| waits && self.nodes[node].filters.holds.has(router);
+        let is_held = |&node: &usize| {
+            attempt.map.view.is_replicated() || waits && self.nodes[node].filters.holds.has(router)
+        };
         attempt.unanswered = attempt.unanswered.filter(is_held).collect();
 
+        let has_ended = attempt.has_failed && attempt.unreached.is_empty();
+        if has_ended {
+            self.hang_up(router);
+        }
         let job = self.routers[router].job.as_mut().unwrap();
-        job.attempt = (!attempt.has_failed || !attempt.unreached.is_empty()).then_some(attempt);
+        job.attempt = (!has_ended).then_some(attempt);
         if attempt.has_failed || !attempt.unreached.is_empty() || !attempt.unanswered.is_empty() {
             return;
         }

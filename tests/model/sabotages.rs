@@ -13,7 +13,7 @@ use crate::{
     search,
 };
 
-fn breaks(promise: &str, sabotage: Sabotage, scope: Scope) {
+pub fn breaks(promise: &str, sabotage: Sabotage, scope: Scope) {
     search::exhaust(scope.clone(), &[]).expect("the scope is sound with every rule in place");
     let found = search::exhaust(Scope { sabotage: Some(sabotage), ..scope }, &[]).unwrap_err();
     println!("{found:?}");

@@ -73,6 +73,8 @@ pub struct Budget {
     pub recoveries: u8,
     pub recreations: u8,
     pub restores: u8,
+    /// A node is accused, and left out.
+    pub accusations: u8,
 }
 
 impl Budget {
@@ -90,6 +92,7 @@ impl Budget {
         recoveries: 0,
         recreations: 0,
         restores: 0,
+        accusations: 0,
     };
     pub const ONE_EDIT: Self = Self { edits: 1, ..Self::NONE };
     pub const TWO_EDITS: Self = Self { edits: 2, ..Self::NONE };
@@ -139,6 +142,47 @@ pub enum Sabotage {
     AdoptsFirstClaim,
     /// Accepted stores are served as they are, without merging.
     NoMerge,
+
+    // With replication.
+    /// A node answers reads whether or not it has leases.
+    NoPeerLeases,
+    /// It takes writes that leave a peer out while that peer's lease runs.
+    WritesWithinPeerLease,
+    /// After a restart, it does not assume that it has granted any.
+    ForgetsPeerLeases,
+    /// It needs no lease from a holder that is returning.
+    NoLeaseFromReturning,
+    /// It hands its leases back before its subscribers know that it is out of sync.
+    HandsBackAtOnce,
+    /// It grants filter leases that outlast its own right to answer.
+    FilterLeaseUncapped,
+    /// It admits a later sequence, as it does without replication.
+    LaterSequenceIsSafe,
+    /// A follower takes records from a primary that is at an earlier sequence.
+    DeposedPrimaryCommits,
+    /// A primary forwards a record before it has stored it.
+    PrimaryStoresLast,
+    /// It does not mind a follower that keeps a higher version.
+    PrimaryNeverOutbids,
+    /// It takes a retry for a new write.
+    RetryRunsAfresh,
+    NoRepair,
+    NoWritesToReturning,
+    NoCatchUp,
+    /// Catching up keeps the higher version, as a copy does.
+    CatchUpMerges,
+    /// A target copies from a holder that is out of sync.
+    CopiesFromStale,
+    /// The controller does not wait for nodes to hear of a lower minInSync, or of a return.
+    DoesNotWaitToBeHeard,
+    /// It leaves a node out although too few holders stay in sync.
+    SparesAnyNode,
+    /// It turns replication off while a node is out of sync.
+    TurnsOffAtOnce,
+    /// When the last copy in sync is lost, it goes on from a stale one.
+    ServesStaleCopy,
+    /// An adoption forgets who was out of sync.
+    AdoptsAsInSync,
 }
 
 impl Scope {
@@ -185,8 +229,24 @@ impl Scope {
     /// `ab` is one shard over both positions, on nodes a and b. `a|bc` is a shard for each position.
     /// `-` in place of the owners is no shard, and `!` is none with leave to discard the position.
     ///
-    /// In a Ring map, `abc/2` is a ring of three nodes with two replicas.
+    /// In a Ring map, `abc/2` is a ring of three nodes with two replicas. A `+` and a digit at the end
+    /// are `replication`, with that `minInSync`.
     pub fn spec(&self, layout: usize) -> Spec {
+        let mut spec = self.spec_without_replication(layout);
+        let replication = self.min_in_sync(layout).map(|min| json!({"minInSync": min}));
+        spec.replication = replication.map(|json| serde_json::from_value(json).unwrap());
+        spec
+    }
+
+    pub fn min_in_sync(&self, layout: usize) -> Option<u8> {
+        self.layouts[layout].split_once('+').map(|(_, min)| min.parse().unwrap())
+    }
+
+    pub fn has_replication(&self) -> bool {
+        self.layouts.iter().any(|layout| layout.contains('+'))
+    }
+
+    fn spec_without_replication(&self, layout: usize) -> Spec {
         if let Some((nodes, replicas)) = self.ring(layout) {
             let nodes: Vec<_> = nodes.chars().map(|name| json!({"name": name})).collect();
             let ring = json!({"nodes": nodes, "replicas": replicas, "vnodes": 2});
@@ -218,7 +278,7 @@ impl Scope {
     fn ring(&self, layout: usize) -> Option<(&str, u8)> {
         self.layouts[layout]
             .split_once('/')
-            .map(|(nodes, replicas)| (nodes, replicas.parse().unwrap()))
+            .map(|(nodes, replicas)| (nodes, replicas[..1].parse().unwrap()))
     }
 
     /// The fewest copies that any shard of any layout has.

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// No promise breaks, although the search comes across each of `reached`.
-fn holds(reached: &[Landmark], scope: Scope) {
+pub fn holds(reached: &[Landmark], scope: Scope) {
     println!("{} states", search::exhaust(scope, reached).unwrap());
 }
 
@@ -149,7 +149,7 @@ fn tombstones_are_purged_at_any_step_of_a_move_beside_them() {
 }
 
 /// A node that is behind only collects later.
-const SKEWS: [Skew; 5] =
+pub const SKEWS: [Skew; 5] =
     [Ahead(Router(0)), Behind(Router(0)), Ahead(Node(0)), Ahead(ApiServer), Behind(ApiServer)];
 
 #[test]

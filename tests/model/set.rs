@@ -2,7 +2,7 @@
 
 use std::{fmt, ops};
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Set(u8);
 
 impl Set {

@@ -13,8 +13,9 @@ use crate::{
     set::Set,
 };
 
-/// Writers lie this far apart, so that no successor of one's version is another's.
-const SPACING: u32 = 64;
+/// Writers lie this far apart, so that no successor of one's version is another's, and a primary
+/// has room for its sequence.
+const SPACING: u32 = 1 << 16;
 
 pub fn writer_of(write: usize) -> u64 {
     write as u64 * u64::from(SPACING)
@@ -27,6 +28,8 @@ pub struct Stored {
     writer: u32,
     pub has_value: bool,
     expires_at: Option<u32>,
+    /// The writes that primaries have applied on the way to it. No machine sees this.
+    pub ancestors: Set,
 }
 
 impl Stored {
@@ -36,6 +39,7 @@ impl Stored {
         writer: 0,
         has_value: true,
         expires_at: None,
+        ancestors: Set::EMPTY,
     };
 
     fn of(record: &Record) -> Self {
@@ -45,6 +49,7 @@ impl Stored {
             writer: narrow(record.version.writer),
             has_value: record.value.is_some(),
             expires_at: record.expires_at.map(narrow),
+            ancestors: Set::EMPTY,
         }
     }
 
@@ -84,6 +89,10 @@ impl Records {
     pub fn of(records: &[Record]) -> Self {
         let at = |position| records.iter().find(|it| it.position == position).map(Stored::of);
         Self([at(0), at(1)])
+    }
+
+    pub fn one(position: usize, record: Option<Stored>) -> Self {
+        Self([record; POSITIONS]).only(Set::of(position))
     }
 
     /// Keeps the higher version at each position, and the earlier of equals, as a store does.

@@ -16,13 +16,15 @@ use crate::{
     machines::{
         filters::{Exchange, Filters, Leases},
         lookup::Lookups,
+        peering::Peerings,
         reconciler::Reconcilers,
         write::Writes,
     },
     memo::{Interned, Interner, Memo},
     node::{Disk, Node},
     promises,
-    router::{Router, Stray},
+    replication::writes::{Relay, Sent},
+    router::Router,
     scope::{Budget, NODES, ROUTERS, Request, Sabotage, Scope},
     set::Set,
     store::{Records, Stored},
@@ -41,7 +43,9 @@ pub struct World {
     /// The part of each member that the controller does not read.
     pub watermarks: [Option<Interned<Watermark>>; 3],
     pub routers: [Router; ROUTERS],
-    pub stray: Option<Stray>,
+    /// A write that its router has given up on, and that may arrive at any time.
+    pub stray: Option<Sent>,
+    pub relays: [Option<Relay>; 2],
     /// The true time.
     pub tick: u8,
     pub skew: Option<Skew>,
@@ -53,6 +57,8 @@ pub struct World {
     pub misread: bool,
     /// Whether a put was refused for want of a position.
     pub unplaced: bool,
+    /// Whether a primary has applied a write twice, or has wrongly taken it for applied.
+    pub misordered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,10 +76,13 @@ pub enum Action {
     Purge { node: usize },
     Rebuild { node: usize, range: usize },
     FinishRebuild { node: usize },
+    Repair { node: usize },
     // Traffic.
     Try { router: usize, request: Request, map: Map, ask: Set },
     Ask { router: usize, ask: Set },
     Deliver { router: usize, node: usize },
+    Forward { slot: usize, node: usize },
+    Abandon { slot: usize },
     Learn { router: usize, map: Map },
     Subscribe { router: usize, node: usize, ranges: Set },
     Hear { router: usize, node: usize },
@@ -86,6 +95,7 @@ pub enum Action {
     StrayIsLost,
     Jump { to: Option<Skew> },
     Cut { router: usize, node: usize },
+    Accuse { node: usize },
     Restart { node: usize },
     Wipe { node: usize },
     Lose { node: usize },
@@ -117,6 +127,7 @@ pub struct System {
     pub reconcilers: Reconcilers,
     pub leases: Leases,
     pub no_filters: Filters,
+    pub peerings: Peerings,
     pub lookups: Lookups,
     pub writes: Writes,
     pub reached: Reached,
@@ -142,6 +153,7 @@ impl System {
             reconcilers: Reconcilers::default(),
             no_filters: leases.publishing(Default::default()),
             leases,
+            peerings: Peerings::default(),
             lookups: Lookups::default(),
             writes: Writes::default(),
             reached: Reached::default(),
@@ -166,13 +178,15 @@ impl System {
                 reports: [None; 3],
                 declared_lost: [None; 3],
                 losses_are_old: false,
+                accused: Set::EMPTY,
             },
             previous: map,
             history: Interned::new(Vec::new()),
-            nodes: [Node::starting(self, Disk::default(), None); 3],
+            nodes: [0, 1, 2].map(|node| Node::starting(self, node, Disk::default(), None)),
             watermarks: [None; 3],
             routers: Default::default(),
             stray: None,
+            relays: [None; 2],
             tick: START,
             skew: None,
             leases: 0,
@@ -180,12 +194,16 @@ impl System {
             ledger: Ledger::new(self.scope.key_exists),
             misread: false,
             unplaced: false,
+            misordered: false,
         };
         assert_eq!(world.come_to_rest(self), Some("Settled"));
+        if self.scope.has_replication() {
+            world.apply(self, Action::LeasePasses);
+        }
         let map = world.api.map;
         (world.previous, world.history) = (map, Interned::new(vec![map]));
         world.ledger = Ledger::new(self.scope.key_exists);
-        for node in map.writers[0].into_iter().flatten().filter(|_| self.scope.key_exists) {
+        for node in map.holders[0].filter(|_| self.scope.key_exists) {
             world.put(self, node, Origin::Copy, Records([Some(Stored::FIRST), None]));
         }
         for router in &mut world.routers[..self.scope.subscribers] {
@@ -210,6 +228,7 @@ impl Model for System {
             world.router_actions(self, router, actions);
             world.stream_actions(self, router, actions);
         }
+        world.relay_actions(self, actions);
         world.disturbances(self, actions);
     }
 
@@ -232,6 +251,7 @@ impl World {
         }
         for node in system.in_use {
             self.node_actions(system, node, actions);
+            actions.extend(self.can_repair(system, node).then_some(Action::Repair { node }));
         }
         if self.awaits_lease() {
             actions.push(Action::LeasePasses);
@@ -250,6 +270,7 @@ impl World {
             }
             self.upkeep_actions(system, node, actions);
         }
+        self.accusations(system, actions);
         self.clock_actions(system, actions);
         self.disk_actions(system, actions);
         // While its write goes on, nothing tells a stray that is lost from one that is late.
@@ -287,6 +308,10 @@ impl World {
             Action::Purge { node } => self.purge(system, node),
             Action::Rebuild { node, range } => self.rebuild(system, node, range),
             Action::FinishRebuild { node } => self.finish_rebuild(system, node),
+            Action::Repair { node } => self.repair(system, node),
+            Action::Forward { slot, node } => self.forward(system, slot, node),
+            Action::Abandon { slot } => self.abandon(system, slot),
+            Action::Accuse { node } => self.accuse(system, node),
             Action::Try { router, request, map, ask } => {
                 self.start_try(system, router, request, map, ask)
             }
@@ -299,7 +324,7 @@ impl World {
             Action::Hear { router, node } => self.exchange(system, router, node, Exchange::Hear),
             Action::Load { router, node } => self.exchange(system, router, node, Exchange::Load),
             Action::Edit { layout } => self.api.layout = layout,
-            Action::TimeOut { router, late } => self.time_out(router, late),
+            Action::TimeOut { router, late } => self.time_out(system, router, late),
             Action::GiveUp { router } => self.end_job(router),
             Action::StrayArrives => self.stray_arrives(system),
             Action::StrayIsLost => self.set_stray(None),
@@ -317,9 +342,14 @@ impl World {
             Action::Recreate => self.recreate(system),
             Action::Restore { map, was_reported } => self.restore(system, map, was_reported),
         }
-        for node in system.in_use {
-            self.go_on(system, node);
+        // A lease that is handed back lets its grantor go on.
+        loop {
+            system.in_use.for_each(|node| self.go_on(system, node));
+            if !self.probe(system) {
+                break;
+            }
         }
+        self.finish_relays(system);
         for router in 0..ROUTERS {
             self.proceed(system, router);
         }
@@ -342,6 +372,7 @@ impl Budget {
             Action::Recover => self.recoveries -= 1,
             Action::Recreate => self.recreations -= 1,
             Action::Restore { .. } => self.restores -= 1,
+            Action::Accuse { .. } => self.accusations -= 1,
             _ => {}
         }
     }

@@ -41,6 +41,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].status
+      name: Degraded
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       type: string
@@ -227,6 +230,18 @@ spec:
                 x-kubernetes-validations:
                 - message: 'placement is immutable, because stored records keep their positions: create a new ShardMap'
                   rule: self == oldSelf
+              replication:
+                description: Lets writes go on while a node is stopped, dead or cut off. Without it, a write needs every holder of its position. It can be added to and taken from a running map.
+                nullable: true
+                properties:
+                  minInSync:
+                    description: How many copies every acknowledged write has. A node is left out only while each of its positions keeps this many holders in sync. The default is one less than the fewest holders that any position has, and at least 1.
+                    format: int64
+                    maximum: 16.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               ring:
                 description: The nodes that own shards, chosen by consistent hashing. Without a ring, only pinned shards have owners.
                 nullable: true
@@ -376,6 +391,8 @@ spec:
               rule: self.placement != 'HashRange' || !has(self.shards) || self.shards.all(s, int(s.start) >= 0 && int(s.end) <= 4294967295)
             - message: 'minDepth must not be above limit: raise limit or lower minDepth'
               rule: '!has(self.minDepth) || self.minDepth <= self.limit'
+            - message: 'replication needs migration.mode Acknowledged: an Immediate map has no nodes to keep in sync'
+              rule: '!has(self.replication) || self.migration.mode == ''Acknowledged'''
           status:
             default:
               observedGeneration: -1
@@ -406,7 +423,7 @@ spec:
                 description: A hash of the layouts in this status, to detect edits by anything but the controller. Nodes and routers ignore a status that does not match it.
                 type: string
               conditions:
-                description: The seven steps of a migration in order, then Ready, Reconciling and Stalled.
+                description: The seven steps of a migration in order, then Ready, Reconciling, Stalled and, in Acknowledged mode, Degraded.
                 items:
                   description: One fact about the map.
                   properties:
@@ -438,7 +455,7 @@ spec:
                       type: string
                     type:
                       default: ''
-                      description: A step's name, or Ready, Reconciling or Stalled.
+                      description: A step's name, or Ready, Reconciling, Stalled or Degraded.
                       type: string
                   type: object
                 type: array
@@ -899,6 +916,11 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    flaps:
+                      description: How many times in a row it has fallen out of sync again within a minute of its return.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
                     lossNoticedAt:
                       description: When its store was found to be lost. The node is removed from the layout at least 3 seconds later, when no router can still trust its Bloom filters.
                       format: date-time
@@ -911,6 +933,11 @@ spec:
                     name:
                       default: ''
                       description: The node's name.
+                      type: string
+                    returnAfter:
+                      description: The earliest that it could begin to catch up, when it last fell out of sync. Each flap doubles the wait, up to a minute.
+                      format: date-time
+                      nullable: true
                       type: string
                     shards:
                       default: 0
@@ -933,6 +960,31 @@ spec:
                 description: The metadata.generation that this status is for, or -1 until the controller has seen the map.
                 format: int64
                 type: integer
+              outOfSync:
+                description: The nodes that may lack acknowledged writes, by name. Each catches up by itself once it can.
+                items:
+                  description: A node that may lack acknowledged writes, and so answers no reads.
+                  properties:
+                    cause:
+                      description: Why it was last left out, for people.
+                      type: string
+                    node:
+                      default: ''
+                      description: The node's name.
+                      type: string
+                    returningSequence:
+                      description: 'Set while it catches up: the status.sequence from which it gets every write again.'
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    since:
+                      default: 1970-01-01T00:00:00Z
+                      description: When writes began to leave it out.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               planAwaitingApproval:
                 description: The id of a plan that waits for approval. To start it, set spec.migration.approvedPlan to this.
                 nullable: true
@@ -962,6 +1014,32 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              replication:
+                description: The replication that is in force. It follows spec.replication as soon as that is safe.
+                nullable: true
+                properties:
+                  confirmed:
+                    description: True once every node that is in sync has heard of that sequence. Until then none is left out.
+                    type: boolean
+                  dutySequence:
+                    default: 0
+                    description: The last status.sequence that gave nodes new work. Later ones only changed who is in sync, so a copy goes on from where it was.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  minInSync:
+                    default: 0
+                    description: How many copies every acknowledged write has.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    default: 0
+                    description: The status.sequence at which replication was turned on, or minInSync was last lowered.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               reportedSequence:
                 description: The last sequence that every node with data has reported. A store whose own sequence is lower must be an older copy, such as a restored backup.
                 format: int64

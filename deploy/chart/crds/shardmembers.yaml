@@ -28,6 +28,10 @@ spec:
       name: Address
       priority: 1
       type: string
+    - jsonPath: .status.failure
+      name: Failure
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       type: string
@@ -70,8 +74,17 @@ spec:
                 description: Where routers and other nodes reach it, as host:port.
                 nullable: true
                 type: string
+              failure:
+                description: 'Why it cannot be relied on for writes: it is stopping, or its store fails.'
+                nullable: true
+                type: string
               formatVersion:
                 description: The highest formatVersion of the map's status that the node reads. Absent means 1.
+                format: int64
+                minimum: 0.0
+                type: integer
+              heardSequence:
+                description: With replication, the last status.sequence that the node has heard of and serves under. It may still be at work on it, but no lease that it gave to a node in outOfSync runs any more.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -163,6 +176,37 @@ spec:
                           type: string
                         type: array
                     type: object
+                  minInSync:
+                    description: The minInSync that was in force, if the map had replication.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  outOfSync:
+                    description: The nodes that were out of sync.
+                    items:
+                      description: A node that may lack acknowledged writes, and so answers no reads.
+                      properties:
+                        cause:
+                          description: Why it was last left out, for people.
+                          type: string
+                        node:
+                          default: ''
+                          description: The node's name.
+                          type: string
+                        returningSequence:
+                          description: 'Set while it catches up: the status.sequence from which it gets every write again.'
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        since:
+                          default: 1970-01-01T00:00:00Z
+                          description: When writes began to leave it out.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
                   patch:
                     description: A merge patch, as JSON, that gives a ShardMap a spec with that layout.
                     nullable: true
@@ -398,6 +442,23 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              suspects:
+                description: The other nodes that it finds silent or failing.
+                nullable: true
+                properties:
+                  nodes:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: What is the matter with each, by name. Up to 100.
+                    type: object
+                  sequence:
+                    default: 0
+                    description: The map's status.sequence under which it has probed them.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
               watermark:
                 description: Counters of the store that the node last served from. At start-up the node compares its store with them, to notice an older copy.
                 nullable: true

@@ -9,10 +9,12 @@ local conditions = {}
 for _, condition in ipairs(status.conditions or {}) do
   conditions[condition.type] = condition
 end
-local ready, stalled = conditions.Ready or {}, conditions.Stalled or {}
+local ready = conditions.Ready or {}
 
-if stalled.status == "True" then
-  return { status = "Degraded", message = stalled.message }
+for _, trouble in ipairs({ conditions.Stalled or {}, conditions.Degraded or {} }) do
+  if trouble.status == "True" then
+    return { status = "Degraded", message = trouble.message }
+  end
 end
 if ready.status == "True" then
   return { status = "Healthy", message = ready.message }

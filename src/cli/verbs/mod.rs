@@ -13,6 +13,7 @@ pub mod locate;
 pub mod recover;
 pub mod status;
 pub mod steer;
+pub mod verify;
 
 // These run until they are stopped.
 pub mod controller;

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Arrangement, PlacedRing, PlacedShard, RingNode};
 use crate::engine::{
+    layout::Segments,
     prose,
     ranges::{self, Rules, Shard},
     ring::Ring,
-    spec::{Invalid, Mode, Placement, RingSpec, Spec},
+    spec::{Invalid, Mode, Placement, ReplicationSpec, RingSpec, Spec},
 };
 
 /// The outcome of trimming and placing a spec's shards.
@@ -26,6 +27,8 @@ pub struct Resolved {
     pub dropped: Vec<DroppedShard>,
     /// Every node on its ring or with a shard pinned to it, in order.
     pub nodes: Vec<String>,
+    /// The copies that every write must have, if the spec asks for replication.
+    pub min_in_sync: Option<u32>,
 }
 
 /// A shard of the spec that was trimmed to nothing.
@@ -76,7 +79,9 @@ impl Resolved {
         let mut nodes: BTreeSet<String> = on_ring.collect();
         nodes.extend(arrangement.nodes().into_iter().map(str::to_owned));
         let digest = arrangement.digest();
-        Ok(Self { arrangement, digest, dropped, nodes: nodes.into_iter().collect() })
+        let min_in_sync = spec.replication.as_ref().map(|it| min_in_sync(it, &arrangement));
+        let (min_in_sync, nodes) = (min_in_sync.transpose()?, nodes.into_iter().collect());
+        Ok(Self { arrangement, digest, dropped, nodes, min_in_sync })
     }
 }
 
@@ -136,6 +141,24 @@ fn place(kept: Vec<Shard>, spec: &Spec, ring: &Ring) -> Vec<PlacedShard> {
             filter_version: 0,
         })
         .collect()
+}
+
+fn min_in_sync(spec: &ReplicationSpec, arrangement: &Arrangement) -> Result<u32, Invalid> {
+    let fewest = match &arrangement.ring {
+        Some(ring) => Some(ring.replicas.min(ring.nodes.len() as u32)),
+        None => Segments::of(arrangement).map(|segment| segment.holders.len() as u32).min(),
+    };
+    match (spec.min_in_sync, fewest) {
+        (Some(asked), Some(fewest)) if asked > fewest => Err(Invalid {
+            field: "spec.replication.minInSync".to_owned(),
+            problem: format!(
+                "it is {asked}, but some positions have only {}: lower it, or add replicas",
+                prose::counted(fewest as usize, "holder")
+            ),
+        }),
+        (Some(asked), _) => Ok(asked),
+        (None, fewest) => Ok(fewest.unwrap_or(0).saturating_sub(1).max(1)),
+    }
 }
 
 fn require_owners(arrangement: &Arrangement) -> Result<(), Unresolvable> {

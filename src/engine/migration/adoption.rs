@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Stall, Transition, Wait, Wanted};
 use crate::engine::{
     arrangement::{Arrangement, Resolved},
+    layout::{Segment, Segments},
     prose::counted,
-    status::{Adoption, Held, Report},
+    status::{Adoption, Held, OutOfSync, Replication, Report},
 };
 
 /// Leaves room to go on counting in a signed 64-bit integer.
@@ -173,6 +174,12 @@ impl<'a> Transition<'a> {
         }
         (self.status.migration, self.status.recovery) = (None, held.recovery.clone());
         self.status.reported_sequence = held.reported_sequence;
+        self.status.out_of_sync = self.out_of_sync_under(held, &layout);
+        self.status.replication = (held.min_in_sync).map(|min_in_sync| Replication {
+            min_in_sync,
+            sequence,
+            ..Replication::default()
+        });
         self.set_arrangements(layout, Arrangement::default());
         self.status.sequence = sequence;
         self.status.digest = digest.to_owned();
@@ -181,6 +188,31 @@ impl<'a> Transition<'a> {
         self.mark_adopted();
         let nodes = counted(holders.len(), "node");
         self.inform("Adopted", format!("Took over the layout that {nodes} already held."));
+    }
+
+    /// The nodes that `held` lists, and those that stores which are gone could have left out since.
+    fn out_of_sync_under(&self, held: &Held, layout: &Arrangement) -> Vec<OutOfSync> {
+        let Some(min_in_sync) = held.min_in_sync else { return Vec::new() };
+        let is_gone = |node: &str| {
+            held.stores.get(node).is_some_and(|store| {
+                self.is_declared_lost(node, store)
+                    || self.report(node).is_some_and(|report| report.store_id != *store)
+            })
+        };
+        let listed = |node: &str| held.out_of_sync.iter().find(|it| it.node == node);
+        let had_writes = |node: &str| listed(node).is_none_or(|it| it.returning_sequence.is_some());
+        let mut stale: BTreeSet<String> =
+            held.out_of_sync.iter().map(|it| it.node.clone()).collect();
+        for Segment { holders, .. } in Segments::of(layout) {
+            if holders.iter().filter(|it| is_gone(it) && had_writes(it)).count()
+                >= min_in_sync as usize
+            {
+                stale.extend(holders.iter().filter(|it| !is_gone(it)).map(ToString::to_string));
+            }
+        }
+        let (since, cause) = (self.now, "it may have missed writes before the adoption");
+        let entry = |node| OutOfSync { node, since, cause: cause.into(), returning_sequence: None };
+        stale.into_iter().map(entry).collect()
     }
 }
 

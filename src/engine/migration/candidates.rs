@@ -43,10 +43,17 @@ impl<'a> Transition<'a> {
             return Err(Unrecoverable::NoSuchNode(unknown.clone()));
         }
         let all = || status.nodes.iter().map(|node| &*node.name);
-        let is_asked_for = |node: &str| match named {
+        let is_meant = |node: &str| match named {
             [] => self.is_in_doubt(node),
             named => named.iter().any(|name| name == node),
         };
+        // A stale copy may be the best that is left. If it were not taken, it would catch up with
+        // what is, and lose the rest.
+        let stale = status.out_of_sync.iter().map(|listed| &*listed.node);
+        let last_resorts: Vec<&str> = stale
+            .filter(|&node| !status.last_copies(|it| it == node, is_meant).is_empty())
+            .collect();
+        let is_asked_for = |node: &str| is_meant(node) || last_resorts.contains(&node);
         if !all().any(is_asked_for) {
             return Err(Unrecoverable::NothingInDoubt);
         }

@@ -43,6 +43,9 @@ impl Transition<'_> {
         self.set(Condition::RECONCILING, !is_ready && !is_stalled, reason, &message);
         let (why, what) = if is_stalled { (reason, &*message) } else { ("NotStalled", "") };
         self.set(Condition::STALLED, is_stalled, why, what);
+        if self.is_acknowledged() {
+            self.describe_health();
+        }
         self.status.summary = self.summary(message);
     }
 
@@ -132,6 +135,8 @@ impl Transition<'_> {
     fn summary(&self, headline: String) -> Vec<String> {
         let status = &self.status;
         let mut lines = vec![headline];
+        let degraded = status.condition(Condition::DEGRADED).filter(|it| it.is_true());
+        lines.extend(degraded.map(|it| &it.message).into_iter().chain(&self.notes).cloned());
         if let sources @ [_, ..] = &self.sources_of_lost()[..] {
             let sources = listed(sources);
             lines.push(format!(
@@ -249,7 +254,7 @@ impl Transition<'_> {
     }
 
     /// Sets a condition, whose time moves only when its status does.
-    fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
+    pub(super) fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
         let status = Truth::from(holds);
         let unchanged = self.status.condition(kind).filter(|was| was.status == status);
         let condition = Condition {
@@ -301,6 +306,10 @@ fn waiting(wait: &Wait) -> (&'static str, String) {
         Wait::Recovery { nodes } => (
             "Recovering",
             format!("Bringing the recovered stores in sync. Waiting for {}.", listed(nodes)),
+        ),
+        Wait::InSync => (
+            "AwaitingInSync",
+            "The new layout has too few holders in sync. Waiting for nodes to catch up.".into(),
         ),
         Wait::Adoption { nodes } => (
             "Adopting",

@@ -11,6 +11,7 @@ mod describe;
 mod footprint;
 mod proposal;
 mod recovery;
+mod replication;
 mod reports;
 mod stall;
 mod start;
@@ -18,7 +19,7 @@ mod steps;
 mod strike;
 mod unrecoverable;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
@@ -30,7 +31,7 @@ pub use self::{
     unrecoverable::Unrecoverable,
 };
 use super::{
-    arrangement::Resolved,
+    arrangement::{Arrangement, Resolved},
     spec::{Approval, Mode, Spec},
     status::{Report, Status, Unusable},
 };
@@ -147,6 +148,7 @@ pub fn advance(seen: &Observation) -> Next {
         // A new checksum would make an edited layout look valid. Only adoption may replace it.
         if usable.is_ok() || transition.status.adopted != seen.status.adopted {
             transition.update_derived(wanted.as_ref().ok());
+            transition.tidy_replication();
         }
         transition.describe(&wanted);
     }
@@ -179,7 +181,7 @@ pub fn settle(spec: &Spec, previous: &Status, now: Timestamp) -> Status {
     spec.migration.approval = Approval::Automatic;
     spec.migration.hold_sources_seconds = 0;
 
-    let mut status = previous.clone();
+    let mut status = Status { replication: None, out_of_sync: Vec::new(), ..previous.clone() };
     loop {
         let members = (status.nodes.iter())
             .map(|node| {
@@ -221,6 +223,11 @@ struct Transition<'a> {
     stall: Option<Stall>,
     /// Why nothing starts, although nothing is wrong.
     wait: Option<Wait>,
+    /// More lines for the summary.
+    notes: Vec<String>,
+    /// The last sequence that asks no new work of the nodes.
+    same_duty_until: u64,
+    layouts: OnceCell<[Arrangement; 2]>,
 }
 
 /// What the map is waiting for, when it needs no person to put anything right.
@@ -233,6 +240,7 @@ enum Wait {
     Survivors { node: String, survivors: Vec<String> },
     Adoption { nodes: Vec<String> },
     Recovery { nodes: Vec<String> },
+    InSync,
 }
 
 impl<'a> Transition<'a> {
@@ -246,19 +254,24 @@ impl<'a> Transition<'a> {
             needs_fresh_members: false,
             stall: None,
             wait: None,
+            notes: Vec::new(),
+            same_duty_until: seen.status.sequence,
+            layouts: OnceCell::new(),
         }
     }
 
-    /// Makes at most one transition. What the stores hold comes first (recovery, adoption, lost
-    /// stores), as a migration is only safe from a layout that matches them.
+    /// Makes at most one transition, beside a change of who is in sync. What the stores hold comes
+    /// first (recovery, adoption, lost stores), as a migration is only safe from a layout that matches them.
     fn decide(&mut self, wanted: &Wanted) {
-        if self.is_acknowledged()
-            && (self.start_recovery(wanted)
-                || self.adopt(wanted)
-                || self.strike()
-                || self.advance_recovery())
-        {
-            return;
+        if self.is_acknowledged() {
+            if self.start_recovery(wanted) || self.adopt(wanted) {
+                return;
+            }
+            // Writes wait for this, so it waits for nothing that follows.
+            self.replicate(wanted);
+            if self.strike() || self.advance_recovery() || self.await_stale_copies() {
+                return;
+            }
         }
         if let Some(stall) = wanted.as_ref().err().or(self.seen.obstacle.as_ref()) {
             self.stall(stall.clone());

@@ -86,7 +86,9 @@ impl Proposal {
             stores.push(store);
         }
 
-        let is_trusted = |node: &str| !chosen.contains_key(node) && !status.is_merging(node);
+        let is_trusted = |node: &str| {
+            !chosen.contains_key(node) && !status.is_merging(node) && !status.is_out_of_sync(node)
+        };
         let trusted = in_any(&|layout| layout.held_by_any(is_trusted));
         let in_stores: SpanSet = stores.iter().flat_map(|s| s.positions.spans()).copied().collect();
         let assigned = in_any(&|layout| layout.held_by_any(|node| chosen.contains_key(node)));

@@ -53,6 +53,9 @@ impl Transition<'_> {
             recovery.nodes.push(store.node.clone());
             recovery.displaced.extend(store.is_displaced.then(|| store.node.clone()));
         }
+        // The recovery brings these in sync. The others catch up afterwards.
+        self.status.out_of_sync.retain(|listed| !names.contains(&listed.node));
+        self.status.out_of_sync.iter_mut().for_each(|listed| listed.returning_sequence = None);
         for names in [&mut recovery.nodes, &mut recovery.displaced] {
             names.sort_unstable();
             names.dedup();

@@ -73,7 +73,7 @@ impl<'a> Transition<'a> {
             }
             _ => self.status.holders(),
         };
-        nodes.retain(|node| !self.has_reported(node));
+        nodes.retain(|node| !self.has_reported(node) && !self.status.is_out_of_sync(node));
         nodes
     }
 
@@ -107,7 +107,8 @@ impl<'a> Transition<'a> {
     /// From here on, a node that shows up with another store has lost what it was given.
     pub(super) fn record_stores(&mut self) {
         for name in self.status.holders() {
-            if let Some(report) = self.report(&name).filter(|_| self.is_acknowledged()) {
+            let has_reported = self.is_acknowledged() && !self.status.is_out_of_sync(&name);
+            if let Some(report) = self.report(&name).filter(|_| has_reported) {
                 let node = self.node_entry(&name);
                 node.store_id = Some(report.store_id.clone());
                 node.lost_store_id = None;
@@ -127,9 +128,10 @@ impl<'a> Transition<'a> {
     fn copy_progress(&self) -> Option<CopyProgress> {
         let migration = self.status.migration.as_ref().filter(|m| m.step == Step::DataCopied)?;
         let elapsed = self.now.duration_since(migration.step_started_at).as_secs_f64().max(1.0);
+        let began = self.status.replication.map_or(self.status.sequence, |it| it.duty_sequence);
         let copies = (self.status.nodes.iter())
             .filter_map(|node| self.report(&node.name)?.progress.as_ref())
-            .filter(|progress| progress.sequence == self.status.sequence);
+            .filter(|progress| (began..=self.status.sequence).contains(&progress.sequence));
         copies
             .map(|copy| {
                 let (done, total) = (copy.bytes_done, copy.bytes_total.max(copy.bytes_done));

@@ -64,6 +64,18 @@ impl Stall {
         )
     }
 
+    pub(super) fn only_stale_copies(nodes: &BTreeSet<String>, positions: &SpanSet) -> Self {
+        Self::new(
+            "InSyncCopyLost",
+            format!(
+                "The last copy in sync of positions {positions} is gone, and requests for them \
+                 fail. The copy on {} is kept, but may lack the latest writes. Run shardmap recover \
+                 to go on from it.",
+                listed(nodes)
+            ),
+        )
+    }
+
     pub(super) fn unseen_stores(nodes: &[String]) -> Self {
         Self::new(
             "StoreMissing",

@@ -17,6 +17,8 @@ const MAX_OBJECT_BYTES: usize = 1536 << 10;
 const FIXED_STATUS_BYTES: usize = 32 << 10;
 /// Room for a node's entry and its place in `waitingFor`, beside its name twice.
 const NODE_BYTES: usize = 128;
+/// Room for its entry in `outOfSync`, and for its flaps.
+const OUT_OF_SYNC_BYTES: usize = 512;
 /// Room for a shard's filter version to grow.
 const VERSION_DIGITS: usize = 4;
 const LISTED_MOVES: usize = 20;
@@ -40,6 +42,10 @@ impl Transition<'_> {
         }
         if self.seen.spec.migration.paused {
             self.wait = Some(Wait::Paused);
+            return;
+        }
+        if !self.has_enough_in_sync(&wanted.arrangement) {
+            self.wait = Some(Wait::InSync);
             return;
         }
 
@@ -98,6 +104,7 @@ impl Transition<'_> {
             + before_switch.max(after_switch)
             + json_size(&old.ring).max(json_size(&new.ring))
             + new.shards.len() * VERSION_DIGITS
+            + wanted.min_in_sync.map_or(0, |_| nodes.len() * OUT_OF_SYNC_BYTES)
             + nodes.into_iter().map(node_size).sum::<usize>();
         check_fits(bytes)
     }

@@ -70,7 +70,7 @@ impl Transition<'_> {
         (!at_stake.is_empty()).then(|| survivors.collect())
     }
 
-    fn holders_of(&self, positions: &SpanSet) -> BTreeSet<String> {
+    pub(super) fn holders_of(&self, positions: &SpanSet) -> BTreeSet<String> {
         let mut holders = BTreeSet::new();
         for arrangement in &self.status.whole() {
             holders.extend(Segments::of(arrangement).within(positions).flat_map(|(_, all)| all));
@@ -78,7 +78,7 @@ impl Transition<'_> {
         holders.iter().map(ToString::to_string).collect()
     }
 
-    fn is_gone(&self, node: &str) -> bool {
+    pub(super) fn is_gone(&self, node: &str) -> bool {
         self.reports_other_store(node)
             || self.status.store_id(node).is_some_and(|store| self.is_declared_lost(node, store))
     }
@@ -134,7 +134,9 @@ impl Transition<'_> {
         if self.status.step().is_some_and(|step| step.writes() == Side::New) {
             new.mark_lost(&new_orphans);
         } else {
+            self.borrow_in_sync(&mut new, &old_left);
             let lost = if self.status.is_copied() {
+                self.borrow_in_sync(&mut old, &new_left);
                 borrow_holders(&mut old, &old_orphans, &new_left)
             } else {
                 old_orphans
@@ -162,6 +164,15 @@ impl Transition<'_> {
                 "StoreLost",
                 format!("The store of {name} is lost, so it left every layout."),
             );
+        }
+    }
+
+    /// Holders that are all out of sync are no better than none, if `other` has some that are not.
+    fn borrow_in_sync(&self, arrangement: &mut Arrangement, other: &Arrangement) {
+        let [stale, stale_there] =
+            [&*arrangement, other].map(|it| self.status.only_out_of_sync(it));
+        if !stale.is_empty() {
+            borrow_holders(arrangement, &stale.difference(&stale_there), other);
         }
     }
 }

@@ -29,6 +29,9 @@ pub enum Refusal {
     /// The caller must catch up and start over.
     #[error("it is at a later sequence")]
     Stale,
+    /// With replication, the node must catch up first.
+    #[error("it has yet to hear of the caller's sequence")]
+    Behind,
     /// A write passes over a node that this one still takes for a holder.
     #[error("it has yet to hear that another holder's store is lost")]
     HolderLeftOut,
@@ -43,7 +46,8 @@ impl View {
     /// Whether a node that acts on this view, and has this store, admits a request.
     ///
     /// A later sequence is safe: it exists only because this node reported all that it depends on.
-    /// A strike does not wait for that, so a write must also pass [`Self::admit_write`].
+    /// A strike does not wait for that, so a write must also pass [`Self::admit_write`]. Nor does
+    /// leaving a node out, so with replication the sequences must be equal.
     pub fn admit(&self, store_id: &str, fence: Fence) -> Result<(), Refusal> {
         if fence.uid != self.uid {
             Err(Refusal::OtherMap)
@@ -51,6 +55,8 @@ impl View {
             Err(Refusal::OtherStore)
         } else if fence.sequence < self.sequence {
             Err(Refusal::Stale)
+        } else if fence.sequence > self.sequence && self.is_replicated() {
+            Err(Refusal::Behind)
         } else {
             Ok(())
         }

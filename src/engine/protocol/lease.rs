@@ -6,6 +6,8 @@
 //! Inserts and renewals come down one ordered stream. So a router that hears of a renewal has also
 //! heard of every insert before it.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use crate::engine::{Span, filter::KeyHash};
@@ -30,6 +32,8 @@ pub enum Event {
     Sequence(u64),
     /// The lease that was asked for under this number is granted.
     Renewed(u64),
+    /// The same, but only for as long as the node's own leases let it answer reads.
+    RenewedFor(u64, Duration),
     /// New keys, each with the id of its filter.
     Inserts(Vec<(u64, KeyHash)>),
     /// A copy of the filter with this id follows, in place of any that is unfinished. It may lack

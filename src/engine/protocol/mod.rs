@@ -10,6 +10,10 @@
 //! | [`node::Admission`] | Which requests it takes |
 //! | [`node::Publisher`] | What goes into its filters, and when a write may be acknowledged |
 //! | [`node::Collection`] | Which dead records it may purge |
+//! | [`replication::Leases`] | When it may answer a read, and when writes may leave a peer out |
+//! | [`replication::Detector`] | Which other nodes it reports as silent |
+//! | [`replication::Journal`] | The order of a key's writes, and what a retry does |
+//! | [`replication::Doubts`] | Where it compares replicas that may differ |
 //! | [`router::Lookup`] | Whom a read asks, and which answers count |
 //! | [`router::Write`] | The rounds of a put or a delete |
 //! | [`router::Subscription`] | When a router may believe a node's filters |
@@ -17,6 +21,7 @@
 pub mod expiry;
 pub mod lease;
 pub mod node;
+pub mod replication;
 pub mod router;
 
 mod fence;

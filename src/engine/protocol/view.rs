@@ -14,7 +14,7 @@ use crate::engine::{
     layout::{Holders, Layout, Name},
     ring::Ring,
     spec::Placement,
-    status::{Recovery, Side, Status, Step},
+    status::{Recovery, Replication, Side, Status, Step},
 };
 
 /// The nodes that a request goes to.
@@ -34,6 +34,9 @@ pub struct View {
     /// Absent while no migration runs.
     pub(super) new: Option<Arc<Unfolded>>,
     pub(super) stores: BTreeMap<String, String>,
+    pub(super) replication: Option<Replication>,
+    /// The nodes that are out of sync, and whether each is returning.
+    pub(super) out_of_sync: BTreeMap<String, bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +56,7 @@ pub struct Part {
     pub span: Span,
     /// The shards with exactly this range.
     pub shards: Vec<String>,
-    /// The nodes that hold all of it. None does if it is lost.
+    /// The nodes that hold all of it, in sync or not. None does if it is lost.
     pub holders: Holders,
 }
 
@@ -70,6 +73,9 @@ pub enum Unroutable {
     /// The last copy of the position was lost.
     #[error("the last copy of position {0} was lost; see the ShardMap's Stalled condition")]
     Lost(i64),
+    /// A write could not get the copies that the map promises.
+    #[error("position {0} has fewer holders in sync than minInSync; see the ShardMap's conditions")]
+    TooFewInSync(i64),
     /// The map has no layout yet.
     #[error("the map has no shards in use")]
     Empty,
@@ -105,6 +111,10 @@ impl View {
             old: unfold(old),
             new: migration.map(|_| unfold(new)),
             stores: stores.collect(),
+            replication: status.replication,
+            out_of_sync: (status.out_of_sync.iter())
+                .map(|listed| (listed.node.clone(), listed.returning_sequence.is_some()))
+                .collect(),
         }
     }
 
@@ -140,11 +150,21 @@ impl View {
 
     /// The nodes that may answer a read of `position`, in order of preference.
     pub fn readers(&self, position: i64) -> Result<Nodes<'_>, Unroutable> {
-        self.read().holders(position)
+        let mut nodes = self.read().holders(position)?;
+        if !self.out_of_sync.is_empty() {
+            nodes.retain(|node| self.is_in_sync(node));
+        }
+        if nodes.is_empty() { Err(Unroutable::Lost(position)) } else { Ok(nodes) }
     }
 
     /// The nodes that must all have a write to `position` before it is acknowledged.
     pub fn writers(&self, position: i64) -> Result<Nodes<'_>, Unroutable> {
+        let mut nodes = self.written_holders(position)?;
+        nodes.retain(|node| !self.is_left_out(node));
+        Ok(nodes)
+    }
+
+    fn written_holders(&self, position: i64) -> Result<Nodes<'_>, Unroutable> {
         match self.step.map_or(Side::Old, Step::writes) {
             Side::Both => match (self.old.holders(position), self.new_side().holders(position)) {
                 (Ok(mut nodes), Ok(mut new)) => {

@@ -5,6 +5,7 @@
 mod bound;
 pub mod limits;
 mod migration;
+mod replication;
 mod ring;
 mod rules;
 mod validate;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     bound::{Bound, Bounds},
     migration::{Approval, MigrationSpec, Mode},
+    replication::ReplicationSpec,
     ring::{NodeSpec, RingSpec, StatefulSetRef},
     validate::Invalid,
 };
@@ -29,6 +31,7 @@ use super::{Span, ranges::GapPolicy};
     rules::RING_MAP_HAS_NO_SHARD_POLICY,
     rules::HASHES_FIT,
     rules::DEPTH_WITHIN_LIMIT,
+    rules::REPLICATION_NEEDS_NODES,
 ]))]
 #[non_exhaustive]
 pub struct Spec {
@@ -80,6 +83,11 @@ pub struct Spec {
 
     /// How a change of layout, which is where each position lives, is carried out.
     pub migration: MigrationSpec,
+
+    /// Lets writes go on while a node is stopped, dead or cut off. Without it, a write needs every
+    /// holder of its position. It can be added to and taken from a running map.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<ReplicationSpec>,
 }
 
 impl Spec {
@@ -107,6 +115,7 @@ impl Default for Spec {
             ring: None,
             filter: FilterSpec::default(),
             migration: MigrationSpec::default(),
+            replication: None,
         }
     }
 }

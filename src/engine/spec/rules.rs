@@ -92,6 +92,12 @@ pub(super) const DEPTH_WITHIN_LIMIT: Rule = Rule {
     message: "minDepth must not be above limit: raise limit or lower minDepth",
 };
 
+pub(super) const REPLICATION_NEEDS_NODES: Rule = Rule {
+    rule: "!has(self.replication) || self.migration.mode == 'Acknowledged'",
+    message: "replication needs migration.mode Acknowledged: an Immediate map has no nodes to keep \
+              in sync",
+};
+
 // The API server rounds a minimum down to compare it with a whole number, which lets 0 through.
 pub(super) const RATE_IS_POSITIVE: Rule =
     Rule { rule: "self > 0.0", message: "no filter is exact: use a rate of at least 0.000001" };

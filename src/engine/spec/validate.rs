@@ -5,7 +5,8 @@ use std::{fmt::Display, ops::RangeInclusive};
 use itertools::Itertools;
 
 use super::{
-    FilterSpec, MigrationSpec, NodeSpec, Placement, RingSpec, ShardSpec, Spec, StatefulSetRef,
+    FilterSpec, MigrationSpec, Mode, NodeSpec, Placement, RingSpec, ShardSpec, Spec,
+    StatefulSetRef,
     limits::*,
     rules::{self, Rule},
 };
@@ -50,6 +51,8 @@ impl Spec {
         at(".loadLimit", within(self.load_limit, 1..=MAX_BARE_INTEGER))?;
         at(".ring", self.ring.iter().try_for_each(RingSpec::check))?;
         at(".filter", self.filter.check())?;
+        let min_in_sync = self.replication.as_ref().and_then(|it| it.min_in_sync);
+        at(".replication.minInSync", within(min_in_sync, 1..=MAX_REPLICAS as u32))?;
         at(".migration", self.migration.check())
     }
 
@@ -72,6 +75,8 @@ impl Spec {
             }
             Placement::KeyRange | Placement::TimeRange | Placement::ExplicitRange => {}
         }
+        let has_nodes = self.replication.is_none() || self.migration.mode == Mode::Acknowledged;
+        at(".replication", holds(has_nodes, rules::REPLICATION_NEEDS_NODES))?;
         at(".minDepth", holds(self.min_depth <= Some(self.limit), rules::DEPTH_WITHIN_LIMIT))
     }
 }

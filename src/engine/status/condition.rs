@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Condition {
-    /// A step's name, or Ready, Reconciling or Stalled.
+    /// A step's name, or Ready, Reconciling, Stalled or Degraded.
     #[serde(rename = "type")]
     pub kind: String,
     /// Whether it holds.
@@ -31,6 +31,8 @@ impl Condition {
     pub const RECONCILING: &str = "Reconciling";
     /// The layout will not reach the spec without a person.
     pub const STALLED: &str = "Stalled";
+    /// A node is silent, failing or out of sync.
+    pub const DEGRADED: &str = "Degraded";
 
     /// Whether it holds.
     pub fn is_true(&self) -> bool {

@@ -7,13 +7,15 @@ use crate::engine::digest;
 ///
 /// A node stops serving under a format that it does not read. So the controller writes the lowest
 /// that says what is needed, and needs a higher one only once every member reports that it reads it.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// The format that every release reads.
 const FIRST_FORMAT: u32 = 1;
 /// Adds `recovery`, which a reader must not ignore: its nodes have only part of their data. A
 /// member that reads it also reports `survivedLossAt`.
 pub(crate) const RECOVERY_FORMAT: u32 = 2;
+/// Adds `replication` and `outOfSync`: writes go through a primary, and some holders are stale.
+pub(crate) const REPLICATION_FORMAT: u32 = 3;
 
 /// Why a status must not be acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -45,6 +47,10 @@ impl Status {
     }
 
     pub(crate) fn lowest_format(&self) -> u32 {
-        if self.recovery.is_some() { RECOVERY_FORMAT } else { FIRST_FORMAT }
+        match (&self.replication, &self.recovery) {
+            (Some(_), _) => REPLICATION_FORMAT,
+            (None, Some(_)) => RECOVERY_FORMAT,
+            (None, None) => FIRST_FORMAT,
+        }
     }
 }

@@ -6,6 +6,7 @@
 mod condition;
 mod format;
 mod migration;
+mod replication;
 mod report;
 mod step;
 mod store;
@@ -14,12 +15,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::format::RECOVERY_FORMAT;
+pub(crate) use self::format::{RECOVERY_FORMAT, REPLICATION_FORMAT};
 pub use self::{
     condition::{Condition, Truth},
     format::{FORMAT_VERSION, Unusable},
     migration::{CopyProgress, LastMigration, Migration, Outcome, Recovery},
-    report::{Held, Progress, Report},
+    replication::{OutOfSync, Replication},
+    report::{Held, Progress, Report, Suspects},
     step::{Side, Step},
     store::{Cause, Origin, Quarantine, Watermark},
 };
@@ -63,6 +65,14 @@ pub struct Status {
     /// The nodes of the spec and of the layouts in use, by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeStatus>,
+
+    /// The replication that is in force. It follows spec.replication as soon as that is safe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Replication>,
+
+    /// The nodes that may lack acknowledged writes, by name. Each catches up by itself once it can.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub out_of_sync: Vec<OutOfSync>,
 
     /// The first 500 shards of the spec that were trimmed to nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -132,7 +142,8 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_migration: Option<LastMigration>,
 
-    /// The seven steps of a migration in order, then Ready, Reconciling and Stalled.
+    /// The seven steps of a migration in order, then Ready, Reconciling, Stalled and, in
+    /// Acknowledged mode, Degraded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
@@ -147,7 +158,7 @@ impl Status {
         self.migration.as_ref().map(|migration| migration.step)
     }
 
-    /// The condition of this type: a step's name, `Ready`, `Reconciling` or `Stalled`.
+    /// The condition of this type: a step's name, or one of the constants of [`Condition`].
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
@@ -267,6 +278,15 @@ pub struct NodeStatus {
     /// later, when no router can still trust its Bloom filters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loss_noticed_at: Option<Timestamp>,
+
+    /// How many times in a row it has been left out again within 15 seconds of beginning to return.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub flaps: u64,
+
+    /// The earliest that it may begin to catch up, or else when it last did. Each flap doubles the
+    /// wait, up to a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub return_after: Option<Timestamp>,
 }
 
 /// The taking over of data that nodes already held.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Quarantine, Recovery, Watermark, is_false, is_zero};
+use super::{OutOfSync, Quarantine, Recovery, Watermark, is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// What a node reports to the controller. Only the node writes it.
@@ -25,6 +25,11 @@ pub struct Report {
     /// The last status.sequence of the map for which the node has durably done its work.
     pub sequence: u64,
 
+    /// With replication, the last status.sequence that the node has heard of and serves under. It
+    /// may still be at work on it, but no lease that it gave to a node in outOfSync runs any more.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub heard_sequence: u64,
+
     /// The highest formatVersion of the map's status that the node reads. Absent means 1.
     #[serde(skip_serializing_if = "is_unstated")]
     pub format_version: u32,
@@ -40,6 +45,14 @@ pub struct Report {
     /// What keeps it from finishing, for people.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+
+    /// Why it cannot be relied on for writes: it is stopping, or its store fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+
+    /// The other nodes that it finds silent or failing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspects: Option<Suspects>,
 
     /// The layout of the data in its store. Set only if the map's status does not describe that
     /// data, as after the map was recreated, or while the map's status.adopting is true.
@@ -83,6 +96,24 @@ impl Report {
             watermark.sequence = watermark.sequence.max(self.sequence);
         }
         Some(watermark)
+    }
+}
+
+/// The nodes that one node finds silent or failing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Suspects {
+    /// The map's status.sequence under which it has probed them.
+    pub sequence: u64,
+    /// What is the matter with each, by name. Up to 100.
+    pub nodes: BTreeMap<String, String>,
+}
+
+impl Suspects {
+    /// These `nodes`, as found under `sequence`.
+    pub fn new(sequence: u64, nodes: BTreeMap<String, String>) -> Self {
+        Self { sequence, nodes }
     }
 }
 
@@ -140,6 +171,14 @@ pub struct Held {
     /// The recovery that was under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
+
+    /// The minInSync that was in force, if the map had replication.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_in_sync: Option<u32>,
+
+    /// The nodes that were out of sync.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub out_of_sync: Vec<OutOfSync>,
 
     /// A merge patch, as JSON, that gives a ShardMap a spec with that layout.
     #[serde(skip_serializing_if = "Option::is_none")]

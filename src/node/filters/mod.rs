@@ -10,7 +10,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::{Mutex, MutexGuard};
@@ -160,6 +160,11 @@ impl<T> Held<'_, T> {
         }
         self.outcome
     }
+
+    /// For a caller that [waits](Filters::await_subscribers) elsewhere.
+    pub(super) fn into_parts(self) -> (T, Option<Waiter>) {
+        (self.outcome, self.waiter)
+    }
 }
 
 /// One stream's handle on the publisher. Dropping it ends the stream, but not its lease.
@@ -172,6 +177,11 @@ pub(super) struct Subscriber<'a> {
 impl Subscriber<'_> {
     pub(super) fn handle(&self, message: Message) {
         self.update(|subscribers, now| subscribers.handle_message(self.id, message, now));
+    }
+
+    /// `right` is asked under the lock, or a lease on old terms could follow a wait for all such.
+    pub(super) fn renew(&self, number: u64, right: impl FnOnce() -> Option<Duration>) {
+        self.update(|subscribers, now| subscribers.handle_renewal(self.id, number, right(), now));
     }
 
     pub(super) fn confirm(&self, count: usize) {

@@ -2,13 +2,13 @@
 //!
 //! A store keeps the higher version, so a copy commutes with double writes and may start over.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::peers::Peers;
+use super::scan;
 use crate::{
     engine::{
         Span,
@@ -20,6 +20,7 @@ use crate::{
     },
     node::{
         Node,
+        peers::Peers,
         scan::page_bytes,
         store::{Error, PAGE_BYTES},
     },
@@ -40,13 +41,23 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 struct Copier<'a> {
     node: &'a Node,
     view: &'a View,
-    peers: Peers<'a>,
+    peers: Peers,
     /// When the bytes fetched so far are paid for, at the rate limit.
     paid_until: Mutex<Instant>,
-    tally: Mutex<Tally>,
 }
 
-#[derive(Clone, Copy)]
+/// How far the latest copy has come. It goes on from there under a sequence that only leaves a node
+/// out or takes one back, or a flapping node could restart a long copy for ever.
+#[derive(Default)]
+pub(in crate::node) struct Bookmarks {
+    /// The UID and the duty's sequence.
+    duty: Option<(String, u64)>,
+    /// The last record stored of each range that was begun, or none once it is done.
+    ranges: HashMap<Span, Option<Cursor>>,
+    tally: Tally,
+}
+
+#[derive(Clone, Copy, Default)]
 struct Tally {
     bytes: u64,
     positions_done: u128,
@@ -59,13 +70,15 @@ pub(in crate::node) async fn copy(
     ranges: &[(Span, Holders)],
 ) -> Result<(), Error> {
     let positions = ranges.iter().map(|(span, _)| span.size()).sum();
-    let copier = &Copier {
-        node,
-        view,
-        peers: Peers::new(node, view),
-        paid_until: Mutex::new(Instant::now()),
-        tally: Mutex::new(Tally { bytes: 0, positions_done: 0, positions }),
-    };
+    // A recovery merges one range from several sources, so it starts over.
+    let duty = view.duty_sequence().filter(|_| !view.is_merging(&node.config.name));
+    let duty = duty.map(|sequence| (view.uid().to_owned(), sequence));
+    if duty.is_none() || node.bookmarks.lock().duty != duty {
+        let tally = Tally { positions, ..Tally::default() };
+        *node.bookmarks.lock() = Bookmarks { duty, tally, ..Bookmarks::default() };
+    }
+    let paid_until = Mutex::new(Instant::now());
+    let copier = &Copier { node, view, peers: Peers::default(), paid_until };
     let copies = (0..ranges.len()).map(|index| copier.copy(ranges[index].0, &ranges[index].1));
     tokio::select! {
         copied = stream::iter(copies).buffer_unordered(RANGES_AT_ONCE).try_collect::<()>() => copied?,
@@ -78,25 +91,34 @@ pub(in crate::node) async fn copy(
 impl Copier<'_> {
     /// Fetches each page while the one before it is being stored.
     async fn copy(&self, span: Span, sources: &Holders) -> Result<(), Error> {
-        let (node, mut left) = (self.node, span);
+        let node = self.node;
+        let bookmark = node.bookmarks.lock().ranges.get(&span).cloned();
+        if bookmark == Some(None) {
+            return Ok(());
+        }
+        let after = bookmark.flatten();
+        let rest = |last: &Cursor| Span::new(last.position.clamp(span.start, span.end), span.end);
+        let mut left = after.as_ref().map_or(span, rest).size();
         let _reserved = node.budget.copies.reserve(BYTES_FOR_A_RANGE).await;
-        let mut page = self.fetch(span, sources, None).await;
+        let mut page = self.fetch(span, sources, after).await;
         while let Some(last) = page.last {
             let records: Vec<Record> = page.records.into_iter().map(Record::from).collect();
-            let before = left.size();
-            left.start = last.position.max(left.start).min(span.end);
-            let put = node.retry_transient(|| node.put(Origin::Copy, records.clone()));
+            let put = async {
+                node.retry_transient(|| node.put(Origin::Copy, records.clone())).await?;
+                let passed = left.saturating_sub(rest(&last).size());
+                left -= passed;
+                node.bookmarks.lock().note(span, Some(last.clone()), page.bytes, passed);
+                node.metrics.copied_bytes.inc_by(page.bytes);
+                node.metrics.copied_records.inc_by(records.len() as u64);
+                Ok::<_, Error>(())
+            };
             let next = async {
                 self.pay(page.bytes).await;
-                Ok(self.fetch(span, sources, Some(last)).await)
+                Ok(self.fetch(span, sources, Some(last.clone())).await)
             };
-            let (_, next) = tokio::try_join!(put, next)?;
-            self.tally.lock().add(page.bytes, before - left.size());
-            node.metrics.copied_bytes.inc_by(page.bytes);
-            node.metrics.copied_records.inc_by(records.len() as u64);
-            page = next;
+            page = tokio::try_join!(put, next)?.1;
         }
-        self.tally.lock().add(0, left.size());
+        node.bookmarks.lock().note(span, None, 0, left);
         Ok(())
     }
 
@@ -119,7 +141,7 @@ impl Copier<'_> {
     }
 
     fn report(&self) {
-        let tally = *self.tally.lock();
+        let tally = self.node.bookmarks.lock().tally;
         let total = tally.expected_bytes(self.view.placement());
         let progress = Progress::new(self.view.sequence(), tally.bytes, total);
         self.node.report.send_modify(|report| report.progress = Some(progress));
@@ -146,16 +168,22 @@ impl Copier<'_> {
     async fn fetch(&self, span: Span, sources: &Holders, after: Option<Cursor>) -> ScanReply {
         let (span, max_bytes) = (Some(span.into()), page_bytes(self.node.rate_limit()) as u32);
         let request = ScanRequest { fence: None, span, after, max_bytes, measure: false };
-        self.peers.ask_any(sources, request, "cannot copy from").await.1
+        let scan = |source: &str, channel| scan(self.view, source, channel, request.clone());
+        self.peers.ask_any(self.node, sources, "cannot copy from", scan).await.1
+    }
+}
+
+impl Bookmarks {
+    fn note(&mut self, range: Span, last: Option<Cursor>, bytes: u64, positions: u128) {
+        if self.duty.is_some() {
+            self.ranges.insert(range, last);
+        }
+        self.tally.bytes = self.tally.bytes.saturating_add(bytes);
+        self.tally.positions_done += positions;
     }
 }
 
 impl Tally {
-    fn add(&mut self, bytes: u64, positions: u128) {
-        self.bytes = self.bytes.saturating_add(bytes);
-        self.positions_done += positions;
-    }
-
     /// Hashes spread evenly, unless many keys share a tag, so the share of positions tells the share
     /// of bytes. Elsewhere nothing is known beyond what has come.
     fn expected_bytes(self, placement: Placement) -> u64 {

@@ -1,12 +1,13 @@
 //! The work of a migration's steps: copying ranges in, and clearing those that others now keep.
 
 mod copy;
-mod peers;
 
-pub(super) use self::copy::copy;
-use self::peers::Peers;
+use std::time::Duration;
+
+pub(super) use self::copy::{Bookmarks, copy};
 use super::{
     Node,
+    peers::{Peers, has_no_port},
     scan::{Pace, Scan},
     store::Error,
 };
@@ -16,8 +17,14 @@ use crate::{
         layout::{Holders, Name},
         protocol::View,
     },
-    wire::proto::ScanRequest,
+    wire::{
+        self,
+        proto::{ScanReply, ScanRequest},
+        security::Channel,
+    },
 };
+
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The first of `holders` to answer for `position` from its recorded store.
 pub(super) async fn await_keeper(
@@ -32,14 +39,18 @@ pub(super) async fn await_keeper(
     let span = Some(Span::new(position, position).into());
     let request = ScanRequest { fence: None, span, after: None, max_bytes: 1, measure: true };
     let complaint = "keeps its records until it hears from";
-    Peers::new(node, view).ask_any(holders, request, complaint).await.0
+    let scan = |holder: &str, channel| scan(view, holder, channel, request.clone());
+    Peers::default().ask_any(node, holders, complaint, scan).await.0
 }
 
-/// A member that serves no gRPC cannot be asked, so its reports must do.
-fn has_no_port(node: &Node, holder: &str) -> bool {
-    let members = node.followed.members.borrow();
-    let report = members.get(holder).and_then(|member| member.status.as_ref());
-    report.is_some_and(|report| report.address.is_none())
+fn scan(
+    view: &View,
+    source: &str,
+    channel: Channel,
+    request: ScanRequest,
+) -> impl Future<Output = Result<ScanReply, String>> + use<> {
+    let request = ScanRequest { fence: view.fence(source).map(Into::into), ..request };
+    async move { wire::within(PAGE_TIMEOUT, wire::node_client(channel).scan(request)).await }
 }
 
 /// Removes every record in `spans`.

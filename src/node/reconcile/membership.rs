@@ -1,6 +1,7 @@
-//! Tells operators when the map has no use for this node: it is not named, or its store is lost.
+//! Tells operators when the map cannot count on this node: it is not named, its store is lost, or it
+//! is out of sync.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use tokio::sync::watch;
 
@@ -8,7 +9,7 @@ use super::{Maps, changed};
 use crate::{
     api::follow::Members,
     engine::{prose, status::Report},
-    node::Node,
+    node::{Node, serve::Serving},
     telemetry::Check,
 };
 
@@ -34,6 +35,35 @@ impl Check for NotLost {
     }
 }
 
+/// With replication, keeps the node unready while the next one could not be spared for it. Rolling
+/// updates and evictions go by that.
+struct InSync {
+    name: String,
+    maps: Maps,
+    serving: watch::Receiver<Option<Arc<Serving>>>,
+}
+
+impl Check for InSync {
+    fn unready(&self) -> Option<String> {
+        let (name, map) = (&self.name, self.maps.borrow().clone()?);
+        let status = map.status.as_ref().filter(|status| status.replication.is_some())?;
+        let is_refilling = status.node(name).is_some_and(|node| node.lost_store_id.is_some())
+            || status.migration.as_ref().is_some_and(|it| it.target_digest == status.digest)
+                && status.store_id(name).is_some()
+                && !status.arrangement().nodes().contains(&**name);
+        let cause = if status.is_out_of_sync(name) {
+            "it is out of sync"
+        } else if is_refilling || status.is_merging(name) {
+            "its store is being filled again"
+        } else if status.store_id(name).is_some() && self.serving.borrow().is_none() {
+            "it is not serving"
+        } else {
+            return None;
+        };
+        Some(cause.to_owned())
+    }
+}
+
 pub(super) async fn watch(node: &Node) -> Infallible {
     let (name, mut maps) = (&node.config.name, node.followed.map.clone());
     let _check = node.config.telemetry.add_check(NotLost {
@@ -42,6 +72,9 @@ pub(super) async fn watch(node: &Node) -> Infallible {
         members: node.followed.members.clone(),
         report: node.report.subscribe(),
     });
+    let serving = node.admission.subscribe();
+    let _in_sync =
+        node.config.telemetry.add_check(InSync { name: name.clone(), maps: maps.clone(), serving });
     let mut has_warned = false;
     loop {
         let map = maps.borrow_and_update().clone();

@@ -1,5 +1,6 @@
 //! Drives the engine's [`Reconciler`]: gives it each map, and does the tasks that it sets.
 
+mod hearsay;
 mod membership;
 mod opening;
 mod reporter;
@@ -23,8 +24,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub(super) use self::hearsay::Hearsay;
 use self::reporter::Reporter;
-use super::{Error, Node, filters, gc, store};
+use super::{Error, Node, filters, gc, replication::repair, store};
 use crate::{
     api::ShardMap,
     engine::{
@@ -54,13 +56,16 @@ pub(super) async fn run(node: Arc<Node>, client: kube::Client) -> Result<(), Err
 }
 
 async fn reconcile(node: &Node, client: kube::Client) -> Result<(), Error> {
-    let Some(reporter) = node.stopped.run_until_cancelled(Reporter::new(node, client)).await else {
+    let Some(reporter) =
+        node.stopped.run_until_cancelled(Reporter::new(node, client.clone())).await
+    else {
         return Ok(());
     };
     tokio::select! {
         stopped = keep_opening(node, &reporter) => stopped,
         error = reporter.run() => Err(error),
         never = membership::watch(node) => match never {},
+        never = hearsay::run(node, client) => match never {},
     }
 }
 
@@ -100,6 +105,8 @@ impl<'a> Driver<'a> {
         if let Some(last) = reporter.predecessor() {
             twin::rule_out(node, reconciler.store_id(), last).await?;
         }
+        // It may be another store now.
+        *node.bookmarks.lock() = Default::default();
         let driver = Self { node, reporter, reconciler: reconciler.into() };
         let outcome = tokio::select! {
             Err(error) = driver.follow() => Err(error),
@@ -120,7 +127,7 @@ impl<'a> Driver<'a> {
     async fn follow(&self) -> Result<Infallible, Error> {
         self.prepare().await?;
         self.node.config.telemetry.set_ready(true);
-        let mut maps = self.node.followed.map.clone();
+        let mut maps = self.node.hearsay.maps();
         loop {
             let Some(map) = maps.borrow_and_update().clone() else {
                 changed(&mut maps).await;
@@ -213,6 +220,7 @@ impl<'a> Driver<'a> {
         tokio::select! {
             error = gc::run(self.node, &view) => error,
             error = filters::build::keep_fresh(self.node) => error,
+            never = repair::run(self.node, &view), if view.is_replicated() => match never {},
         }
     }
 

@@ -11,7 +11,13 @@ use crate::{
         protocol::node::{Admission, FilterTask, Outcome, Task, Waiter},
         status::Report,
     },
-    node::{Node, filters, migrate, scan::Pace, serve::Serving, store::Error},
+    node::{
+        Node, filters, migrate,
+        replication::{catch_up, probes},
+        scan::Pace,
+        serve::Serving,
+        store::Error,
+    },
     offload,
 };
 
@@ -45,10 +51,12 @@ pub(super) async fn perform(
         Task::Pause => tokio::time::sleep(PAUSE).await,
         Task::Report(report) => set_report(node, report),
         Task::FlushReport => reporter.flush().await,
-        Task::Admit(None) => _ = node.admission.replace(None).await,
+        Task::Admit(None) => _ = admit(node, None).await,
         Task::Admit(Some(admission)) => serve(node, admission).await,
         Task::Filters(task) => change_filters(node, task).await?,
         Task::AwaitSubscribers => node.filters.await_subscribers(Waiter::Report).await,
+        Task::HandBackLeases => probes::hand_back(node).await,
+        Task::AwaitPeerLeases => node.replication.await_peer_leases().await,
         Task::AskKeeper { view, position, holders } => {
             return Ok(Outcome::Answered(
                 migrate::await_keeper(node, &view, position, &holders).await,
@@ -56,6 +64,7 @@ pub(super) async fn perform(
         }
         Task::Clear(positions) => migrate::clear(node, positions.spans()).await?,
         Task::Copy(view, ranges) => migrate::copy(node, &view, &ranges).await?,
+        Task::CatchUp(view, ranges) => catch_up::run(node, &view, &ranges).await?,
     }
     Ok(Outcome::Done)
 }
@@ -64,7 +73,7 @@ async fn serve(node: &Node, admission: Admission) {
     let (view, status) = (admission.view().clone(), admission.status());
     let (step, status) = (status.step(), json(status));
     offload::free_last(view.clone());
-    let was_serving = node.admission.replace(Some(Serving { admission, status })).await;
+    let was_serving = admit(node, Some(Serving::new(admission, status))).await;
     // In a filtered map, building the filters shows the collector every record.
     if !was_serving && !view.placement().uses_filters() {
         node.collector.rescan();
@@ -73,12 +82,21 @@ async fn serve(node: &Node, admission: Admission) {
     tracing::info!(sequence = view.sequence(), ?step, "acting");
 }
 
+/// True if the node was serving before.
+async fn admit(node: &Node, serving: Option<Serving>) -> bool {
+    let view = serving.as_ref().map(|serving| serving.view().clone());
+    let is_in_sync = view.as_ref().is_some_and(|view| view.is_in_sync(&node.config.name));
+    node.metrics.in_sync.set(is_in_sync.into());
+    node.admission.replace(serving, || node.replication.handle_view(view.as_ref())).await
+}
+
 async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
     let filters = &node.filters;
     match task {
         FilterTask::WaitOutEarlierLeases => {
             filters.update(|it, now| it.subscribers.wait_out_earlier_leases(now));
         }
+        FilterTask::OutlastLeases => filters.update(|it, _| it.subscribers.outlast_leases()),
         FilterTask::Announce(sequence) => {
             filters.update(|it, now| it.subscribers.announce(sequence, now));
         }
@@ -103,6 +121,7 @@ fn set_report(node: &Node, mut new: Report) {
         new.progress = old.progress.take().filter(|_| is_same);
         new.survived_loss_at = old.survived_loss_at.filter(|_| is_same);
         (new.address, new.message) = (old.address.take(), old.message.take());
+        (new.failure, new.suspects) = (old.failure.take(), old.suspects.take());
         *old = new;
     });
     node.set_message(message);

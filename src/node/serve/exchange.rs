@@ -3,7 +3,6 @@
 //! A group starts only once the budget has room for it, and until then the stream is not read.
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,6 +14,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use itertools::Itertools;
 use prost::Message;
 use tonic::{Response, Status, Streaming};
 
@@ -29,17 +29,18 @@ use crate::{
     budget::Reservation,
     engine::{
         protocol::{
-            Refusal,
             node::{Origin, Rejected},
+            replication::OutcomeUnknown,
         },
         record::Record,
     },
     node::{
         Node,
+        replication::lead::lead,
         store::{self, SMALL_BYTES},
     },
     telemetry::instruments::Presence,
-    wire::proto::{CatchUp, Failure, Reply, Request},
+    wire::proto::{Failure, Reply, Request, Version},
 };
 
 /// The most requests that go to the store in one call.
@@ -118,7 +119,10 @@ impl Exchange {
             node.metrics.slowed_writes.inc_by(group.requests.len() as u64);
         }
         let Group { kind, mut requests } = group;
-        let permit = node.admission.permit().await;
+        node.replication.has_heard_a_router.store(true, Ordering::Relaxed);
+        let sequences =
+            requests.iter().filter_map(|request| Some(request.fence.as_ref()?.sequence));
+        let permit = node.permit_for(sequences.max().unwrap_or(0)).await;
         requests.retain(|request| {
             let refusal = self.refusal(request, &permit);
             refusal.map(|refusal| answer.replies.push(refusal)).is_none()
@@ -128,14 +132,14 @@ impl Exchange {
         }
         let ids: Vec<u64> = requests.iter().map(|request| request.id).collect();
         let outcome = match kind {
-            Kind::Lookups(max_bytes) => lookup::look_up(node, &requests, max_bytes).await,
+            Kind::Lookups(max) => lookup::look_up(node, &requests, max).await.map_err(Into::into),
             Kind::Unlimited => self.look_up_whole(&requests, permit, &mut answer.reserved).await,
             Kind::Writes => self.write(requests, permit, &mut answer.reserved).await,
+            Kind::Led => self.lead(requests, permit).await,
         };
         match outcome {
             Ok(replies) => answer.replies.extend(replies),
-            Err(error) => {
-                let failure = Failure { message: error.to_string(), ..Failure::default() };
+            Err(failure) => {
                 answer.replies.extend(ids.into_iter().map(|id| failed(id, failure.clone())));
             }
         }
@@ -147,7 +151,7 @@ impl Exchange {
         requests: &[Request],
         permit: Permit<'_>,
         reserved: &mut Reservation,
-    ) -> Result<Vec<Reply>, store::Error> {
+    ) -> Result<Vec<Reply>, Failure> {
         let mut replies = lookup::look_up(&self.node, requests, SMALL_BYTES).await?;
         // The wait must not keep a new status waiting.
         drop(permit);
@@ -171,49 +175,99 @@ impl Exchange {
         requests: Vec<Request>,
         permit: Permit<'_>,
         reserved: &mut Reservation,
-    ) -> Result<Vec<Reply>, store::Error> {
-        let sizes: Vec<_> =
-            requests.iter().map(|request| (request.id, request.writes.len())).collect();
-        let writes = requests.into_iter().flat_map(|request| request.writes);
-        let records: Vec<Record> = writes.map(Record::from).collect();
-        self.node.metrics.records_written.inc_by(records.len() as u64);
-
-        let number = self.node.filters.next_number();
-        let held = self.node.put(Origin::Write(number), records).await;
-        // The wait for subscribers may take a lease, and must hold up no status and no other write.
-        drop(permit);
-        reserved.shrink_to(0);
-        let held = held?;
-        // A stop notes how far the store has come, and may have done so before this write.
-        if self.node.stopped.is_cancelled() {
-            return Err(store::Error::failed("the node is stopping"));
-        }
-        let mut held = held.released().await.into_iter().map(Into::into);
+    ) -> Result<Vec<Reply>, Failure> {
+        let sizes = sizes(&requests);
+        let records = requests.into_iter().flat_map(|request| request.writes).map(Record::from);
+        let mut held = store(&self.node, records.collect(), permit, reserved).await?.into_iter();
         let reply =
             |(id, size)| Reply { id, held: held.by_ref().take(size).collect(), ..Reply::default() };
         Ok(sizes.into_iter().map(reply).collect())
     }
 
+    async fn lead(
+        &self,
+        requests: Vec<Request>,
+        permit: Permit<'_>,
+    ) -> Result<Vec<Reply>, Failure> {
+        // The wait for followers may take seconds, and the status that ends it must not wait in turn.
+        let view = permit.serving().ok_or(Rejected::Closed)?.view().clone();
+        drop(permit);
+        let sizes = sizes(&requests);
+        let writes = requests.into_iter().flat_map(|request| {
+            let route = request.route().into();
+            request.writes.into_iter().map(move |record| (route, record.into()))
+        });
+        let mut outcomes = lead(&self.node, &view, writes.collect()).await?.into_iter();
+        self.node.metrics.records_written.inc_by(outcomes.len() as u64);
+        refuse_if_stopped(&self.node)?;
+        let reply = |(id, size)| {
+            let own: Vec<_> = outcomes.by_ref().take(size).collect();
+            match own.into_iter().flatten_ok().map_ok(Into::into).try_collect() {
+                Ok(held) => Reply { id, held, ..Reply::default() },
+                Err(unknown @ OutcomeUnknown) => {
+                    failed(id, Failure { outcome_unknown: true, ..unknown.to_string().into() })
+                }
+            }
+        };
+        Ok(sizes.into_iter().map(reply).collect())
+    }
+
     /// The reply to a request that the fence turns away.
     fn refusal(&self, request: &Request, permit: &Permit) -> Option<Reply> {
-        let rejected = permit.admit_request(request).err()?;
+        let mut failure = Failure::from(permit.admit_request(&self.node, request).err()?);
         self.node.metrics.refusals.inc();
-        let news = permit.serving().filter(|serving| {
-            let sequence = serving.admission.view().sequence();
-            self.status_sent.swap(sequence, Ordering::Relaxed) != sequence
-        });
-        let catch_up = news.map(|serving| CatchUp {
-            shard_map_uid: serving.admission.view().uid().to_owned(),
-            status: serving.status.clone(),
-            addresses: addresses(&self.node.followed.members.borrow())
-                .map(|(node, address)| (node.clone(), address.clone()))
-                .collect::<HashMap<_, _>>(),
-        });
-        let stale = rejected == Rejected::Refused(Refusal::Stale);
-        Some(failed(request.id, Failure { message: rejected.to_string(), stale, catch_up }))
+        let Some(serving) = permit.serving() else { return Some(failed(request.id, failure)) };
+        let sequence = serving.view().sequence();
+        if self.status_sent.swap(sequence, Ordering::Relaxed) != sequence {
+            let members = self.node.followed.members.borrow();
+            let addresses = addresses(&members).map(|(node, at)| (node.clone(), at.clone()));
+            failure.catch_up = Some(serving.catch_up(addresses.collect()));
+        }
+        // A router that cannot read the status stays behind, and this is all that its clients see.
+        if failure.stale && serving.view().is_replicated() {
+            failure.message += "; if that lasts, upgrade the router, as the map has replication";
+        }
+        Some(failed(request.id, failure))
     }
 }
 
-fn failed(id: u64, failure: Failure) -> Reply {
+/// Stores written records, and returns the versions held once the write may be acknowledged.
+pub(super) async fn store(
+    node: &Node,
+    records: Vec<Record>,
+    permit: Permit<'_>,
+    reserved: &mut Reservation,
+) -> Result<Vec<Version>, Failure> {
+    node.metrics.records_written.inc_by(records.len() as u64);
+    let held = node.put(Origin::Write(node.filters.next_number()), records).await;
+    // The wait for subscribers may take a lease, and must hold up no status and no other write.
+    drop(permit);
+    reserved.shrink_to(0);
+    let held = held?;
+    refuse_if_stopped(node)?;
+    Ok(held.released().await.into_iter().map(Into::into).collect())
+}
+
+/// A stop notes how far the store has come, and may have done so before a write.
+fn refuse_if_stopped(node: &Node) -> Result<(), store::Error> {
+    if node.stopped.is_cancelled() {
+        Err(store::Error::failed("the node is stopping"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The id of each request, and how many writes it has.
+fn sizes(requests: &[Request]) -> Vec<(u64, usize)> {
+    requests.iter().map(|request| (request.id, request.writes.len())).collect()
+}
+
+pub(super) fn failed(id: u64, failure: Failure) -> Reply {
     Reply { id, failure: Some(Box::new(failure)), ..Reply::default() }
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        error.to_string().into()
+    }
 }

@@ -10,7 +10,10 @@ use crate::{
         spec::limits::{MAX_NAME_BYTES, MAX_NODES},
     },
     node::{Node, budget::Budget, store::SMALL_BYTES},
-    wire::{self, MAX_BATCH, proto::Request},
+    wire::{
+        self, MAX_BATCH,
+        proto::{Record, Request, Route},
+    },
 };
 
 /// Lookups reserve room for each key, so a group of them stops growing here.
@@ -30,6 +33,8 @@ pub(super) enum Kind {
     /// One lookup that takes whatever there is.
     Unlimited,
     Writes,
+    /// Writes that this node is the primary of, with the same followers.
+    Led,
 }
 
 impl Kind {
@@ -37,7 +42,7 @@ impl Kind {
         match self {
             Self::Lookups(..=SMALL_BYTES) | Self::Unlimited => "lookup",
             Self::Lookups(_) => "value",
-            Self::Writes => "write",
+            Self::Writes | Self::Led => "write",
         }
     }
 }
@@ -53,6 +58,7 @@ impl Group {
             // Once as it comes from the store, and once as it goes on the wire.
             Kind::Lookups(max_bytes) => (&budget.values, 2 * keys * max_bytes),
             Kind::Writes => (&budget.writes, self.requests.iter().map(wire::write_bytes).sum()),
+            Kind::Led => (&budget.led, self.requests.iter().map(wire::write_bytes).sum()),
         }
     }
 
@@ -70,9 +76,30 @@ pub(super) fn sort(
     let (lookups, writes): (Vec<_>, Vec<_>) =
         requests.into_iter().partition(|request| request.writes.is_empty());
     let mut groups = group_lookups(lookups);
-    let writes = part_writes(node, writes).into_iter().filter(|requests| !requests.is_empty());
-    groups.extend(writes.map(|requests| Group { kind: Kind::Writes, requests }));
+    let (direct, led) = writes.into_iter().partition(|request| request.route() == Route::Direct);
+    let led = group_led(led).into_iter().map(|requests| (Kind::Led, requests));
+    for (kind, writes) in [(Kind::Writes, direct)].into_iter().chain(led) {
+        let parts = part_writes(node, writes).into_iter().filter(|requests| !requests.is_empty());
+        groups.extend(parts.map(|requests| Group { kind, requests }));
+    }
     Ok(groups)
+}
+
+/// A group is answered as one, and a follower that fails must hold up no write that it has no part
+/// in. A retry goes alone, since it may have to load a value.
+fn group_led(writes: Vec<Request>) -> Vec<Vec<Request>> {
+    let mut groups = Vec::<Vec<Request>>::new();
+    for request in writes {
+        let is_alike = |other: &Request| {
+            (other.route, &other.writers) == (request.route, &request.writers)
+                && other.route() != Route::Retry
+        };
+        match groups.iter_mut().find(|group| is_alike(&group[0])) {
+            Some(group) => group.push(request),
+            None => groups.push(vec![request]),
+        }
+    }
+    groups
 }
 
 fn group_lookups(lookups: Vec<Request>) -> Vec<Group> {
@@ -120,21 +147,32 @@ fn expiring_sizes(request: &Request) -> impl Iterator<Item = usize> {
 }
 
 fn check(request: Request) -> Result<Request, Status> {
-    let Request { keys, writes, writers, .. } = &request;
-    let mut all_keys = keys.iter().chain(writes.iter().map(|record| &record.key));
-    let mut values = writes.iter().filter_map(|record| record.value.as_ref());
+    let Request { keys, writes, writers, route, .. } = &request;
+    check_records(writes)?;
     let problem = if keys.len().max(writes.len()) > MAX_BATCH {
         format!("a request has more than {MAX_BATCH} keys or writes")
     } else if !keys.is_empty() && !writes.is_empty() {
         "a request has both keys and writes".to_owned()
-    } else if all_keys.any(|key| key.len() > MAX_KEY_BYTES) {
+    } else if keys.iter().any(|key| key.len() > MAX_KEY_BYTES) {
+        format!("a key is longer than {MAX_KEY_BYTES} bytes")
+    } else if writers.len() > MAX_WRITERS || writers.iter().any(|it| it.len() > MAX_NAME_BYTES) {
+        format!("writers has more than {MAX_WRITERS} names, or one of over {MAX_NAME_BYTES} bytes")
+    } else if Route::try_from(*route).is_err() {
+        format!("route {route} is not known to this release")
+    } else {
+        return Ok(request);
+    };
+    Err(Status::invalid_argument(problem))
+}
+
+pub(super) fn check_records(records: &[Record]) -> Result<(), Status> {
+    let mut values = records.iter().filter_map(|record| record.value.as_ref());
+    let problem = if records.iter().any(|record| record.key.len() > MAX_KEY_BYTES) {
         format!("a key is longer than {MAX_KEY_BYTES} bytes")
     } else if values.any(|value| value.len() > MAX_VALUE_BYTES) {
         format!("a value is longer than {MAX_VALUE_BYTES} bytes")
-    } else if writers.len() > MAX_WRITERS || writers.iter().any(|it| it.len() > MAX_NAME_BYTES) {
-        format!("writers has more than {MAX_WRITERS} names, or one of over {MAX_NAME_BYTES} bytes")
     } else {
-        return Ok(request);
+        return Ok(());
     };
     Err(Status::invalid_argument(problem))
 }

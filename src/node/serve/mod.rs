@@ -5,6 +5,7 @@ mod exchange;
 mod intake;
 mod lookup;
 mod outflow;
+mod replica;
 mod subscription;
 
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use self::outflow::Outflow;
 pub(super) use self::{
-    admission::{AdmissionControl, Serving},
+    admission::{AdmissionControl, Permit, Serving},
     outflow::tie_to_frames,
 };
 use super::{
@@ -69,6 +70,7 @@ impl node_server::Node for Service {
         let max_bytes = (max_bytes as usize).clamp(1, PAGE_BYTES);
         // A page may end with the largest value, and is in memory twice while it is encoded.
         let mut reserved = self.0.budget.scans.reserve(2 * (max_bytes + MAX_VALUE_BYTES)).await;
+        self.0.admission.reach(fence.as_ref().map_or(0, |fence| fence.sequence)).await;
         let permit = self.0.admission.permit().await;
         permit.admit(Caller::Peer, fence.as_ref().into())?;
 
@@ -94,7 +96,7 @@ impl node_server::Node for Service {
         }
         let _reserved = self.0.budget.values.reserve(MAX_VALUE_BYTES).await;
         let permit = self.0.admission.permit().await;
-        permit.admit(Caller::Router, fence.as_ref().into())?;
+        permit.admit(Caller::Inspector, fence.as_ref().into())?;
         let is_in_a_filter = self.0.filters.matches(KeyHash::of(&key));
         let stored = self.0.store.get(&[key]).await?.into_iter().flatten();
         let positions: Vec<_> = stored.map(|record| record.position).collect();

@@ -99,6 +99,7 @@ impl FilterSources {
                 self.failures.get(node).filter(|_| !self.streams.contains_key(node)).map(|it| it.at)
             };
             let holders = view.parts()[index].holders.iter().map(|holder| &**holder);
+            let holders = holders.filter(|holder| view.is_in_sync(holder));
             if let Some(node) = holders.min_by_key(|&node| (!is_source(node), failed_at(node))) {
                 wanted.entry(node).or_default().insert(span);
                 chosen.insert(span, node.to_owned());

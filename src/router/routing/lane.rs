@@ -10,7 +10,7 @@ use tonic::Status;
 use crate::{
     budget::{Reservation, Share},
     wire::{
-        self, SMALL_BYTES,
+        self, SMALL_BYTES, STOPPED,
         proto::{CatchUp, Reply, Request},
         security::Security,
     },
@@ -137,8 +137,6 @@ impl Lane {
     }
 }
 
-const STOPPED: &str = "it has stopped";
-
 impl Calls {
     fn add(&mut self, answer: oneshot::Sender<Reply>, reserved: Reservation) -> u64 {
         self.last_id += 1;
@@ -179,13 +177,12 @@ async fn deliver(
 }
 
 async fn call_alone(
-    mut client: wire::Client,
+    client: wire::Client,
     request: Request,
     on_catch_up: &OnCatchUp,
 ) -> Result<Reply, String> {
-    let call =
-        async { client.exchange(tokio_stream::once(request)).await?.into_inner().message().await };
-    let mut reply = call.await.map_err(|status| wire::cause(&status))?.ok_or(STOPPED)?;
+    let reply = wire::exchange_once(client, request).await;
+    let mut reply = reply.map_err(|status| wire::cause(&status))?.into_inner();
     catch_up(&mut reply, on_catch_up);
     Ok(reply)
 }

@@ -1,6 +1,9 @@
 //! The way to one node at one address.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -9,7 +12,7 @@ use super::{
     health::Health,
     lane::{Dialer, Kind, Lane},
 };
-use crate::wire::proto::{Reply, Request};
+use crate::wire::proto::{Failure, Reply, Request};
 
 pub(super) struct Link {
     pub(super) address: String,
@@ -17,6 +20,7 @@ pub(super) struct Link {
     alternative: Mutex<Option<String>>,
     /// It outlasts the address.
     pub(super) health: Arc<Health>,
+    is_behind: AtomicBool,
     lanes: [Lane; 3],
 }
 
@@ -27,6 +31,7 @@ impl Link {
             address: address.to_owned(),
             alternative: alternative.map(str::to_owned).into(),
             health,
+            is_behind: AtomicBool::new(false),
             lanes: Kind::ALL.map(Lane::new),
         }
     }
@@ -35,33 +40,41 @@ impl Link {
         self.alternative.lock().clone()
     }
 
-    /// Any reply but success is an error, with its cause.
+    /// Whether the node has refused a request for being ahead of it, since this was last asked.
+    pub(super) fn was_behind(&self) -> bool {
+        self.is_behind.swap(false, Relaxed)
+    }
+
+    /// Any reply but success is a failure.
     pub(super) async fn call(
         &self,
         dialer: &Dialer,
         request: Request,
         deadline: Instant,
-    ) -> Result<Reply, String> {
+    ) -> Result<Reply, Failure> {
         let (kind, began) = (Kind::of(&request), Instant::now());
         if began >= deadline {
-            return Err("the command's deadline had passed".to_owned());
+            return Err(Failure {
+                untouched: true,
+                .."the command's deadline had passed".to_owned().into()
+            });
         }
         let call = self.lanes[kind as usize].call(dialer, &self.address, request);
-        let cause = match timeout_at(deadline, call).await {
-            // It is the router that is behind.
-            Ok(Ok(Reply { failure: Some(failure), .. })) if failure.stale => {
-                return Err(failure.message);
-            }
-            Ok(Ok(Reply { failure: Some(failure), .. })) => failure.message,
+        let failure = match timeout_at(deadline, call).await {
+            Ok(Ok(Reply { failure: Some(failure), .. })) => *failure,
             Ok(Ok(reply)) => {
                 self.health.note_reply(kind, began.elapsed());
                 *self.alternative.lock() = None;
                 return Ok(reply);
             }
-            Ok(Err(cause)) => cause,
-            Err(_) => "timed out".to_owned(),
+            Ok(Err(cause)) => cause.into(),
+            Err(_) => "timed out".to_owned().into(),
         };
-        self.health.note_failure(&cause);
-        Err(cause)
+        self.is_behind.fetch_or(failure.behind, Relaxed);
+        // Otherwise it is the router that is behind, or the node has done all that it could.
+        if !(failure.stale || failure.of_follower || failure.outcome_unknown) {
+            self.health.note_failure(&failure.message);
+        }
+        Err(failure)
     }
 }

@@ -21,8 +21,8 @@ use crate::{
     router::{Error, metrics::Metrics},
     wire::{
         self,
-        proto::{CatchUp, Reply, Request},
-        security::Security,
+        proto::{CatchUp, Failure, ProbeRequest, Reply, Request},
+        security::{Channel, Security},
     },
 };
 
@@ -79,15 +79,32 @@ impl Pool {
         request: Request,
         deadline: Instant,
     ) -> Result<Reply, Error> {
-        let link = self.link(node)?;
+        let reply = self.exchange(view, node, request, deadline).await;
+        reply.map_err(|failure| Error::node(node, failure.message))
+    }
+
+    /// The same, with all that is known of a failure.
+    pub(in crate::router) async fn exchange(
+        &self,
+        view: &View,
+        node: &str,
+        request: Request,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        let link = self.link(node).map_err(|it| Failure { untouched: true, ..it.into() })?;
         let request = Request { fence: view.fence(node).map(Into::into), ..request };
-        link.call(&self.dialer, request, deadline).await.map_err(|cause| Error::node(node, cause))
+        link.call(&self.dialer, request, deadline).await
     }
 
     /// A client of `node` with a connection of its own, so that no lookup queues behind it.
     pub(in crate::router) fn dedicated_client(&self, node: &str) -> Result<wire::Client, Error> {
-        let client = wire::client(&self.dialer.security, &self.link(node)?.address);
-        client.map_err(|error| Error::node(node, error.to_string()))
+        self.dedicated_channel(node).map(wire::node_client)
+    }
+
+    pub(in crate::router) fn dedicated_channel(&self, node: &str) -> Result<Channel, Error> {
+        let link = self.link(node).map_err(|cause| Error::node(node, cause))?;
+        let channel = self.dialer.security.channel(&link.address);
+        channel.map_err(|error| Error::node(node, error.to_string()))
     }
 
     pub(super) fn see_addresses<'a>(
@@ -98,12 +115,21 @@ impl Pool {
     }
 
     /// Reads avoid a node that has failed or is slow, so something else must find out that it is back.
+    ///
+    /// With replication it probes them all. That is how a router with no API server hears that a
+    /// frozen primary was left out, and how a node tells that it is not the one that is cut off.
     pub(super) fn probe(self: &Arc<Self>) {
         let (view, links) = (self.table.view(), self.links.load_full());
-        let avoided: Vec<_> =
-            view.nodes().filter(|node| self.rank(node) > Rank::default()).collect();
+        let is_due = |node: &&str| match view.is_replicated() {
+            true => view.is_in_sync(node),
+            false => self.rank(node) > Rank::default(),
+        };
+        let avoided: Vec<_> = view.nodes().filter(is_due).collect();
         for (node, link) in links.iter() {
             self.relink(link.alternative().iter().map(|other| (node, other)), Source::Peer);
+            if link.was_behind() {
+                self.send_status(&view, node);
+            }
         }
         for node in avoided {
             let (pool, view, node) = (self.clone(), view.clone(), node.to_owned());
@@ -114,9 +140,18 @@ impl Pool {
         }
     }
 
-    fn link(&self, node: &str) -> Result<Arc<Link>, Error> {
-        let link = self.links.load().get(node).cloned();
-        link.ok_or_else(|| Error::node(node, "it has reported no address"))
+    /// This router may be the only one to have heard of it before the API server went down.
+    fn send_status(&self, view: &View, node: &str) {
+        let Ok(channel) = self.dedicated_channel(node) else { return };
+        let (fence, catch_up) = (view.fence(node).map(Into::into), self.table.status());
+        let request = ProbeRequest { fence, catch_up, ..ProbeRequest::default() };
+        tokio::spawn(async move {
+            wire::within(PROBE_DEADLINE, wire::replica_client(channel).probe(request)).await
+        });
+    }
+
+    fn link(&self, node: &str) -> Result<Arc<Link>, String> {
+        self.links.load().get(node).cloned().ok_or_else(|| "it has reported no address".to_owned())
     }
 
     fn catch_up(&self, news: &CatchUp) {

@@ -21,6 +21,7 @@ use crate::{
     offload,
     retry::Backoff,
     router::Error,
+    wire::proto::CatchUp,
 };
 
 pub(in crate::router) struct RoutingTable {
@@ -29,6 +30,8 @@ pub(in crate::router) struct RoutingTable {
     unfolding: Mutex<()>,
     /// The latest status from a node that is yet to be unfolded.
     offered: Mutex<Option<Offer>>,
+    /// The view's status, for nodes that are behind. Only those of a map with replication need it.
+    status: Mutex<Option<CatchUp>>,
 }
 
 struct Offer {
@@ -50,9 +53,9 @@ impl RoutingTable {
             return Err(Error::Immediate);
         }
         let empty = View::new("", map.spec.placement, &Status::default());
-        let (unfolding, offered) = Default::default();
-        let table =
-            Arc::new(Self { view: watch::Sender::new(Arc::new(empty)), unfolding, offered });
+        let (unfolding, offered, status) = Default::default();
+        let view = watch::Sender::new(Arc::new(empty));
+        let table = Arc::new(Self { view, unfolding, offered, status });
         table.see_map(map).await;
         Ok(table)
     }
@@ -63,6 +66,10 @@ impl RoutingTable {
 
     pub(in crate::router) fn views(&self) -> watch::Receiver<Arc<View>> {
         self.view.subscribe()
+    }
+
+    pub(super) fn status(&self) -> Option<CatchUp> {
+        self.status.lock().clone()
     }
 
     /// The pauses between the tries of one request.
@@ -130,6 +137,13 @@ impl RoutingTable {
         if let Err(error) = status.check() {
             tracing::warn!(%error, "ignoring a status");
         } else if last.uid() != uid || last.sequence() < status.sequence {
+            let is_needed = last.is_replicated() || status.replication.is_some();
+            let json = is_needed.then(|| serde_json::to_vec(status).unwrap_or_default());
+            *self.status.lock() = json.map(|json| CatchUp {
+                shard_map_uid: uid.to_owned(),
+                status: json.into(),
+                ..CatchUp::default()
+            });
             self.view.send_replace(Arc::new(View::after(Some(&last), uid, placement, status)));
             offload::free_last(last);
             tracing::debug!(sequence = status.sequence, "caught up");

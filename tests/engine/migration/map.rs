@@ -10,7 +10,7 @@ use shardmap::engine::{
     migration::{Event, FILTER_LEASE, Member, Next, Observation, RecoveryRequest, advance},
     protocol::{Standing, State, View},
     spec::{Mode, Spec},
-    status::{Condition, FORMAT_VERSION, Held, Report, Status, Step},
+    status::{Condition, FORMAT_VERSION, Held, Report, Status, Step, Suspects},
 };
 
 pub const NODES: [&str; 4] = ["a", "b", "c", "d"];
@@ -37,6 +37,8 @@ pub struct Node {
     pub store_id: String,
     pub state: Option<State>,
     pub is_up: bool,
+    /// The nodes that it finds silent.
+    pub suspects: Vec<String>,
 }
 
 /// A patch that pins shards `s0`, `s1`, … over 0..9, 10..19, …, each to the nodes whose one-letter
@@ -58,7 +60,7 @@ pub fn ring(nodes: &str) -> Value {
 impl Map {
     /// A map that no controller has seen yet.
     pub fn new(spec: Value) -> Self {
-        let node = |name| Node { store_id: format!("{name}-store"), state: None, is_up: true };
+        let node = |name| Node { store_id: format!("{name}-store"), state: None, is_up: true, suspects: Vec::new() };
         let mut map = Self {
             uid: "uid".to_owned(),
             spec: Spec::default(),
@@ -158,6 +160,9 @@ impl Map {
             Standing::Behind | Standing::Current => {
                 report.sequence = self.status.sequence;
                 report.survived_loss_at = self.status.latest_loss();
+                report.heard_sequence = self.status.replication.map_or(0, |_| self.status.sequence);
+                let suspects = node.suspects.iter().map(|it| (it.clone(), "timed out".to_owned()));
+                report.suspects = Some(Suspects::new(self.status.sequence, suspects.collect()));
             }
             Standing::Estranged | Standing::Witness => {
                 let mut held = node.state.as_ref().map_or_else(Held::default, State::held);
@@ -203,6 +208,14 @@ impl Map {
 
     pub fn set_up(&mut self, name: &str, is_up: bool) -> &mut Self {
         self.nodes.get_mut(name).unwrap().is_up = is_up;
+        self
+    }
+
+    /// Has each of the `accusers` find exactly the `suspects` silent. Both are one-letter names.
+    pub fn accuse(&mut self, accusers: &str, suspects: &str) -> &mut Self {
+        for (_, node) in self.nodes.iter_mut().filter(|(name, _)| accusers.contains(**name)) {
+            node.suspects = suspects.chars().map(String::from).collect();
+        }
         self
     }
 

@@ -7,6 +7,7 @@ mod fixtures;
 mod guards;
 pub mod map;
 mod recovery;
+pub mod replication;
 mod rollback;
 mod steering;
 mod steps;

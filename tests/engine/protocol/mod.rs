@@ -6,6 +6,7 @@ mod expiry;
 mod lease;
 mod lookup;
 mod reconciler;
+mod replication;
 mod view;
 mod write;
 

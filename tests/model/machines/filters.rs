@@ -1,6 +1,10 @@
 //! Both ends of a filter lease: a node's [`Publisher`] and a router's [`Subscription`].
 
-use std::{fmt, sync::LazyLock, time::Instant};
+use std::{
+    fmt,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use shardmap::engine::{
@@ -9,7 +13,7 @@ use shardmap::engine::{
     migration::FILTER_LEASE,
     protocol::{
         View,
-        lease::Event,
+        lease::{Event, Message},
         node::{KeyFilter, Origin, Publisher, Stored, Waiter},
         router::{Subscription, Update},
     },
@@ -71,6 +75,7 @@ pub enum Input {
     /// Records at these positions.
     Stored(Origin, Set),
     WaitOutEarlierLeases,
+    OutlastLeases,
     Announce(u64),
     BeginBuild(usize),
     /// With whether the scan has found the key.
@@ -145,16 +150,20 @@ pub enum Exchange {
     Hear,
     /// The rest of a snapshot arrives. Events overtake it, so that may take any time.
     Load,
-    /// The router keeps renewing while the length of a lease goes by.
-    KeepRenewing,
+    /// The router keeps renewing while the length of a lease goes by, and the node then has this right.
+    KeepRenewing(Right),
     End,
 }
 
 /// Both ends, the router, and the time.
 type Stream = (Filters, Follower, usize, u8);
 
-/// A publisher, the router's view, the node, the router, the ranges that it wants, and the time.
-type Opening = (Filters, Map, usize, usize, Set, u8);
+/// How long a node may answer reads, unless that needs no lease.
+pub type Right = Option<Duration>;
+
+/// A publisher with its right, the router's view, the node, the router, the ranges that it wants, and
+/// the time.
+type Opening = ((Filters, Right), Map, usize, usize, Set, u8);
 
 #[derive(Default)]
 pub struct Leases {
@@ -185,6 +194,7 @@ impl System {
                     );
                 }
                 Input::WaitOutEarlierLeases => publisher.subscribers.wait_out_earlier_leases(now),
+                Input::OutlastLeases => publisher.subscribers.outlast_leases(),
                 Input::Announce(sequence) => publisher.subscribers.announce(sequence, now),
                 Input::BeginBuild(range) => publisher.begin_build(RANGES[range].into()),
                 Input::FinishBuild(has_key) => _ = publisher.finish_build(HasKey(has_key)),
@@ -202,14 +212,14 @@ impl System {
     /// Opens a stream, and brings a lease and every wanted filter down it.
     pub fn subscribe(
         &self,
-        filters: Filters,
+        (filters, right): (Filters, Right),
         map: Map,
         node: usize,
         router: usize,
         wanted: Set,
         leases: u8,
     ) -> (Filters, Follower) {
-        self.leases.openings.get((filters, map, node, router, wanted, leases), |_| {
+        self.leases.openings.get(((filters, right), map, node, router, wanted, leases), |_| {
             let (mut publisher, now) = (filters.publisher.clone(), time(leases));
             let subscription = Subscription::new(map.fences[node].unwrap(), now);
             let mut own = Following {
@@ -221,7 +231,7 @@ impl System {
             };
             assert!(publisher.subscribers.open(router as u64, now));
             own.subscription.handle_wanted(&spans(wanted).collect());
-            renew(&mut publisher, &mut own, router as u64, now);
+            renew(&mut publisher, &mut own, router as u64, right, now);
             while take_event(&mut publisher, &mut own, router as u64, now).is_some() {}
             (self.leases.publishing(publisher), self.leases.followers.get(own))
         })
@@ -241,9 +251,9 @@ impl System {
                 }
                 Exchange::Hear => hear(&mut publisher, &mut own, id, now),
                 Exchange::Load => _ = take_event(&mut publisher, &mut own, id, now),
-                Exchange::KeepRenewing => {
+                Exchange::KeepRenewing(right) => {
                     for passed in [FILTER_LEASE / 2, FILTER_LEASE] {
-                        renew(&mut publisher, &mut own, id, now + passed);
+                        renew(&mut publisher, &mut own, id, right, now + passed);
                     }
                 }
                 Exchange::End => own.subscription.end(),
@@ -311,8 +321,19 @@ fn take_event(
     Some(())
 }
 
-fn renew(publisher: &mut Publisher<HasKey>, own: &mut Following, id: u64, now: Instant) {
+fn renew(
+    publisher: &mut Publisher<HasKey>,
+    own: &mut Following,
+    id: u64,
+    right: Right,
+    now: Instant,
+) {
     own.subscription.handle_tick(now).expect("its node has granted every renewal");
-    tell(publisher, own, id, now);
+    while let Some(message) = own.subscription.poll_message() {
+        match message {
+            Message::Renew(number) => publisher.subscribers.handle_renewal(id, number, right, now),
+            _ => publisher.subscribers.handle_message(id, message, now),
+        }
+    }
     hear(publisher, own, id, now);
 }

@@ -5,5 +5,6 @@
 
 pub mod filters;
 pub mod lookup;
+pub mod peering;
 pub mod reconciler;
 pub mod write;

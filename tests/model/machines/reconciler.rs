@@ -54,6 +54,10 @@ pub enum Job {
     /// The sources of each part. A merge has a part for each of two sources, so part `n` is of
     /// position `n % POSITIONS`.
     Copy(Fences, [Set; 2 * POSITIONS]),
+    /// The primary of each position.
+    CatchUp(Fences, [Set; POSITIONS]),
+    HandBack,
+    AwaitPeerLeases,
 }
 
 /// The terms on which a node serves, and the status that they come from.
@@ -190,7 +194,26 @@ impl System {
             Task::Clear(at) => {
                 unless_empty(positions(at), Job::Clear(positions(at)), Outcome::Done)
             }
+            Task::HandBackLeases => Ok(Job::HandBack),
+            Task::AwaitPeerLeases => Ok(Job::AwaitPeerLeases),
+            Task::CatchUp(..) if self.is_sabotaged(Sabotage::NoCatchUp) => Err(Outcome::Done),
+            // With no holder in sync to ask, it waits for another map.
+            Task::CatchUp(_, ranges) | Task::Copy(_, ranges)
+                if ranges.iter().any(|(_, from)| from.is_empty()) =>
+            {
+                Ok(Job::AskKeeper([None; 3], Set::EMPTY))
+            }
+            Task::CatchUp(view, ranges) => {
+                let sources = [0, 1].map(|position| {
+                    let covering = ranges.iter().filter(|(span, _)| span.contains(position));
+                    covering.flat_map(|(_, from)| nodes(from)).collect::<Set>()
+                });
+                let all = sources.into_iter().flatten().collect();
+                unless_empty(all, Job::CatchUp(fences(view), sources), Outcome::Done)
+            }
             Task::Copy(view, copies) => {
+                let stale = status().out_of_sync.iter().map(|listed| &*listed.node);
+                let stale = indexes(stale.filter(|_| self.is_sabotaged(Sabotage::CopiesFromStale)));
                 let skips = |from: &Holders| {
                     self.is_sabotaged(Sabotage::NoMerge) && view.is_merging(&from[0])
                 };
@@ -200,7 +223,7 @@ impl System {
                         .iter()
                         .filter(|(span, from)| span.contains(position as i64) && !skips(from));
                     for (turn, (_, from)) in covering.enumerate() {
-                        parts[position + turn * POSITIONS] = nodes(from);
+                        parts[position + turn * POSITIONS] = nodes(from).chain(stale).collect();
                     }
                 }
                 let sources = parts.into_iter().flatten().collect();
@@ -242,6 +265,7 @@ impl System {
                 return Err(Outcome::Done);
             }
             FilterTask::WaitOutEarlierLeases => FilterInput::WaitOutEarlierLeases,
+            FilterTask::OutlastLeases => FilterInput::OutlastLeases,
             FilterTask::Announce(sequence) => FilterInput::Announce(*sequence),
             FilterTask::Build { wanted: asked, .. } => return Ok(Job::Build(wanted(asked))),
             FilterTask::KeepOnly(asked) => FilterInput::KeepOnly(wanted(asked)),

@@ -69,6 +69,12 @@ impl System {
         self.writes.all.get(Write::new(change, version, placement, now))
     }
 
+    pub fn doubt(&self, machine: Machine) -> Machine {
+        let mut write = Write::clone(&machine);
+        write.handle_doubt();
+        self.writes.all.get(write)
+    }
+
     pub fn step(&self, machine: Machine, map: Map, input: Input, now: Now) -> (Machine, Output) {
         self.writes.rounds.get((machine, map, input, [now.earliest, now.latest]), |_| {
             let mut write = Write::clone(&machine);

@@ -22,13 +22,13 @@ async fn the_demo_misses_no_key_stays_up_and_leaves_nothing_behind() {
 
     let log = demo.log();
     for shown in
-        ["c 51..79", "store-4 0% ->", "SourceFiltersRebuilt", "A ring of 5", "Missed: 0 of"]
+        ["c 51..79", "store-4 0% ->", "SourceFiltersRebuilt", "A ring of 5", "store-0 is out of sync", "Missed: 0 of"]
     {
         assert_says(&log, shown);
     }
-    assert!(!log.contains("During the migration: 0 reads"), "{log}");
+    assert!(!log.contains("failover: 0 reads"), "{log}");
     let (story, _) = log.split_once("Still running").unwrap();
-    let fits = story.lines().count() <= 70 && story.lines().all(|line| line.len() <= 100);
+    let fits = story.lines().count() <= 76 && story.lines().all(|line| line.len() <= 100);
     assert!(fits, "it does not fit two screens:\n{story}");
     let export = log.lines().find(|line| line.contains("export KUBECONFIG")).unwrap();
     let own = run(&mut Command::new("bash"), format!("{export}\nkubectl shardmap status sessions"));

@@ -28,7 +28,7 @@ fn locate_on_a_ring_agrees_with_the_library() {
         let args = format!("locate sessions {key} -f examples/sessions.yaml -o json");
         let located = json(offline(&args, "").success());
         assert_eq!(located["position"], hash(key.as_bytes()));
-        assert_eq!(located["reads"], json!([ring.owner(key)]));
+        assert_eq!(located["reads"], json!(ring.owners(key, 2).as_slice()));
     }
 }
 

@@ -11,6 +11,7 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
     let taken = [
         map(""),
         map("limit: null, ring: {nodes: [{name: Store_A, weight: 0}]}"),
+        map("replication: {minInSync: 16}, migration: {mode: Acknowledged}"),
         map("limit: 2.0, filter: {falsePositiveRate: 1e-3}"),
         shard("id: 'no', start: '-9223372036854775808', end: 9007199254740991"),
         shard("id: 12e3456, start: 0X1, end: 1_0.0, owners: [yEs, 2024-01-01]"),
@@ -21,6 +22,9 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         map("limit: 0"),
         map("limit: '2'"),
         map("limits: 2"),
+        map("replication: {}"),
+        map("replication: {minInSync: 0}, migration: {mode: Acknowledged}"),
+        map("replication: {minInSync: 17}, migration: {mode: Acknowledged}"),
         map("gapPolicy: allow"),
         map("minDepth: 2"),
         map("placement: Ring"),

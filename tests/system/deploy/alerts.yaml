@@ -48,6 +48,18 @@ tests:
           - exp_labels: {severity: warning, namespace: "n", name: slow}
             exp_annotations: {summary: n/slow has been migrating for two hours.}
 
+  - name: a rolling update is quiet and a node that stays away is not
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_map_condition{namespace="n",name="rolling",condition="Degraded"}', values: 0x9 1x10}
+      - {series: 'shardmap_map_condition{namespace="n",name="short",condition="Degraded"}', values: 1x20}
+    alert_rule_test:
+      - alertname: ShardMapDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", name: short}
+            exp_annotations: {summary: "n/short has a node that is silent, failing or out of sync."}
+
   - name: steady trouble in traffic fires and a healthy store does not
     interval: 1m
     input_series:

@@ -111,7 +111,11 @@ async fn argo_cd_sees_each_state_of_a_map() {
     ns.apply(&manifest(&one_shard(json!({}))));
     assert_health(&stored(&ns).unwrap(), "Progressing: Waiting for the controller");
     let controller = ns.controller();
-    assert_health(&with_reason(&ns, "Settled").await, "Healthy: 1 shard");
+    let mut settled = with_reason(&ns, "Settled").await;
+    assert_health(&settled, "Healthy: 1 shard");
+    let degraded = json!({"type": "Degraded", "status": "True", "message": "a is out of sync"});
+    settled["status"]["conditions"].as_array_mut().unwrap().push(degraded);
+    assert_health(&settled, "Degraded: a is out of sync");
 
     drop(controller);
     ns.apply(&manifest(&unsatisfiable()));

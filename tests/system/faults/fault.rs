@@ -10,8 +10,9 @@ use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use shardmap::engine::migration::FILTER_LEASE;
 
 use super::link::{Flow, Link};
+use super::partition::Partition;
 use super::rig::{Daemon, MAP, Rig, Store};
-use super::shape::node_name;
+use super::shape::{NODES, node_name};
 use super::skew::{TWO_HOURS, reports_skew};
 use crate::harness::{Process, eventually, run};
 
@@ -46,12 +47,23 @@ pub enum Fault {
     MissMount,
     /// A node's volume is replaced by a copy from before its last start.
     RestoreOldCopy,
+    StopNode,
+    /// Links between nodes, or between them and routers, go silent.
+    Split(Partition),
+    /// A node freezes again each time that the map has stopped blaming it.
+    Flap,
+    /// A node is killed, and so is the controller just after.
+    KillNodeAndController,
+    /// A node freezes while another cannot reach the API server.
+    FreezeNodeAndCutPeerFromApi,
+    /// A node freezes, and another is killed.
+    LoseTwoNodes,
 }
 
 use {Fault::*, Role::*};
 
 impl Fault {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 31] = [
         Kill(Controller),
         Kill(Node),
         Kill(Router),
@@ -74,7 +86,21 @@ impl Fault {
         DeclareLost,
         MissMount,
         RestoreOldCopy,
+        StopNode,
+        Split(Partition::OneWay),
+        Split(Partition::OnePair),
+        Split(Partition::FromPeers),
+        Split(Partition::WithRouter),
+        Flap,
+        KillNodeAndController,
+        FreezeNodeAndCutPeerFromApi,
+        LoseTwoNodes,
     ];
+
+    /// Whether it is meant for maps with replication. In others it is much like a simpler one.
+    pub fn tests_failover(self) -> bool {
+        self >= StopNode
+    }
 
     /// Whether it destroys a store, which only a replica can make good.
     pub fn destroys(self) -> bool {
@@ -98,6 +124,7 @@ impl Fault {
     pub fn duration(self, random: &mut StdRng) -> Duration {
         let (short, long) = (Duration::from_millis(300), FILTER_LEASE + Duration::from_millis(500));
         match self {
+            Split(_) | FreezeNodeAndCutPeerFromApi => short * 4,
             Freeze(Node | Router) | SilenceNode => *[short, long, long].choose(random).unwrap(),
             _ => short * random.random_range(1..4),
         }
@@ -168,6 +195,30 @@ impl Fault {
                 let has_risen = async || epoch(rig).await.filter(|&now| Some(now) > before);
                 eventually("the node to serve again", has_risen).await;
             }
+            StopNode => rig.nodes[victim].daemon.stop().await,
+            Split(partition) => partition.cause(rig, victim).await,
+            Flap => {
+                for _ in 0..2 {
+                    freeze(rig.nodes[victim].daemon.process()).await;
+                    rig.until_blamed(true).await;
+                    rig.nodes[victim].daemon.process().signal(Signal::SIGCONT);
+                    rig.until_blamed(false).await;
+                }
+                freeze(rig.nodes[victim].daemon.process()).await;
+            }
+            KillNodeAndController => {
+                rig.nodes[victim].daemon.kill();
+                rig.until_blamed(true).await;
+                rig.controller.kill();
+            }
+            FreezeNodeAndCutPeerFromApi => {
+                cut(&rig.nodes[next(victim)].daemon.api).await;
+                freeze(rig.nodes[victim].daemon.process()).await;
+            }
+            LoseTwoNodes => {
+                freeze(rig.nodes[victim].daemon.process()).await;
+                rig.nodes[next(victim)].daemon.kill();
+            }
         }
     }
 
@@ -201,11 +252,28 @@ impl Fault {
                 wipe(&mut rig.nodes[victim].store).await;
                 rig.nodes[victim].daemon.revive();
             }
+            StopNode => rig.nodes[victim].daemon.revive(),
+            KillNodeAndController => {
+                rig.nodes[victim].daemon.revive();
+                rig.controller.revive();
+            }
+            Split(_) | Flap | FreezeNodeAndCutPeerFromApi | LoseTwoNodes => {
+                rig.daemons().for_each(|daemon| daemon.api.mend());
+                rig.nodes.iter().for_each(|node| node.link.mend());
+                rig.nodes[victim].daemon.process().signal(Signal::SIGCONT);
+                if self == LoseTwoNodes {
+                    rig.nodes[next(victim)].daemon.revive();
+                }
+            }
         }
         if self.destroys() {
             rig.struck(victim, store_id).await;
         }
     }
+}
+
+fn next(node: usize) -> usize {
+    (node + 1) % NODES
 }
 
 fn daemon(rig: &mut Rig, role: Role, index: usize) -> &mut Daemon {

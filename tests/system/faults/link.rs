@@ -1,5 +1,7 @@
 //! A loopback TCP proxy that a test can cut, silence or slow down.
 
+use std::collections::HashMap;
+use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,8 +45,11 @@ pub struct Link {
 
 #[derive(Default)]
 struct State {
-    connections: Vec<watch::Sender<Flow>>,
+    /// Each with the port that it comes from.
+    connections: Vec<(u16, watch::Sender<Flow>)>,
     newcomers: Flow,
+    /// Exceptions, by the id of the process that connects.
+    callers: HashMap<u32, Flow>,
     harmed: usize,
     speed: Option<Speed>,
     /// When the bytes so far will have crossed, at that speed.
@@ -80,10 +85,20 @@ impl Link {
     /// Applies to the present connections, counted from the oldest.
     pub fn set_present(&self, flow: impl Fn(usize) -> Flow) {
         let State { connections, harmed, .. } = &mut *self.state.lock();
-        connections.retain(|connection| !connection.is_closed());
-        for (index, connection) in connections.iter().enumerate() {
+        connections.retain(|(_, connection)| !connection.is_closed());
+        for (index, (_, connection)) in connections.iter().enumerate() {
             connection.send_replace(flow(index));
             *harmed += usize::from(flow(index) != Flow::Open);
+        }
+    }
+
+    /// Applies to the connections of one process, present or new.
+    pub fn set_from(&self, process: u32, flow: Flow) {
+        let State { connections, callers, harmed, .. } = &mut *self.state.lock();
+        callers.insert(process, flow);
+        let own = ports_of(process);
+        for (_, connection) in connections.iter().filter(|(port, _)| own.contains(port)) {
+            *harmed += usize::from(connection.send(flow).is_ok());
         }
     }
 
@@ -106,6 +121,7 @@ impl Link {
     }
 
     pub fn mend(&self) {
+        self.state.lock().callers.clear();
         self.set(Flow::Open);
         self.state.lock().harmed = 0;
     }
@@ -114,14 +130,29 @@ impl Link {
 async fn accept(listener: TcpListener, upstream: u16, shared: Arc<Mutex<State>>) {
     let mut tasks = JoinSet::new();
     loop {
-        let (client, _) = listener.accept().await.unwrap();
+        let (client, from) = listener.accept().await.unwrap();
         let mut state = shared.lock();
-        let (sender, flow) = watch::channel(state.newcomers);
-        state.harmed += usize::from(state.newcomers != Flow::Open);
-        state.connections.push(sender);
+        let exception = state.callers.iter().find(|(it, _)| ports_of(**it).contains(&from.port()));
+        let first = exception.map_or(state.newcomers, |(_, &flow)| flow);
+        let (sender, flow) = watch::channel(first);
+        state.harmed += usize::from(first != Flow::Open);
+        state.connections.push((from.port(), sender));
         tasks.spawn(forward(client, upstream, flow, shared.clone()));
         while tasks.try_join_next().is_some() {}
     }
+}
+
+/// The local ports of a process's connections.
+fn ports_of(process: u32) -> Vec<u16> {
+    let files = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    let files: Vec<_> = files.flat_map(|file| fs::read_link(file.path())).collect();
+    let port = |row: &str| {
+        let cells: Vec<_> = row.split_whitespace().collect();
+        let socket = format!("socket:[{}]", cells[9]);
+        files.iter().find(|file| file.as_os_str() == &*socket)?;
+        u16::from_str_radix(cells[1].split_once(':')?.1, 16).ok()
+    };
+    fs::read_to_string("/proc/net/tcp").unwrap().lines().skip(1).filter_map(port).collect()
 }
 
 async fn forward(

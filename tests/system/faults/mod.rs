@@ -13,6 +13,7 @@ mod incidents;
 mod keys;
 pub mod link;
 mod outage;
+mod partition;
 mod recovery;
 mod rig;
 mod schedule;

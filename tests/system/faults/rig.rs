@@ -105,6 +105,11 @@ impl Daemon {
         self.process = None;
     }
 
+    /// SIGTERM
+    pub async fn stop(&mut self) {
+        assert!(self.process.take().unwrap().terminate().await.success());
+    }
+
     pub fn revive(&mut self) {
         assert!(self.process.is_none());
         self.process = Some(Process::spawn(&mut self.command));
@@ -228,9 +233,12 @@ impl Rig {
         }
     }
 
-    /// Waits until the map is Ready and traffic flows.
+    /// Waits until the map is Ready, with every node in sync, and traffic flows.
     pub async fn settle(&self) -> Status {
-        let status = self.namespace.ready(MAP).await;
+        let is_settled = |status: &Status| {
+            status.is(Condition::READY) && (status.replication.is_none() || !status.is(Condition::DEGRADED))
+        };
+        let status = self.namespace.status_where(MAP, is_settled).await;
         self.clients.are_served().await;
         status
     }
@@ -238,6 +246,12 @@ impl Rig {
     pub async fn migrate(&self, spec: &Value) -> Status {
         self.namespace.put(MAP, spec).await;
         self.settle().await
+    }
+
+    /// Waits until the map is Degraded, or is not.
+    pub async fn until_blamed(&self, is_degraded: bool) {
+        let is_so = async || (self.status().await.is(Condition::DEGRADED) == is_degraded).then_some(());
+        eventually("the Degraded condition", is_so).await;
     }
 
     /// Waits until the map has stopped counting on this store of the node.
@@ -255,6 +269,15 @@ impl Rig {
         sum as usize
     }
 
+    /// The command goes through the links, so it must not block them.
+    async fn verify(&self) -> bool {
+        let mut verify = Process::spawn(&mut self.namespace.shardmap(&["verify", MAP]));
+        let are_equal = verify.exit().await.success();
+        eprint!("{}", verify.log());
+        assert!(!verify.log().contains("Compared 0 "));
+        are_equal && !verify.log().contains("Out of sync")
+    }
+
     /// Reads every key back, from every replica, and checks every read of the run.
     pub async fn finish(mut self) -> Tally {
         self.settle().await;
@@ -262,7 +285,11 @@ impl Rig {
         for router in 0..self.routers.len() {
             self.clients.read_everything(router).await;
         }
-        for node in (0..NODES).filter(|_| self.shape.replicas > 1) {
+        if self.shape.has_primaries {
+            let verify = async || self.verify().await.then_some(());
+            eventually("the replicas to be equal", verify).await;
+        }
+        for node in (0..NODES).filter(|_| self.shape.replicas > 1 && !self.shape.has_primaries) {
             self.nodes[node].link.set(super::link::Flow::Cut);
             self.clients.read_everything(node % self.routers.len()).await;
             self.nodes[node].link.mend();

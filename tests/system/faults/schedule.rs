@@ -23,6 +23,8 @@ struct Totals {
     rolled_back: usize,
     /// At least this many: a node that is killed forgets its count.
     purged: usize,
+    /// How often writes began to leave a node out.
+    left_out: usize,
     faults: BTreeMap<Fault, usize>,
     /// The step that the map was in just after each fault had bitten.
     steps: BTreeMap<&'static str, usize>,
@@ -41,6 +43,7 @@ impl Totals {
         eprintln!("{shape:?}, seed {seed}");
         let mut random = StdRng::seed_from_u64(seed);
         faults.retain(|fault| shape.replicas > 1 || !fault.destroys());
+        faults.retain(|fault| shape.has_primaries || !fault.tests_failover());
         faults.shuffle(&mut random);
         let spec = shape.random(&mut random);
         let rig = Rig::start(shape, &spec, seed).await;
@@ -51,6 +54,9 @@ impl Totals {
 
         let rig = run.rig;
         self.count_migrations(rig.versions.borrow().iter().filter_map(|map| map.status.as_ref()));
+        let versions = rig.versions.borrow().clone();
+        let listed = versions.iter().filter_map(|map| Some(map.status.as_ref()?.out_of_sync.len()));
+        self.left_out += listed.tuple_windows().filter(|(before, after)| before < after).count();
         self.purged += rig.purged().await;
         let Tally { reads, writes, errors } = rig.finish().await;
         self.tally.reads += reads;
@@ -86,8 +92,10 @@ impl Run<'_> {
 
         self.rig.edit_until(&target, |status| status.step() == Some(step)).await;
         let status = self.rig.status().await;
-        // Once it has been released, nobody would notice a fault of the victim's.
+        // Once it has been released, nobody would notice a fault of the victim's. With replication
+        // the migration goes on without it.
         if !status.holders().contains(&node_name(victim))
+            || shape.has_primaries && !status.arrangements().1.nodes().contains(&*node_name(victim))
             || status.step().is_some_and(|step| !step.can_roll_back())
                 && !status.arrangement().nodes().contains(&*node_name(victim))
         {
@@ -107,8 +115,10 @@ impl Run<'_> {
         self.spec = last;
         tokio::time::sleep(duration).await;
         fault.mend(&mut self.rig, victim, &store_id).await;
-        let status = self.rig.settle().await;
-        let kept = status.store_id(&node_name(victim)).is_none_or(|now| now == store_id);
+        self.rig.settle().await;
+        let versions = self.rig.versions.borrow();
+        let mut nodes = versions.iter().filter_map(|map| map.status.as_ref()?.node(&node_name(victim)));
+        let kept = nodes.all(|node| node.lost_store_id.as_ref() != Some(&store_id));
         let may_be_refilled = fault.destroys() || fault == Fault::MissMount;
         assert!(kept || may_be_refilled, "a sound store was given up");
     }
@@ -136,28 +146,35 @@ impl fmt::Display for Totals {
         writeln!(f, "migrations: {completed} completed, {rolled_back} rolled back")?;
         writeln!(f, "operations: {reads} reads, {writes} writes, {errors} errors")?;
         writeln!(f, "purges: {} records or more", self.purged)?;
+        writeln!(f, "nodes left out: {}", self.left_out)?;
         writeln!(f, "faults: {} {:?}", self.faults.values().sum::<usize>(), self.faults)?;
         write!(f, "by step: {:?}", self.steps)
     }
 }
 
-async fn short_run(placement: Placement, replicas: usize, is_met: fn(Fault) -> bool, seed: u64) {
+async fn short_run(shape: Shape, is_met: fn(Fault) -> bool, seed: u64) {
     let faults = Fault::ALL.into_iter().filter(|&fault| is_met(fault)).collect_vec();
     let mut totals = Totals::default();
-    totals.run(Shape::new(placement, replicas), faults.clone(), seed).await;
+    totals.run(shape, faults.clone(), seed).await;
     assert_eq!(totals.faults.len(), faults.len());
     assert!(totals.steps.keys().any(|&step| step != "none"), "no fault hit a migration");
     assert!(totals.completed > 0 && totals.purged > 0 && totals.tally.errors > 0, "{totals}");
+    assert_eq!(totals.left_out > 0, shape.has_primaries);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn a_replicated_ring_survives_every_fault_of_a_store() {
-    short_run(Ring, 2, Fault::hits_store, 1).await;
+async fn a_ring_with_two_replicas_survives_every_fault_of_a_store() {
+    short_run(Shape::new(Ring, 2), Fault::hits_store, 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn replicated_filtered_ranges_survive_every_fault_of_a_process_or_a_link() {
-    short_run(ExplicitRange, 2, |fault| !fault.hits_store(), 2).await;
+async fn filtered_ranges_with_two_replicas_survive_every_fault_of_a_process_or_a_link() {
+    short_run(Shape::new(ExplicitRange, 2), |it| !it.hits_store() && !it.tests_failover(), 2).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_ring_with_primaries_survives_partitions_flapping_and_two_faults_at_once() {
+    short_run(Shape::new(Ring, 2).with_primaries(), Fault::tests_failover, 3).await;
 }
 
 /// `docs/internals/guarantees.md` has the command.
@@ -168,9 +185,10 @@ async fn the_long_run() {
     let (migrations, operations) = (setting("MIGRATIONS", 200), setting("OPERATIONS", 1_000_000));
     let placements = [TimeRange, HashRange, ExplicitRange, KeyRange, Ring];
     let mut totals = Totals::default();
-    // A seed alone names a run, and any ten in a row have every placement with and without replicas.
+    // A seed alone names a run, and any twenty in a row have every placement in each of four ways.
     for seed in setting("SEED", 0).. {
-        let shape = Shape::new(placements[seed % 5], 2 - seed % 2);
+        let shape = Shape::new(placements[seed % 5], [2, 3, 2, 1][seed % 4]);
+        let shape = if seed % 4 < 2 { shape.with_primaries() } else { shape };
         totals.run(shape, Fault::ALL.into(), seed as u64).await;
         let Totals { tally, completed, rolled_back, .. } = &totals;
         if completed + rolled_back >= migrations && tally.reads + tally.writes >= operations {

@@ -12,6 +12,8 @@ const POSITIONS: u64 = 1000;
 pub struct Shape {
     pub placement: Placement,
     pub replicas: usize,
+    /// Whether its specs have `replication`.
+    pub has_primaries: bool,
     /// The first position in use.
     origin: u64,
 }
@@ -24,7 +26,11 @@ impl Shape {
     pub fn new(placement: Placement, replicas: usize) -> Self {
         let now = jiff::Timestamp::now().as_second().cast_unsigned();
         let origin = if placement == Placement::TimeRange { now - POSITIONS / 2 } else { 0 };
-        Self { placement, replicas, origin }
+        Self { placement, replicas, has_primaries: false, origin }
+    }
+
+    pub fn with_primaries(self) -> Self {
+        Self { has_primaries: true, ..self }
     }
 
     /// One shard for each node, pinned, so that each is sure to hold data. Each `turn` hands every
@@ -43,7 +49,7 @@ impl Shape {
     pub fn random(&self, random: &mut StdRng) -> Value {
         let mut nodes = Vec::from_iter(0..NODES);
         nodes.shuffle(random);
-        nodes.truncate(random.random_range(2..=NODES));
+        nodes.truncate(random.random_range(self.replicas.max(2)..=NODES));
         // Round bounds recur, so that nodes lose a range and later gain that very one again.
         let mut cuts = Vec::from_iter((1..8).map(|n| n * 12));
         cuts.shuffle(random);
@@ -62,6 +68,9 @@ impl Shape {
             "ring": {"nodes": nodes, "replicas": self.replicas},
             "migration": {"mode": "Acknowledged"},
         });
+        if self.has_primaries {
+            spec["replication"] = json!({});
+        }
         if self.placement != Placement::Ring {
             let size = if self.placement == Placement::HashRange { 1 << 32 } else { POSITIONS };
             let inner = cuts.iter().map(|cut| self.origin + size * cut / 100);

@@ -10,9 +10,11 @@ mod hangups;
 mod large_maps;
 mod library;
 mod moves;
+mod replication;
 #[cfg(target_os = "linux")]
 mod rotation;
 mod security;
+mod verify;
 mod wire;
 mod workload;
 mod writes;

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 use shardmap::api::ShardMap;
-use shardmap::engine::status::{Condition, CopyProgress, Migration, Status, Step};
+use shardmap::engine::status::{Condition, CopyProgress, Migration, OutOfSync, Status, Step};
 
 use crate::cli::output::{escaped, text};
 
@@ -62,7 +62,12 @@ impl<'a> View<'a> {
             }
             Some(verdict) => format!("is not Ready ({}): {}", verdict.reason, verdict.message),
         };
-        escaped(&format!("{} {state}", self.name)) + "\n"
+        let status = self.map.status.as_ref();
+        let degraded =
+            status.and_then(|it| it.condition(Condition::DEGRADED)).filter(|it| it.is_true());
+        let degraded = degraded
+            .map(|it| escaped(&format!("{} is Degraded: {}", self.name, it.message)) + "\n");
+        escaped(&format!("{} {state}", self.name)) + "\n" + &degraded.unwrap_or_default()
     }
 }
 
@@ -108,6 +113,7 @@ fn progress(copy: &CopyProgress) -> String {
 }
 
 fn nodes(status: &Status) -> String {
+    let columns = if status.replication.is_some() { 5 } else { 4 };
     let rows = status.nodes.iter().map(|node| {
         let store = match (&node.store_id, &node.lost_store_id) {
             (Some(store), _) => store.clone(),
@@ -115,7 +121,12 @@ fn nodes(status: &Status) -> String {
             (None, None) => "-".to_owned(),
         };
         let shards = if status.ring.is_some() { "-".to_owned() } else { node.shards.to_string() };
-        [node.name.clone(), node.share.clone(), shards, store]
+        let in_sync = match status.out_of_sync.iter().find(|listed| listed.node == node.name) {
+            Some(OutOfSync { returning_sequence: Some(_), .. }) => "catching up".to_owned(),
+            Some(OutOfSync { since, .. }) => format!("no, since {since}"),
+            None => if node.store_id.is_some() { "yes" } else { "-" }.to_owned(),
+        };
+        [node.name.clone(), node.share.clone(), shards, store, in_sync][..columns].to_vec()
     });
-    text::table(&["NODE", "SHARE", "SHARDS", "STORE"], rows)
+    text::table(&["NODE", "SHARE", "SHARDS", "STORE", "IN SYNC"][..columns], rows)
 }

@@ -98,7 +98,7 @@ impl<'a> Collection<'a> {
             return Vec::new();
         }
         let holders = self.view.writers(record.position).into_iter().flatten();
-        holders.filter(|&holder| holder != self.node).collect()
+        holders.filter(|&holder| holder != self.node && self.view.is_in_sync(holder)).collect()
     }
 }
 

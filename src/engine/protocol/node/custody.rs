@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
-use super::state::{STATE_FORMAT_VERSION, Standing, State};
+use super::state::{Standing, State};
 use crate::engine::{
     SpanSet, digest,
     layout::Layout,
     spec::Placement,
-    status::{Cause, Origin, Quarantine, Status, Step, Unusable, Watermark},
+    status::{Cause, Origin, Quarantine, RECOVERY_FORMAT, Status, Step, Unusable, Watermark},
 };
 
 const LISTED_OWNERS: usize = 10;
@@ -155,7 +155,10 @@ impl Custody {
             // This map's data is on its holders, so nothing is hidden by leaving the other store.
             self.offer(Vec::new(), None);
         }
-        let is_behind = |state: &State| state.status.sequence < status.reported_sequence;
+        // No step waits for a node that is out of sync.
+        let is_behind = |state: &State| {
+            state.status.sequence < status.reported_sequence && !status.is_out_of_sync(&self.node)
+        };
         if self.is_recorded(status)
             && self.suspicion.is_none()
             && self.state.as_deref().is_none_or(is_behind)
@@ -257,7 +260,9 @@ impl Custody {
 
     /// The state to save before the node acts on a status.
     pub fn state_for(&self, uid: &str, placement: Placement, status: &Status) -> State {
-        self.stamp(State::new(&self.node, uid, placement, status), self.epoch, false)
+        let mut next = State::new(&self.node, uid, placement, status);
+        next.finished = self.state().is_some_and(|own| own.finished && own.has_duty_of(&next));
+        self.stamp(next, self.epoch, false)
     }
 
     /// The state to save when the node starts to serve, or has `stopped`. No earlier copy of the
@@ -285,9 +290,9 @@ impl Custody {
 
     fn stamp(&self, state: State, epoch: u64, stopped: bool) -> State {
         let store_id = (self.store_id != self.own_id).then(|| self.store_id.clone());
-        // An earlier release would report the wrong id, or act on half a recovery.
-        let is_plain = store_id.is_none() && state.status.recovery.is_none();
-        let format_version = if is_plain { 1 } else { STATE_FORMAT_VERSION };
+        // An earlier release would report the wrong id, or act on half of the status.
+        let for_id = if store_id.is_some() { RECOVERY_FORMAT } else { 1 };
+        let format_version = state.status.lowest_format().max(for_id);
         State { format_version, store_id, epoch, stopped, ..state }
     }
 

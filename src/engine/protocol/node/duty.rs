@@ -7,9 +7,9 @@ use itertools::Itertools;
 use crate::engine::{
     Span, SpanSet,
     layout::{Holders, Layout, Name},
-    protocol::{View, view::Unfolded},
+    protocol::{View, replication::joined, view::Unfolded},
     spec::Placement,
-    status::{Recovery, Step},
+    status::{Recovery, Side, Step},
 };
 
 /// The change that a step asks of a node's store.
@@ -29,6 +29,13 @@ pub enum Duty {
         /// Copy these over what is there. A range is listed once for each of its sources.
         merge: Vec<(Span, Holders)>,
     },
+    /// Get back in sync, whatever steps it has missed.
+    CatchUp {
+        /// Clear these, which it has no more or is yet to gain.
+        leftovers: SpanSet,
+        /// Become equal to the node beside each range. There is none if no holder is in sync.
+        ranges: Vec<(Span, Holders)>,
+    },
 }
 
 /// Who keeps a position after a node has deleted its own records there.
@@ -36,7 +43,7 @@ pub enum Duty {
 pub enum Keepers {
     /// One of these must answer for it first.
     AnyOf(Holders),
-    /// Only nodes that have yet to merge their stores. The records must stay until they have.
+    /// Only nodes whose stores are not whole yet. The records must stay until they are.
     Recovering,
     /// Nobody does. The spec discards it.
     Nobody,
@@ -50,6 +57,8 @@ impl View {
         let clear =
             |spans: SpanSet| if spans.is_empty() { Duty::Nothing } else { Duty::Clear(spans) };
         match &self.recovery {
+            _ if self.is_left_out(node) => return Duty::Nothing,
+            _ if !self.is_in_sync(node) => return self.catch_up(node),
             Some(recovery) if self.is_merging(node) => return self.recover(node, recovery),
             Some(recovery) if recovery.merged && recovery.displaced.iter().any(|it| it == node) => {
                 let [one, other] = self.whole();
@@ -64,7 +73,8 @@ impl View {
                 let gained = gained();
                 let sources = gained.spans().iter().flat_map(|&span| old.within(span));
                 let sources = sources.filter(|(_, holders)| !holders.is_empty());
-                let copies: Vec<_> = sources.map(|(span, from)| (span, from.clone())).collect();
+                let copies: Vec<_> =
+                    sources.map(|(span, from)| (span, self.those_in_sync(from))).collect();
                 if copies.is_empty() { Duty::Nothing } else { Duty::Copy(copies) }
             }
             // What is left of a lost range may be all that a person has to recover it from.
@@ -89,8 +99,10 @@ impl View {
                 None => {}
             }
         }
-        let trusted: Holders =
-            holders.iter().filter(|it| !self.is_merging(it)).unique().cloned().collect();
+        let trusted: Holders = (self.those_in_sync(&holders).into_iter())
+            .filter(|it| !self.is_merging(it))
+            .unique()
+            .collect();
         let keepers = match (holders.is_empty(), trusted.is_empty()) {
             (true, _) => Keepers::Nobody,
             (_, true) => Keepers::Recovering,
@@ -111,7 +123,8 @@ impl View {
         let (mut replace, mut merge) = (Vec::new(), Vec::new());
         let [one, other] = self.whole();
         for (span, ours, theirs) in one.zip(other) {
-            let holders = || ours.into_iter().chain(theirs).flatten().unique().cloned();
+            let all = || ours.into_iter().chain(theirs).flatten().unique().cloned();
+            let holders = || all().filter(|holder| self.is_in_sync(holder));
             if !holders().any(|holder| *holder == *node) {
                 continue;
             }
@@ -127,8 +140,30 @@ impl View {
         Duty::Recover { replace, merge }
     }
 
+    /// The source is the primary, which stores each write before any other holder does. So what the
+    /// node has and the source lacks is no new write, and may be deleted.
+    fn catch_up(&self, node: &str) -> Duty {
+        let (old, new) = (&self.old.layout, &self.new_side().layout);
+        let writes = self.step.map_or(Side::Old, Step::writes);
+        let (mut ranges, mut kept) = (Vec::new(), Vec::new());
+        for (span, old, new) in old.zip(new) {
+            let (old, new) =
+                (old.filter(|_| writes != Side::New), new.filter(|_| writes != Side::Old));
+            let reads_new = self.step.is_some_and(|step| step.reads() == Side::New);
+            let source = if reads_new { new.or(old) } else { old };
+            if let Some(source) = source.filter(|holders| !holders.is_empty())
+                && old.into_iter().chain(new).flatten().any(|holder| **holder == *node)
+            {
+                ranges.push((span, self.those_in_sync(source).into_iter().take(1).collect()));
+                kept.push(span);
+            }
+        }
+        let kept = SpanSet::from_iter(kept).union(&old.lost()).union(&new.lost());
+        Duty::CatchUp { leftovers: kept.complement(), ranges: joined(ranges) }
+    }
+
     /// The layouts whose holders have every acknowledged write; the same one twice if only one has.
-    fn whole(&self) -> [&Layout; 2] {
+    pub(in crate::engine::protocol) fn whole(&self) -> [&Layout; 2] {
         let sides = if self.is_copied { [&*self.old, self.new_side()] } else { [self.read(); 2] };
         sides.map(|side| &side.layout)
     }

@@ -10,9 +10,9 @@ use crate::engine::{
     status::{Held, Side, Status, Step, is_false, is_zero},
 };
 
-/// The highest version of the [`State`] that this release reads. It writes version 1 where an
-/// earlier release can go on from that.
-pub const STATE_FORMAT_VERSION: u32 = 2;
+/// The highest version of the [`State`] that this release reads. It writes the lowest that an
+/// earlier release can go on from.
+pub const STATE_FORMAT_VERSION: u32 = 3;
 
 /// The latest status that a node has acted on. It is stored as JSON, before the node acts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -118,10 +118,22 @@ impl State {
             reported_sequence: status.reported_sequence,
             stores: readers.into_iter().filter_map(store).collect(),
             recovery: status.recovery.clone(),
+            min_in_sync: status.replication.map(|replication| replication.min_in_sync),
+            out_of_sync: status.out_of_sync.clone(),
             patch: Some(read.patch()),
             layout: (read.digest() != *digest).then_some(read),
             ..Held::new(&self.uid, status.sequence, digest)
         }
+    }
+
+    /// Whether both ask the same work of the node, since only other nodes have left or returned.
+    pub(super) fn has_duty_of(&self, other: &Self) -> bool {
+        let duty = |state: &Self| {
+            let replication = state.status.replication?;
+            let is_in_sync = !state.status.is_out_of_sync(&state.node);
+            is_in_sync.then(|| (state.uid.clone(), replication.duty_sequence))
+        };
+        duty(self).is_some() && duty(self) == duty(other)
     }
 
     /// Whether a node that acted on `status` could hide or delete what this state describes.
@@ -169,7 +181,10 @@ impl State {
     }
 }
 
-fn meaning(status: &Status) -> (Option<Step>, [String; 2]) {
+fn meaning(status: &Status) -> impl PartialEq + use<> {
     let arrangements = <[Arrangement; 2]>::from(status.arrangements());
-    (status.step(), arrangements.map(|arrangement| arrangement.digest()))
+    let min_in_sync = status.replication.map(|replication| replication.min_in_sync);
+    let out_of_sync: Vec<_> =
+        status.out_of_sync.iter().map(|it| (it.node.clone(), it.returning_sequence)).collect();
+    (status.step(), arrangements.map(|arrangement| arrangement.digest()), min_in_sync, out_of_sync)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{KeyFilter, subscriber::Subscriber};
@@ -57,6 +57,8 @@ pub struct Subscribers {
     waiting: BTreeMap<Waiter, usize>,
     /// Until when leases may run that an earlier process granted.
     earlier_leases_end: Option<Instant>,
+    /// Until when leases may run that were granted on other terms.
+    outdated_leases_end: Option<Instant>,
     /// Those whose streams have yet to look at what has changed for them.
     stirred: BTreeSet<u64>,
 }
@@ -84,12 +86,17 @@ impl Subscribers {
         match message {
             Message::Follow(filter, span) => subscriber.follow(filter, span),
             Message::Unfollow(filter) => subscriber.unfollow(filter),
-            Message::Renew(number) => {
-                subscriber.lease_end = now + FILTER_LEASE;
-                subscriber.send(Event::Renewed(number), None);
-            }
+            Message::Renew(number) => self.handle_renewal(id, number, None, now),
             Message::Release => {}
         }
+    }
+
+    /// Takes a renewal, on a node whose right to answer reads lasts this much longer, if it ends.
+    pub fn handle_renewal(&mut self, id: u64, number: u64, right: Option<Duration>, now: Instant) {
+        let Some(subscriber) = live(&mut self.all, id, now) else { return };
+        subscriber.lease_end = now + FILTER_LEASE;
+        let event = right.map_or(Event::Renewed(number), |right| Event::RenewedFor(number, right));
+        subscriber.send(event, None);
     }
 
     /// A subscriber has applied `count` more of the events that it was sent.
@@ -106,6 +113,7 @@ impl Subscribers {
     /// Stops waiting for leases that are over. Returns how many subscribers have lapsed.
     pub fn handle_timeout(&mut self, now: Instant) -> usize {
         self.earlier_leases_end.take_if(|end| *end <= now);
+        self.outdated_leases_end.take_if(|end| *end <= now);
         for (&id, subscriber) in &mut self.all {
             release(&mut self.waiting, subscriber.expire(now));
             if !subscriber.is_open || subscriber.lease_end <= now {
@@ -118,7 +126,8 @@ impl Subscribers {
     /// Until when [`handle_timeout`](Self::handle_timeout) has nothing to do, whatever else happens.
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let ends = self.all.values().map(|it| it.timeout().unwrap_or(it.lease_end));
-        ends.chain(self.earlier_leases_end).fold(now + FILTER_LEASE, Instant::min)
+        let ends = ends.chain(self.earlier_leases_end).chain(self.outdated_leases_end);
+        ends.fold(now + FILTER_LEASE, Instant::min)
     }
 
     /// A subscriber that may have news or have lost its stream, through no message of its own.
@@ -128,7 +137,9 @@ impl Subscribers {
 
     /// Whether some router may still believe a filter without having heard what `waiter` tells.
     pub fn is_held(&self, waiter: Waiter) -> bool {
-        self.earlier_leases_end.is_some() || self.waiting.contains_key(&waiter)
+        self.earlier_leases_end.is_some()
+            || self.waiting.contains_key(&waiter)
+            || waiter == Waiter::Report && self.outdated_leases_end.is_some()
     }
 
     /// Whether a subscriber's stream should go on.
@@ -144,6 +155,11 @@ impl Subscribers {
     /// Holds every waiter for one lease, because an earlier process may just have granted one.
     pub fn wait_out_earlier_leases(&mut self, now: Instant) {
         self.earlier_leases_end = Some(now + FILTER_LEASE);
+    }
+
+    /// Holds the next report until the leases that run now are over, whether or not they are renewed.
+    pub fn outlast_leases(&mut self) {
+        self.outdated_leases_end = self.all.values().map(|subscriber| subscriber.lease_end).max();
     }
 
     /// Tells every subscriber the sequence that the node acts on. Its next report waits for that.

@@ -133,7 +133,7 @@ impl View {
         cost: impl Fn(&str) -> Cost,
     ) -> Result<(), Unroutable> {
         let mut parts = parts.into_iter().filter_map(|index| self.parts().get(index));
-        parts.try_for_each(|part| choose(nodes, &self.read().layout, part.span, &cost))
+        parts.try_for_each(|part| self.choose(nodes, &self.read().layout, part.span, &cost))
     }
 
     /// Adds the nodes that a lookup before a write must also ask: a rollback would bring their
@@ -145,12 +145,19 @@ impl View {
     ) {
         for &span in self.retiring().spans() {
             // Only held ranges retire, so each has a holder.
-            let _ = choose(nodes, &self.old.layout, span, &cost);
+            let _ = self.choose(nodes, &self.old.layout, span, &cost);
         }
     }
 
-    /// Every node that may have a record at `position` which a read could find, now or later.
+    /// Every node in sync that may have a record at `position` which a read could find, now or later.
     pub fn all_holders(&self, position: i64) -> Nodes<'_> {
+        let mut nodes = self.keeping(position);
+        nodes.retain(|node| self.is_in_sync(node));
+        nodes
+    }
+
+    /// The same, with those that are returning.
+    pub(super) fn keeping(&self, position: i64) -> Nodes<'_> {
         match self.writers(position) {
             Err(Unroutable::InTransit(_)) => {
                 let holders = self.old.layout.at(position).into_iter().flat_map(|at| &at.holders);
@@ -166,24 +173,24 @@ impl View {
         self.read().layout.at(record.position).is_some_and(|at| at.is_held_by(node))
             || for_write && self.all_holders(record.position).contains(&node)
     }
-}
 
-/// Makes sure that `nodes` has a holder of every position in `span`.
-fn choose<'a, Cost: Ord>(
-    nodes: &mut Nodes<'a>,
-    layout: &'a Layout,
-    span: Span,
-    cost: &impl Fn(&str) -> Cost,
-) -> Result<(), Unroutable> {
-    for (piece, holders) in layout.within(span) {
-        let holders = || holders.iter().map(|holder| &**holder);
-        if !holders().any(|holder| nodes.contains(&holder)) {
-            nodes.push(
-                holders().min_by_key(|node| cost(node)).ok_or(Unroutable::Lost(piece.start))?,
-            );
+    /// Makes sure that `nodes` has a holder of every position in `span`.
+    fn choose<'a, Cost: Ord>(
+        &self,
+        nodes: &mut Nodes<'a>,
+        layout: &'a Layout,
+        span: Span,
+        cost: &impl Fn(&str) -> Cost,
+    ) -> Result<(), Unroutable> {
+        for (piece, holders) in layout.within(span) {
+            let holders = || holders.iter().map(|it| &**it).filter(|it| self.is_in_sync(it));
+            if !holders().any(|holder| nodes.contains(&holder)) {
+                let cheapest = holders().min_by_key(|node| cost(node));
+                nodes.push(cheapest.ok_or(Unroutable::Lost(piece.start))?);
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// The record that a read returns, of those found for one key at any position.

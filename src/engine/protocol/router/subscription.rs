@@ -32,6 +32,8 @@ pub struct Subscription {
     /// A renewal's number is the microseconds from this moment to its own.
     opened: Instant,
     lease: Lease<Instant>,
+    /// Until when the node keeps the stream for it. A lease that was cut short ends sooner.
+    open_until: Instant,
     /// When it first asked for a lease. Connecting may have taken a while before that.
     first_asked: Option<Instant>,
     has_ended: bool,
@@ -75,6 +77,7 @@ impl Subscription {
             store_id: fence.store_id.to_owned(),
             opened: now,
             lease: Lease { lease_end: now, announced: u64::MAX },
+            open_until: now,
             first_asked: None,
             has_ended: false,
             follows: BTreeMap::new(),
@@ -92,7 +95,7 @@ impl Subscription {
     /// Whether it still runs, and to the store that `view` records for `node`. If not, end it.
     pub fn serves(&self, view: &View, node: &str) -> bool {
         let is_own = |fence: Fence| (fence.uid, fence.store_id) == (&self.uid, &self.store_id);
-        !self.has_ended && view.fence(node).is_some_and(is_own)
+        !self.has_ended && view.is_in_sync(node) && view.fence(node).is_some_and(is_own)
     }
 
     /// Whether [`end`](Self::end) has been called.
@@ -102,7 +105,7 @@ impl Subscription {
 
     /// Whether it ever had a lease.
     pub fn was_leased(&self) -> bool {
-        self.lease.lease_end > self.opened
+        self.open_until > self.opened
     }
 
     /// Follows filters over exactly these spans from now on.
@@ -131,11 +134,8 @@ impl Subscription {
     pub fn handle_event(&mut self, event: Event, now: Instant) -> Option<Update> {
         match event {
             Event::Sequence(sequence) => self.lease.announced = sequence,
-            Event::Renewed(number) => {
-                // The node counts from when the request arrived, so this lease ends before its own.
-                let asked = self.opened + Duration::from_micros(number).min(now - self.opened);
-                self.lease.lease_end = asked + FILTER_LEASE - DRIFT_MARGIN;
-            }
+            Event::Renewed(number) => self.renew(number, FILTER_LEASE, now),
+            Event::RenewedFor(number, length) => self.renew(number, length.min(FILTER_LEASE), now),
             Event::Inserts(inserts) => {
                 let by_span = |(id, key)| Some((*self.follows.get(&id)?, key));
                 return Some(Update::Insert(inserts.into_iter().filter_map(by_span).collect()));
@@ -152,10 +152,17 @@ impl Subscription {
         None
     }
 
+    /// The node counts from when the request arrived, so this lease ends before its own.
+    fn renew(&mut self, number: u64, length: Duration, now: Instant) {
+        let asked = self.opened + Duration::from_micros(number).min(now - self.opened);
+        self.lease.lease_end = asked + length.saturating_sub(DRIFT_MARGIN);
+        self.open_until = asked + FILTER_LEASE - DRIFT_MARGIN;
+    }
+
     /// Asks for a new lease, unless the node has let a whole one pass without granting any.
     pub fn handle_tick(&mut self, now: Instant) -> Result<(), Lapsed> {
         let first_asked = *self.first_asked.get_or_insert(now);
-        if self.lease.lease_end.max(first_asked + FILTER_LEASE) < now {
+        if self.open_until.max(first_asked + FILTER_LEASE) < now {
             return Err(Lapsed);
         }
         self.outbox.push_back(Message::Renew((now - self.opened).as_micros() as u64));

@@ -13,6 +13,8 @@
 //! 4. *Send* the change to every position where the key is live.
 //! 5. *Check* that no other write has put the key somewhere else meanwhile, or else send it again.
 //!    Of two such writes at least one sees the other, since each looks after it has written.
+//!
+//! With replication the rounds are the same, but each record goes only to its primary.
 
 use std::collections::HashMap;
 
@@ -21,7 +23,7 @@ use itertools::Itertools;
 use super::{Change, newest, outbid};
 use crate::engine::{
     clock::Now,
-    protocol::{Unroutable, View, expiry::tombstone_of},
+    protocol::{Unroutable, View, expiry::tombstone_of, replication::Route},
     record::{Record, Version},
     spec::Placement,
 };
@@ -43,6 +45,7 @@ pub struct Write {
     /// The positions whose holders have all been asked in this try.
     surveyed: Vec<i64>,
     was_live: bool,
+    is_in_doubt: bool,
 }
 
 /// What a [`Write`] needs next.
@@ -78,7 +81,26 @@ impl Write {
             && change.position.is_none()
             && change.value.is_some();
         let second = follows_clock.then_some((now.likeliest / 1000).cast_signed());
-        Self { change, version, second, stage: Stage::Find, surveyed: Vec::new(), was_live: false }
+        let (surveyed, was_live, is_in_doubt) = Default::default();
+        Self { change, version, second, stage: Stage::Find, surveyed, was_live, is_in_doubt }
+    }
+
+    /// What a node is to do with the records of a round.
+    pub fn route(&self, view: &View) -> Route {
+        match view.route() {
+            Route::Order if self.is_in_doubt => Route::Retry,
+            route => route,
+        }
+    }
+
+    /// A primary may have taken its records, although the round has failed.
+    pub fn handle_doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    /// Whether that has happened.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
     }
 
     /// Whether a lookup before the write has found the key live.
@@ -108,15 +130,17 @@ impl Write {
         } else if self.has_settled(view, found, now) {
             return Ok(Round::Done);
         }
-        let versions = found.iter().map(|record| record.version);
-        self.version = outbid(self.version, versions).unwrap_or(self.version);
+        // A primary goes above them itself, and knows a retry by the version that it came with.
+        if view.route() != Route::Order {
+            let versions = found.iter().map(|record| record.version);
+            self.version = outbid(self.version, versions).unwrap_or(self.version);
+        }
         if !view.placement().uses_filters() {
             return self.send(view, found, now);
         }
 
-        let is_in_doubt = |&position: &i64| {
-            !is_live_at(found, position, now) && view.all_holders(position).len() > 1
-        };
+        let is_in_doubt =
+            |&position: &i64| !is_live_at(found, position, now) && view.keeping(position).len() > 1;
         if self.stage == Stage::Find {
             let positions = found.iter().map(|record| record.position);
             let in_doubt = positions.filter(is_in_doubt).sorted().dedup().collect_vec();
@@ -222,14 +246,18 @@ impl Write {
 }
 
 impl View {
-    /// The records that each node must have before a round is over.
+    /// The records that each node must answer for before a round is over.
     pub fn recipients<'a>(
         &self,
         records: &'a [Record],
     ) -> Result<HashMap<&str, Vec<&'a Record>>, Unroutable> {
         let mut recipients = HashMap::<_, Vec<_>>::new();
         for record in records {
-            for node in self.writers(record.position)? {
+            let nodes = match self.is_replicated() {
+                true => [self.primary(record.position)?].into_iter().collect(),
+                false => self.writers(record.position)?,
+            };
+            for node in nodes {
                 recipients.entry(node).or_default().push(record);
             }
         }

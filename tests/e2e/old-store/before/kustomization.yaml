@@ -3,6 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../after]
 patches:
+  - target: {kind: ShardMap}
+    patch: |
+      - {op: remove, path: /spec/replication}
   - target: {kind: StatefulSet}
     patch: |
       - {op: add, path: /spec/updateStrategy, value: {type: OnDelete}}

@@ -84,6 +84,7 @@ enum Item {
 
     // Serving: see `serve` and `release`.
     ReportServing,
+    ReportHeard(u64),
     Release(Box<Release>),
     /// Saves the duty as done.
     Finish,
@@ -217,6 +218,7 @@ impl Reconciler {
                 Item::ReportEpoch => self.report_epoch(),
                 Item::Begin => self.has_begun = true,
                 Item::ReportServing => self.report_serving(),
+                Item::ReportHeard(it) => self.report(|report| report.heard_sequence = it),
                 Item::Finish => self.finish_duty(),
                 Item::ReportSequence(sequence) => self.report(|report| report.sequence = sequence),
                 Item::ReportStopped(why) => self.report_stopped(*why),

@@ -46,9 +46,10 @@ impl Reconciler {
         agenda.push(Task::Admit(Some(admission)).into());
         agenda.push(FilterTask::Announce(view.sequence()).into());
         agenda.push(Item::ReportServing);
+        agenda.extend(self.settle_leases(&view));
         agenda.extend(self.match_filters(&view));
-        // A recovery may yet copy in the old value that a tombstone is there to hide.
-        if !is_merging {
+        // A recovery or a catch-up may yet copy in the old value that a tombstone is there to hide.
+        if !is_merging && view.is_in_sync(&self.node) {
             agenda.push(Task::StartUpkeep(view.clone()).into());
         }
         // The map may have moved on since the duty was reported. Clearing a range again would then
@@ -61,6 +62,21 @@ impl Reconciler {
         agenda.push(Task::AwaitSubscribers.into());
         agenda.push(Item::ReportSequence(view.sequence()));
         self.do_next(agenda);
+    }
+
+    /// With replication, ends the leases that this sequence has no room for, and then says so.
+    fn settle_leases(&self, view: &View) -> Vec<Item> {
+        let Some(replication) = view.replication else { return Vec::new() };
+        // Filter leases from before may outlast the node's right to answer.
+        let outlast = (!replication.confirmed).then_some(FilterTask::OutlastLeases.into());
+        let hand_back = (!view.is_in_sync(&self.node)).then_some(Task::HandBackLeases.into());
+        let heard = [Task::AwaitPeerLeases.into(), Item::ReportHeard(view.sequence())];
+        outlast
+            .into_iter()
+            .chain([Task::AwaitSubscribers.into()])
+            .chain(hand_back)
+            .chain(heard)
+            .collect()
     }
 
     /// New filters come before old ones go, so that a range is never without one.
@@ -83,6 +99,10 @@ impl Reconciler {
             Duty::Recover { replace, merge } => {
                 let replaced = replace.iter().map(|(span, _)| *span).collect();
                 vec![release::of(view, replaced), copy([replace, merge].concat()), Item::Finish]
+            }
+            Duty::CatchUp { leftovers, ranges } => {
+                let catch_up = Task::CatchUp(view.clone(), ranges).into();
+                vec![release::of(view, leftovers), catch_up, Item::Finish]
             }
         }
     }

@@ -91,7 +91,7 @@ impl Reconciler {
     pub(super) fn report_stopped(&mut self, Stopped { held, quarantine, message }: Stopped) {
         self.report(|report| {
             (report.sequence, report.held, report.quarantine) = (0, held, quarantine);
-            report.message = Some(message);
+            (report.heard_sequence, report.message) = (0, Some(message));
         });
     }
 }

@@ -36,8 +36,8 @@ pub enum Task {
     /// Let a few seconds pass.
     Pause,
 
-    /// Have the node's ShardMember say this. Its address, progress and answer to a roll call are
-    /// left to the driver.
+    /// Have the node's ShardMember say this. Its address, progress, failure, suspects and answer to
+    /// a roll call are left to the driver.
     Report(Report),
     /// Wait until the API server has the watermark of the last report.
     FlushReport,
@@ -48,7 +48,13 @@ pub enum Task {
     Filters(FilterTask),
     /// Wait while [`Waiter::Report`](crate::engine::protocol::node::Waiter::Report) is held.
     AwaitSubscribers,
-    /// Collect dead records and rebuild stale filters, beside later tasks and until the next map.
+    /// Tell the node's peers that it has no more use for their leases. One try is enough.
+    HandBackLeases,
+    /// Wait until [`Leases`](crate::engine::protocol::replication::Leases) lets writes leave out
+    /// the nodes that are out of sync.
+    AwaitPeerLeases,
+    /// Collect dead records, rebuild stale filters and repair replicas, beside later tasks and until
+    /// the next map.
     StartUpkeep(Arc<View>),
 
     /// Wait until one of `holders` answers for `position`: [`Outcome::Answered`].
@@ -64,6 +70,8 @@ pub enum Task {
     Clear(SpanSet),
     /// Copy each range from any one of the nodes beside it.
     Copy(Arc<View>, Vec<(Span, Holders)>),
+    /// Make each range equal to what the node beside it has.
+    CatchUp(Arc<View>, Vec<(Span, Holders)>),
 }
 
 /// A change to a node's filters or their leases.
@@ -71,6 +79,8 @@ pub enum Task {
 pub enum FilterTask {
     /// Hold writes and reports for one lease.
     WaitOutEarlierLeases,
+    /// Hold the next report until the leases that run now are over.
+    OutlastLeases,
     /// Tell subscribers this sequence.
     Announce(u64),
     /// Build a filter over each of these that has none.

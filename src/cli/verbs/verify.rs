@@ -1,0 +1,117 @@
+//! `shardmap verify`: whether the replicas of a map hold the same records.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use shardmap::router::{Config, Differing, Router, Verification, VerifyOptions};
+use shardmap::wire::security::Security;
+
+use crate::cli::client::Maps;
+use crate::cli::flags::ClusterFlags;
+use crate::cli::input::manifest::check_name;
+use crate::cli::output::{self, Output, text};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const SHOWN_RANGES: usize = 20;
+/// Less is a forgotten unit.
+const LOWEST_RATE: ByteSize = ByteSize::kib(64);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Name of the ShardMap
+    #[arg(value_parser = check_name)]
+    name: String,
+    /// Give every holder the newest record of each key that differs
+    #[arg(long)]
+    repair: bool,
+    /// How much to compare in a second, or 0 for no limit
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = rate)]
+    max_bytes_per_second: u64,
+    /// Authenticate to nodes with the first token in this file
+    #[arg(long, value_name = "FILE")]
+    node_token_file: Option<PathBuf>,
+    /// Reach nodes only over TLS, trusting the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    node_ca: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Args {
+    pub async fn run(self, cluster: &ClusterFlags) -> Result<()> {
+        let name = &self.name;
+        // A router would wait for a map that is not there.
+        let status = Maps::of(cluster).await?.get(name).await?.status.unwrap_or_default();
+        status.check()?;
+        let mut config = Config::new(name);
+        (config.use_filters, config.security) = (false, self.security()?);
+        let router = Router::connect(config, cluster.client().await?).await?;
+
+        let mut options = VerifyOptions::default();
+        options.repair = self.repair;
+        options.max_bytes_per_second = Some(self.max_bytes_per_second).filter(|&rate| rate > 0);
+        let mut shown_at = Instant::now();
+        let show = |so_far: &Verification| {
+            if shown_at.elapsed() >= PROGRESS_INTERVAL {
+                output::note(&format!("{:>3.0}%  {}", 100.0 * so_far.progress, tally(so_far)));
+                shown_at = Instant::now();
+            }
+        };
+        let found = router.verify(options, show).await?;
+        self.output.format.print(&found, page)?;
+        ensure!(
+            found.differing_keys == found.repaired_keys,
+            "the replicas of {name} differ; mend them with --repair"
+        );
+        Ok(())
+    }
+
+    fn security(&self) -> Result<Security> {
+        let mut security = Security::default();
+        if let Some(path) = &self.node_ca {
+            security = security.with_authority(path)?;
+        }
+        if let Some(path) = &self.node_token_file {
+            security = security.with_token_file(path)?;
+        }
+        Ok(security)
+    }
+}
+
+fn page(found: &Verification) -> String {
+    let mut page = String::new();
+    if !found.differing.is_empty() {
+        let row = |Differing { positions, nodes, keys, sample, .. }: &Differing| {
+            [positions.to_string(), nodes.join(","), keys.to_string(), sample.join(" ")]
+        };
+        let rows = found.differing.iter().take(SHOWN_RANGES).map(row);
+        page += &text::table(&["POSITIONS", "NODES", "KEYS", "FOR EXAMPLE"], rows);
+    }
+    if found.differing.len() > SHOWN_RANGES {
+        page += "  And more: see -o json.\n";
+    }
+    if !found.out_of_sync.is_empty() {
+        page +=
+            &format!("Out of sync, and so not compared: {}.\n", text::names(&found.out_of_sync));
+    }
+    page + &tally(found) + "\n"
+}
+
+fn tally(found: &Verification) -> String {
+    let (records, bytes) =
+        (text::count(found.records as usize, "record"), text::bytes(found.bytes));
+    let keys = text::count(found.differing_keys as usize, "key");
+    match (found.differing_keys, found.repaired_keys) {
+        (0, _) => format!("Compared {records} ({bytes}), and found no difference."),
+        (_, 0) => format!("Compared {records} ({bytes}), and found a difference in {keys}."),
+        _ => format!("Compared {records} ({bytes}), and repaired {keys}."),
+    }
+}
+
+fn rate(text: &str) -> Result<u64> {
+    let rate: ByteSize = text.parse().map_err(|_| anyhow!("write a size such as 32MiB"))?;
+    ensure!(rate.as_u64() == 0 || rate >= LOWEST_RATE, "it must be 0, or at least {LOWEST_RATE}");
+    Ok(rate.as_u64())
+}
