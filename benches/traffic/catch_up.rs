@@ -29,7 +29,9 @@ pub async fn bytes_moved() {
         let (time, moved) = miss(&mut store, |n| Cmd::set(key(n), &[b'w'; VALUE_BYTES]), 0).await;
         let missed = MISSED * (key(0).len() + VALUE_BYTES);
         let ratio = moved as f64 / missed as f64;
-        println!("  {replicas} replicas, overwritten: {moved} bytes for {missed} ({ratio:.2}x), in {time:.1?}");
+        println!(
+            "  {replicas} replicas, overwritten: {moved} bytes for {missed} ({ratio:.2}x), in {time:.1?}"
+        );
 
         let (time, moved) = miss(&mut store, |n| Cmd::del(key(n)), MISSED).await;
         let mut client = client(port).await;
@@ -39,20 +41,27 @@ pub async fn bytes_moved() {
         }
         let verify = ["verify", MAP, "--max-bytes-per-second=0"];
         let verdict = run(&mut store.namespace.shardmap(&verify), "").success();
-        print!("  {replicas} replicas, deleted and purged: {moved} bytes, in {time:.1?}, {revived} back. {verdict}");
+        print!(
+            "  {replicas} replicas, deleted and purged: {moved} bytes, in {time:.1?}, {revived} back. {verdict}"
+        );
     }
 }
 
 /// Stops the first node, changes every hundredth key, and waits for so many to be `purged`. Returns
 /// how long the node then takes to be in sync, and the bytes of its messages.
-async fn miss(store: &mut Deployment, change: impl Fn(usize) -> Cmd, purged: usize) -> (Duration, usize) {
+async fn miss(
+    store: &mut Deployment,
+    change: impl Fn(usize) -> Cmd,
+    purged: usize,
+) -> (Duration, usize) {
     store.nodes[0].daemon.process.take().unwrap().terminate().await;
     left_out(store, 0).await;
     let mut changes = redis::pipe();
     (0..KEYS).step_by(KEYS / MISSED).for_each(|n| _ = changes.add_command(change(n)));
     changes.exec_async(&mut client(store.routers[0].port).await).await.unwrap();
     for node in &store.nodes[1..] {
-        let count = async || node.daemon.process().metric("shardmap_node_purged_records_total").await;
+        let count =
+            async || node.daemon.process().metric("shardmap_node_purged_records_total").await;
         eventually("the purge", async || (count().await >= purged as f64).then_some(())).await;
     }
     let began = Instant::now();

@@ -52,7 +52,8 @@ impl Clients {
     pub fn start(ports: &[u16], prefix: &str) -> Self {
         let stop = CancellationToken::new();
         let tasks = (0..CLIENTS + CONTENDERS).map(|id| {
-            let client = Client { ports: ports.into(), connection: None, outcome: Outcome::default() };
+            let client =
+                Client { ports: ports.into(), connection: None, outcome: Outcome::default() };
             APART.spawn(client.run(prefix.to_owned(), id, stop.clone()))
         });
         Self { tasks: tasks.collect(), stop }
@@ -78,13 +79,19 @@ impl Clients {
 }
 
 impl Client {
-    async fn run(mut self, prefix: String, id: usize, stop: CancellationToken) -> (Self, Vec<String>) {
+    async fn run(
+        mut self,
+        prefix: String,
+        id: usize,
+        stop: CancellationToken,
+    ) -> (Self, Vec<String>) {
         let mut written = Vec::new();
         for n in 0.. {
             if stop.run_until_cancelled(sleep(PAUSE)).await.is_none() {
                 break;
             }
-            let key = if id < CLIENTS { format!("{prefix}:{id}:{n}") } else { format!("{prefix}:hot") };
+            let key =
+                if id < CLIENTS { format!("{prefix}:{id}:{n}") } else { format!("{prefix}:hot") };
             if self.send::<()>(&Cmd::set(&key, 1)).await.is_some() && id < CLIENTS {
                 match self.send::<Option<u8>>(&Cmd::get(&key)).await {
                     Some(None) => self.outcome.lost += 1,

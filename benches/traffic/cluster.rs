@@ -17,19 +17,25 @@ pub async fn start(copies: usize) -> (Vec<Valkey>, Vec<u16>) {
         servers.push(Valkey::start(&["--cluster-enabled", "yes", "--cluster-port", &bus]).await);
     }
     let mut create = Command::new("valkey-cli");
-    create.args(["--cluster", "create"]).args(servers.iter().map(|it| format!("127.0.0.1:{}", it.port)));
-    run(create.args(["--cluster-yes", "--cluster-replicas", &(copies - 1).to_string()]), "").success();
+    create
+        .args(["--cluster", "create"])
+        .args(servers.iter().map(|it| format!("127.0.0.1:{}", it.port)));
+    run(create.args(["--cluster-yes", "--cluster-replicas", &(copies - 1).to_string()]), "")
+        .success();
 
     let ports = eventually("the replicas to be up", async || {
         let info: String = servers[0].call(&["INFO", "replication"]).await;
         let online = info.lines().filter(|line| line.contains("state=online"));
         let ports = online.map(|line| line.split_once("port=")?.1.split(',').next()?.parse().ok());
-        let ports: Vec<u16> = [Some(servers[0].port)].into_iter().chain(ports).collect::<Option<_>>()?;
+        let ports: Vec<u16> =
+            [Some(servers[0].port)].into_iter().chain(ports).collect::<Option<_>>()?;
         (ports.len() == copies).then_some(ports)
     })
     .await;
     for server in &servers {
-        let is_up = async || server.call::<String>(&["CLUSTER", "INFO"]).await.contains("state:ok").then_some(());
+        let is_up = async || {
+            server.call::<String>(&["CLUSTER", "INFO"]).await.contains("state:ok").then_some(())
+        };
         eventually("the cluster to agree", is_up).await;
     }
     servers[0].call::<()>(&["SET", TAG, "1"]).await;

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::clients::{APART, Clients, Outcome};
 use crate::cluster;
-use crate::harness::deployment::{Deployment, StoreKind, holds, node_name, ring};
+use crate::harness::deployment::{Deployment, holds, node_name, ring};
 use crate::harness::{free_port, valkey::Valkey};
 use crate::link::{Flow, Link};
 
@@ -39,13 +39,17 @@ pub fn spec(nodes: impl IntoIterator<Item = usize>, replicas: usize) -> Value {
 
 pub async fn in_sync(store: &Deployment) {
     let is_whole = |status: &Value| {
-        holds(status, "Ready") && !holds(status, "Degraded") && status["replication"]["confirmed"] == true
+        holds(status, "Ready")
+            && !holds(status, "Degraded")
+            && status["replication"]["confirmed"] == true
     };
     store.status_when("every node to be in sync", is_whole).await;
 }
 
 pub async fn left_out(store: &Deployment, node: usize) {
-    store.status_when("the node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node)).await;
+    store
+        .status_when("the node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node))
+        .await;
 }
 
 pub async fn beside_valkey_cluster() {
@@ -87,7 +91,9 @@ async fn shardmap(replicas: usize) {
     store.controller = Some(store.namespace.controller());
 
     use Fault::*;
-    for (turn, fault) in [Stopped, Killed, Frozen, CutOff, Full, Wiped, Replaced].into_iter().enumerate() {
+    for (turn, fault) in
+        [Stopped, Killed, Frozen, CutOff, Full, Wiped, Replaced].into_iter().enumerate()
+    {
         let (victim, clients) = (turn % NODES, Clients::start(&[port], &format!("{fault:?}")));
         sleep(MARGIN).await;
         let began = Instant::now();
@@ -98,7 +104,11 @@ async fn shardmap(replicas: usize) {
         fault.mend(&mut store, victim, &links[victim], replicas).await;
         in_sync(&store).await;
         sleep(MARGIN).await;
-        println!("  {:<44}{}{noticed:>8.2} s", format!("shardmap: {fault:?}"), clients.finish().await);
+        println!(
+            "  {:<44}{}{noticed:>8.2} s",
+            format!("shardmap: {fault:?}"),
+            clients.finish().await
+        );
     }
 }
 
@@ -125,7 +135,9 @@ impl Fault {
                 node.valkey.as_mut().unwrap().restart().await;
                 node.daemon.restart(&store.namespace);
             }
-            Self::Replaced => store.apply(&spec((0..NODES).filter(|&node| node != victim), replicas)),
+            Self::Replaced => {
+                store.apply(&spec((0..NODES).filter(|&node| node != victim), replicas))
+            }
         }
     }
 }

@@ -132,7 +132,8 @@ fn convergent(system: &System, world: &World) -> bool {
         let own = &world.nodes[node];
         map.fences[node].is_none()
             || !map.view.is_in_sync(NODES[node])
-            || world.admits(system, node, map) && own.peering.is_some_and(|it| !it.has_doubts)
+            || own.serving.is_some_and(|it| it.map.fences == map.fences)
+                && own.peering.is_some_and(|it| !it.has_doubts)
     };
     if !map.view.is_replicated() || world.relays != [None; 2] || !{ system.in_use }.all(is_at_rest)
     {
@@ -208,7 +209,7 @@ impl World {
             if actions.is_empty() {
                 let (reason, status) = (system.pass(self.api).reason, self.api.map.status);
                 let wanted = system.scope.min_in_sync(self.api.layout.into()).map(u32::from);
-                let is_whole = status.out_of_sync.is_empty()
+                let is_whole = (status.out_of_sync.is_empty() || !system.scope.victims.is_empty())
                     && status.replication.map(|it| (it.min_in_sync, it.confirmed))
                         == wanted.map(|it| (it, true));
                 return Some(if reason == "Settled" && !is_whole { "Degraded" } else { reason });

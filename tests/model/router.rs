@@ -93,6 +93,7 @@ impl World {
             }
             let reachable = attempt.unreached.filter(|&node| match attempt.stage {
                 Stage::Send(records) => self.admits_write(system, self.sent(router, node, records)),
+                _ if request != Request::Get && self.holds_writes(node) => false,
                 _ => self.answers(system, node, attempt.map),
             });
             actions.extend(reachable.map(|node| Action::Deliver { router, node }));

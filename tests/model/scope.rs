@@ -27,6 +27,8 @@ pub struct Scope {
     pub swaps_together: bool,
     /// A node that keeps its disk. If none does, a map that is made again may rightly start empty.
     pub never_swaps: Option<usize>,
+    /// The nodes that are accused, in order, if not any. The last never returns, which spares many states.
+    pub victims: Vec<usize>,
     /// Whether anything may come between any two tasks of a node. Otherwise it does those that
     /// touch no record all at once.
     pub is_step_by_step: bool,
@@ -196,6 +198,7 @@ impl Scope {
             skews: Vec::new(),
             swaps_together: false,
             never_swaps: None,
+            victims: Vec::new(),
             is_step_by_step: false,
             budget,
             sabotage: None,
@@ -216,6 +219,10 @@ impl Scope {
 
     pub fn swapping_together(self) -> Self {
         Self { swaps_together: true, ..self }
+    }
+
+    pub fn accusing(self, victims: &[usize]) -> Self {
+        Self { victims: victims.into(), ..self }
     }
 
     pub fn step_by_step(self) -> Self {

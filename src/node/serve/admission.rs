@@ -101,14 +101,19 @@ impl AdmissionControl {
 }
 
 impl Node {
-    /// A permit for routers' requests, of which the latest is at `sequence`.
-    pub(super) async fn permit_for(&self, sequence: u64) -> Permit<'_> {
-        self.admission.reach(sequence).await;
+    /// A permit for routers' requests, once what they need has had a moment to arrive.
+    pub(super) async fn permit_for(&self, requests: &[Request]) -> Permit<'_> {
+        let fences = requests.iter().filter_map(|request| request.fence.as_ref());
+        self.admission.reach(fences.map(|fence| fence.sequence).max().unwrap_or(0)).await;
         if self.replication.right() == Some(Duration::ZERO)
             && let Some(serving) = self.admission.current()
             && serving.view().is_in_sync(&self.config.name)
         {
             self.replication.await_right(serving.since + GRACE).await;
+        }
+        // The lookups of a write ask for no values.
+        if requests.iter().any(|request| request.without_values) {
+            return self.permit_to_write().await;
         }
         self.admission.permit().await
     }

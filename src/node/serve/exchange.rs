@@ -120,9 +120,7 @@ impl Exchange {
         }
         let Group { kind, mut requests } = group;
         node.replication.has_heard_a_router.store(true, Ordering::Relaxed);
-        let sequences =
-            requests.iter().filter_map(|request| Some(request.fence.as_ref()?.sequence));
-        let permit = node.permit_for(sequences.max().unwrap_or(0)).await;
+        let permit = node.permit_for(&requests).await;
         requests.retain(|request| {
             let refusal = self.refusal(request, &permit);
             refusal.map(|refusal| answer.replies.push(refusal)).is_none()

@@ -60,7 +60,12 @@ pub fn ring(nodes: &str) -> Value {
 impl Map {
     /// A map that no controller has seen yet.
     pub fn new(spec: Value) -> Self {
-        let node = |name| Node { store_id: format!("{name}-store"), state: None, is_up: true, suspects: Vec::new() };
+        let node = |name| Node {
+            store_id: format!("{name}-store"),
+            state: None,
+            is_up: true,
+            suspects: Vec::new(),
+        };
         let mut map = Self {
             uid: "uid".to_owned(),
             spec: Spec::default(),

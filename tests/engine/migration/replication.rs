@@ -44,7 +44,10 @@ fn without_replication_a_silent_node_is_named_and_nothing_else_changes() {
     let sequence = map.status.sequence;
     map.fail("b").assert_ready();
     assert_eq!(map.degraded(), r#"b is silent: a says "timed out"."#);
-    assert_eq!((map.status.sequence, map.status.format_version, map.announced("NodeSilent")), (sequence, 1, 1));
+    assert_eq!(
+        (map.status.sequence, map.status.format_version, map.announced("NodeSilent")),
+        (sequence, 1, 1)
+    );
     assert!(!map.revive("b").status.is(Condition::DEGRADED));
 }
 
@@ -56,7 +59,11 @@ fn the_node_with_most_accusers_leaves_and_one_that_cannot_be_spared_takes_no_oth
 
     map.accuse("ad", "bc").accuse("c", "abd").run();
     assert_eq!(map.out_of_sync(), "b");
-    assert!(map.degraded().starts_with("c is silent, and writes still need it: "), "{}", map.degraded());
+    assert!(
+        map.degraded().starts_with("c is silent, and writes still need it: "),
+        "{}",
+        map.degraded()
+    );
 }
 
 #[test]
@@ -72,9 +79,14 @@ fn a_node_that_flaps_waits_twice_as_long_each_time_until_it_has_stayed() {
     let mut map = replicated(&["ab"]);
     let mut wait_after = |seconds_up| {
         map.wait(seconds_up).fail("b").revive("b");
-        (0..).find(|_| map.out_of_sync().is_empty() || !map.wait(1).run().ready().is_true()).unwrap()
+        (0..)
+            .find(|_| map.out_of_sync().is_empty() || !map.wait(1).run().ready().is_true())
+            .unwrap()
     };
-    assert_eq!([0, 1, 1, 1, 1, 1, 1, 1, 14, 15].map(&mut wait_after), [0, 1, 2, 4, 8, 16, 32, 60, 60, 0]);
+    assert_eq!(
+        [0, 1, 1, 1, 1, 1, 1, 1, 14, 15].map(&mut wait_after),
+        [0, 1, 2, 4, 8, 16, 32, 60, 60, 0]
+    );
 }
 
 #[test]
@@ -86,7 +98,11 @@ fn the_default_follows_the_fewest_holders_and_rises_only_once_they_have_the_data
     assert_eq!(map.run().assert_ready().min_in_sync(), Some(2));
 
     map.edit(json!({"replication": {"minInSync": 4}})).run().assert_stalled("InvalidSpec");
-    assert!(map.ready().message.contains("spec.replication.minInSync: it is 4, but some positions have only 3"));
+    assert!(
+        map.ready()
+            .message
+            .contains("spec.replication.minInSync: it is 4, but some positions have only 3")
+    );
     assert_eq!(map.fail("a").out_of_sync(), "a");
 }
 

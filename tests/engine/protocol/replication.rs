@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use shardmap::engine::{
+    migration::FILTER_LEASE,
     protocol::{
         node::{Subscribers, Waiter},
         replication::{
@@ -10,7 +11,6 @@ use shardmap::engine::{
             compare::{Difference, bucket, digests, fingerprint},
         },
     },
-    migration::FILTER_LEASE,
     record::{Record, Version},
 };
 
@@ -18,7 +18,12 @@ use super::value;
 use crate::migration::{map::Map, replication::replicated};
 
 /// After how many ticks node `a` accuses `b`, while these peers answer its probes and these probe it.
-fn ticks_to_accuse(map: &Map, answering: &str, probing: &str, hears_routers: bool) -> Option<usize> {
+fn ticks_to_accuse(
+    map: &Map,
+    answering: &str,
+    probing: &str,
+    hears_routers: bool,
+) -> Option<usize> {
     let mut detector = Detector::new("a");
     detector.handle_view(Some(Arc::new(map.view())));
     (1..40).find(|_| {
@@ -36,7 +41,10 @@ fn a_node_that_may_be_the_one_cut_off_lets_the_others_speak_first() {
     assert_eq!(ticks_to_accuse(&three, "c", "c", false), Some(6));
     assert_eq!(ticks_to_accuse(&three, "", "", true), Some(8));
     assert_eq!(ticks_to_accuse(&three, "b c", "c", true), Some(8));
-    assert_eq!([true, false].map(|routers| ticks_to_accuse(&two, "", "", routers)), [Some(6), Some(8)]);
+    assert_eq!(
+        [true, false].map(|routers| ticks_to_accuse(&two, "", "", routers)),
+        [Some(6), Some(8)]
+    );
     assert_eq!(ticks_to_accuse(&Map::settled(&["a", "b"]), "", "", true), Some(13));
 }
 
@@ -72,9 +80,14 @@ fn a_new_primary_knows_a_retry_by_the_links_that_it_has_and_says_so_if_one_is_mi
         second.order(&write(id, 10, true), last.as_ref(), 9).map(|ordered| ordered.link.is_some())
     };
     assert_eq!([1, 3, 4].map(|id| is_new(&links, id)), [Ok(false), Ok(false), Ok(true)]);
-    assert_eq!([1, 2, 4].map(|id| is_new(&links[2..], id)), [Err(OutcomeUnknown), Ok(false), Err(OutcomeUnknown)]);
+    assert_eq!(
+        [1, 2, 4].map(|id| is_new(&links[2..], id)),
+        [Err(OutcomeUnknown), Ok(false), Err(OutcomeUnknown)]
+    );
     // A key that nobody has written since the first try needs no link.
-    assert!(Journal::default().order(&write(4, 13, true), last.as_ref(), 9).unwrap().link.is_some());
+    assert!(
+        Journal::default().order(&write(4, 13, true), last.as_ref(), 9).unwrap().link.is_some()
+    );
 }
 
 #[test]
@@ -98,13 +111,18 @@ fn any_change_of_a_record_changes_the_digest_of_its_own_bucket_alone() {
 fn only_what_a_read_could_tell_apart_is_mended() {
     let tombstone = Record { version: Version { time: 2, writer: 0 }, value: None, ..value(0) };
     let expired = Record { expires_at: Some(5), ..value(0) };
-    let mends = |first: &[Record], second: &[Record]| Difference { first: first.into(), second: second.into() }.mends(10);
+    let mends = |first: &[Record], second: &[Record]| {
+        Difference { first: first.into(), second: second.into() }.mends(10)
+    };
     assert_eq!(mends(std::slice::from_ref(&tombstone), &[]), []);
     assert_eq!(mends(&[expired], std::slice::from_ref(&tombstone)), []);
     assert_eq!(mends(&[value(0)], std::slice::from_ref(&tombstone)), [tombstone]);
     assert_eq!(mends(&[], &[value(0)]), [value(0)]);
     let damaged = Record { value: Some("x".into()), ..value(0) };
-    assert_eq!(mends(&[value(0)], &[damaged]), [Record { version: Version { time: 1, writer: 2 }, ..value(0) }]);
+    assert_eq!(
+        mends(&[value(0)], &[damaged]),
+        [Record { version: Version { time: 1, writer: 2 }, ..value(0) }]
+    );
 }
 
 #[test]

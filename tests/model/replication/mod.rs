@@ -46,6 +46,12 @@ impl World {
         let is_left_out = |map: Map, node: usize| map.view.is_left_out(NODES[node]);
         let accusable = system.in_use.filter(|&node| {
             self.budget.accusations > 0
+                && system
+                    .scope
+                    .victims
+                    .iter()
+                    .nth_back(usize::from(self.budget.accusations) - 1)
+                    .is_none_or(|&it| it == node)
                 && !is_left_out(self.api.map, node)
                 && is_left_out(system.pass(Api { accused: Set::of(node), ..self.api }).map, node)
         });
@@ -55,7 +61,14 @@ impl World {
     pub fn accuse(&mut self, system: &System, node: usize) {
         self.api.accused = Set::of(node);
         self.reconcile(system);
-        self.api.accused = Set::EMPTY;
+        self.api.accused = system
+            .scope
+            .victims
+            .last()
+            .filter(|_| self.budget.accusations == 0)
+            .into_iter()
+            .copied()
+            .collect();
     }
 
     pub fn tell_peering(&mut self, system: &System, node: usize, input: Input) {
@@ -99,7 +112,8 @@ impl World {
     ) -> bool {
         let work = &self.nodes[node].work;
         !matches!(work.catching_up, Some(CatchingUp::Read(_)))
-            || sources[work.next_position(sources)].into_iter()
+            || sources[work.next_position(sources)]
+                .into_iter()
                 .any(|from| self.admits_peer(system, from, fences))
     }
 

@@ -50,7 +50,11 @@ fn a_node_that_needs_no_lease_from_a_returning_one_is_left_out_by_it() {
 
 #[test]
 fn so_is_one_that_has_not_heard_of_the_return() {
-    breaks(NOTHING_MISSED, Sabotage::DoesNotWaitToBeHeard, put(&["abc+2"], TWO_ACCUSATIONS));
+    breaks(
+        NOTHING_MISSED,
+        Sabotage::DoesNotWaitToBeHeard,
+        put(&["abc+2"], TWO_ACCUSATIONS).accusing(&[2, 1]),
+    );
 }
 
 #[test]
@@ -92,7 +96,9 @@ fn a_primary_that_never_outbids_loses_to_its_predecessors_failed_write() {
     breaks(
         NOTHING_MISSED,
         Sabotage::PrimaryNeverOutbids,
-        Scope::new(KeyRange, &["abc+2"], ONE_ACCUSATION).asking(&[Put(0)], &[Put(0)]),
+        Scope::new(KeyRange, &["abc+2"], Budget { failures: 1, ..ONE_ACCUSATION })
+            .asking(&[Put(0)], &[Put(0)])
+            .accusing(&[0]),
     );
 }
 
@@ -101,8 +107,7 @@ fn a_retry_that_runs_afresh_is_applied_twice() {
     breaks(
         AT_MOST_ONCE,
         Sabotage::RetryRunsAfresh,
-        Scope::new(KeyRange, &["ab+1"], Budget { failures: 1, ..ONE_ACCUSATION })
-            .asking(&[Put(0)], &[Delete]),
+        put(&["ab+1"], Budget { failures: 1, ..ONE_ACCUSATION }),
     );
 }
 
@@ -136,7 +141,7 @@ fn a_copy_from_a_stale_holder_lacks_a_write() {
     breaks(
         NOTHING_MISSED,
         Sabotage::CopiesFromStale,
-        put(&["ab+1", "bc+1"], Budget { edits: 1, ..ONE_ACCUSATION }),
+        put(&["ab+1", "bc+1"], Budget { edits: 1, ..ONE_ACCUSATION }).accusing(&[0]),
     );
 }
 

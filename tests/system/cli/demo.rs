@@ -21,9 +21,14 @@ async fn the_demo_misses_no_key_stays_up_and_leaves_nothing_behind() {
     }
 
     let log = demo.log();
-    for shown in
-        ["c 51..79", "store-4 0% ->", "SourceFiltersRebuilt", "A ring of 5", "store-0 is out of sync", "Missed: 0 of"]
-    {
+    for shown in [
+        "c 51..79",
+        "store-4 0% ->",
+        "SourceFiltersRebuilt",
+        "A ring of 5",
+        "store-0 is out of sync",
+        "Missed: 0 of",
+    ] {
         assert_says(&log, shown);
     }
     assert!(!log.contains("failover: 0 reads"), "{log}");

@@ -36,7 +36,9 @@ impl Partition {
         }
         if self == Self::WithRouter {
             let [stale, fresh] = [0, 1].map(|router| &rig.routers[router]);
-            others.iter().for_each(|&other| rig.nodes[other].link.set_from(stale.process().id(), Silent));
+            others
+                .iter()
+                .for_each(|&other| rig.nodes[other].link.set_from(stale.process().id(), Silent));
             own.link.set_from(fresh.process().id(), Silent);
             cut(&own.daemon.api).await;
             cut(&stale.api).await;

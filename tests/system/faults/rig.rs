@@ -236,7 +236,8 @@ impl Rig {
     /// Waits until the map is Ready, with every node in sync, and traffic flows.
     pub async fn settle(&self) -> Status {
         let is_settled = |status: &Status| {
-            status.is(Condition::READY) && (status.replication.is_none() || !status.is(Condition::DEGRADED))
+            status.is(Condition::READY)
+                && (status.replication.is_none() || !status.is(Condition::DEGRADED))
         };
         let status = self.namespace.status_where(MAP, is_settled).await;
         self.clients.are_served().await;
@@ -250,7 +251,8 @@ impl Rig {
 
     /// Waits until the map is Degraded, or is not.
     pub async fn until_blamed(&self, is_degraded: bool) {
-        let is_so = async || (self.status().await.is(Condition::DEGRADED) == is_degraded).then_some(());
+        let is_so =
+            async || (self.status().await.is(Condition::DEGRADED) == is_degraded).then_some(());
         eventually("the Degraded condition", is_so).await;
     }
 

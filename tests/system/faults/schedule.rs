@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::Value;
-use shardmap::engine::spec::Placement::{self, *};
+use shardmap::engine::spec::Placement::*;
 use shardmap::engine::status::{Outcome, Status, Step};
 
 use super::clients::Tally;
@@ -117,7 +117,8 @@ impl Run<'_> {
         fault.mend(&mut self.rig, victim, &store_id).await;
         self.rig.settle().await;
         let versions = self.rig.versions.borrow();
-        let mut nodes = versions.iter().filter_map(|map| map.status.as_ref()?.node(&node_name(victim)));
+        let mut nodes =
+            versions.iter().filter_map(|map| map.status.as_ref()?.node(&node_name(victim)));
         let kept = nodes.all(|node| node.lost_store_id.as_ref() != Some(&store_id));
         let may_be_refilled = fault.destroys() || fault == Fault::MissMount;
         assert!(kept || may_be_refilled, "a sound store was given up");

@@ -19,12 +19,16 @@ fn degraded(status: &Value) -> &str {
 }
 
 async fn left_out(store: &Deployment, node: usize) -> Value {
-    store.status_when("a node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node)).await
+    store
+        .status_when("a node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node))
+        .await
 }
 
 async fn in_sync(store: &Deployment) -> Value {
     let is_whole = |status: &Value| {
-        holds(status, "Ready") && !holds(status, "Degraded") && status["replication"]["confirmed"] == true
+        holds(status, "Ready")
+            && !holds(status, "Degraded")
+            && status["replication"]["confirmed"] == true
     };
     store.status_when("every node to be in sync", is_whole).await
 }
@@ -52,11 +56,15 @@ async fn contend(store: &Deployment, stop: &CancellationToken) -> tokio::task::J
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn no_client_gets_an_error_from_turning_it_on_to_turning_it_off() {
     let mut store = Deployment::start(StoreKind::Folder, 4, &ring_map(3, 2)).await;
-    let (mut workload, stop) = (Workload::start(&store, Positions::FromKey).await, CancellationToken::new());
+    let (mut workload, stop) =
+        (Workload::start(&store, Positions::FromKey).await, CancellationToken::new());
     let writers = contend(&store, &stop).await;
     store.apply(&replicated(ring_map(3, 2)));
     let status = in_sync(&store).await;
-    assert_eq!((&status["formatVersion"], &status["replication"]["minInSync"]), (&json!(3), &json!(1)));
+    assert_eq!(
+        (&status["formatVersion"], &status["replication"]["minInSync"]),
+        (&json!(3), &json!(1))
+    );
 
     assert!(store.nodes[0].daemon.process.take().unwrap().terminate().await.success());
     let status = left_out(&store, 0).await;
@@ -142,7 +150,10 @@ async fn a_full_node_is_unready_and_its_stale_copy_is_served_only_on_a_persons_w
     call::<()>(&client, "SET latest 1").await.unwrap();
     assert!(degraded(&left_out(&store, 1).await).contains("maxmemory"));
     let node = store.nodes[1].daemon.process();
-    eventually("it to be unready", async || Some(node.page("/readyz").await).filter(|it| it.1.contains("out of sync"))).await;
+    eventually("it to be unready", async || {
+        Some(node.page("/readyz").await).filter(|it| it.1.contains("out of sync"))
+    })
+    .await;
 
     store.nodes[0].daemon.process = None;
     store.nodes[1].valkey.as_ref().unwrap().call::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await;
@@ -150,7 +161,10 @@ async fn a_full_node_is_unready_and_its_stale_copy_is_served_only_on_a_persons_w
     assert!(run(&mut store.namespace.shardmap(&declare[..3]), "").failure().contains("last copy"));
     run(&mut store.namespace.shardmap(&declare), "").success();
     let status = store.status_when("a stall", |status| holds(status, "Stalled")).await;
-    assert!(status["summary"][0].as_str().unwrap().contains("The copy on store-1 is kept"), "{status}");
+    assert!(
+        status["summary"][0].as_str().unwrap().contains("The copy on store-1 is kept"),
+        "{status}"
+    );
     assert!(call::<Option<u8>>(&client, "GET key-1").await.is_err());
 
     store.apply(&replicated(json!({"placement": "Ring", "ring": ring([1], 2)})));

@@ -18,13 +18,20 @@ async fn a_silent_node_is_named_although_it_shares_no_position() {
 
     store.nodes[1].daemon.process().signal(Signal::SIGSTOP);
     let status = store.status_when("Degraded", |status| holds(status, "Degraded")).await;
-    assert!(status["summary"][1].as_str().unwrap().starts_with("store-1 is silent: store-0 says"), "{status}");
+    assert!(
+        status["summary"][1].as_str().unwrap().starts_with("store-1 is silent: store-0 says"),
+        "{status}"
+    );
     assert!(holds(&status, "Ready") && status["sequence"] == before["sequence"]);
     let row = store.namespace.kubectl(&["get", "shardmaps", "--no-headers"]).success();
     assert_eq!(row.matches(" True ").count(), 2, "{row}");
-    let series = format!(r#"shardmap_map_condition{{namespace="{}",name="store",condition="Degraded"}}"#, store.namespace.name);
+    let series = format!(
+        r#"shardmap_map_condition{{namespace="{}",name="store",condition="Degraded"}}"#,
+        store.namespace.name
+    );
     let controller = store.controller.as_ref().unwrap();
-    eventually("the metric", async || (controller.metric(&series).await == 1.0).then_some(())).await;
+    eventually("the metric", async || (controller.metric(&series).await == 1.0).then_some(()))
+        .await;
 
     store.nodes[1].daemon.process().signal(Signal::SIGCONT);
     store.status_when("its return", |status| !holds(status, "Degraded")).await;
@@ -36,12 +43,16 @@ async fn verify_names_and_mends_what_differs_and_takes_no_write_under_way_for_th
     let client = store.routers[0].client().await;
     fill(&client, 3000).await;
     let workload = Workload::start(&store, Positions::FromKey).await;
-    let verify = |flags: &[&str]| run(&mut store.namespace.shardmap(&[&["verify", MAP], flags].concat()), "");
+    let verify = |flags: &[&str]| {
+        run(&mut store.namespace.shardmap(&[&["verify", MAP], flags].concat()), "")
+    };
     assert!(verify(&[]).success().contains("no difference"));
 
     let later = jiff::Timestamp::now().as_microsecond().cast_unsigned() + 1_000_000;
     // Three writes that reached one holder: a value, a delete, and a key that the other has never had.
-    for (node, key, value) in [(0, "key-1", Some("new")), (1, "key-2", None), (1, "un\x1bseen", Some("1"))] {
+    for (node, key, value) in
+        [(0, "key-1", Some("new")), (1, "key-2", None), (1, "un\x1bseen", Some("1"))]
+    {
         let (mut node, fence) = node_client(&store, node).await;
         let record = proto::Record {
             position: Placement::Ring.position_of(key.as_bytes()).unwrap().unwrap(),
@@ -50,7 +61,8 @@ async fn verify_names_and_mends_what_differs_and_takes_no_write_under_way_for_th
             value: value.map(Into::into),
             expires_at: None,
         };
-        let request = proto::Request { fence: Some(fence), writes: vec![record], ..Default::default() };
+        let request =
+            proto::Request { fence: Some(fence), writes: vec![record], ..Default::default() };
         let mut replies = node.exchange(tokio_stream::once(request)).await.unwrap().into_inner();
         assert_eq!(replies.message().await.unwrap().unwrap().failure, None);
     }
@@ -60,7 +72,8 @@ async fn verify_names_and_mends_what_differs_and_takes_no_write_under_way_for_th
     assert_eq!((&found["differingKeys"], &found["repairedKeys"]), (&json!(3), &json!(3)));
     assert!(found["differing"].to_string().contains(r"un\\x1bseen"), "{found}");
     assert!(verify(&[]).success().contains("no difference"));
-    let values: Vec<Option<String>> = call_all(&client, ["key-1", "key-2", "un\x1bseen"].map(|key| format!("GET {key}"))).await;
+    let values: Vec<Option<String>> =
+        call_all(&client, ["key-1", "key-2", "un\x1bseen"].map(|key| format!("GET {key}"))).await;
     assert_eq!(values, [Some("new".to_owned()), None, Some("1".to_owned())]);
     workload.finish().await;
 }

@@ -64,7 +64,12 @@ fn every_message_of_the_first_release_is_still_understood() {
     );
     let addresses = [("node".into(), "host:7070".into())].into();
     let catch_up = Some(CatchUp { shard_map_uid: "uid".into(), status: "{}".into(), addresses });
-    let failure = Some(Box::new(Failure { message: "why".into(), stale: true, catch_up }));
+    let failure = Some(Box::new(Failure {
+        message: "why".into(),
+        stale: true,
+        catch_up,
+        ..Default::default()
+    }));
     let found = vec![Found { key: 1, record: Some(record) }];
     check("reply", Reply { id: 7, found, held: vec![version], failure, ..Default::default() });
 

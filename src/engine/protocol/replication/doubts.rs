@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::engine::{
     Span, SpanSet,
-    layout::Holders,
+    layout::{Holders, Name},
     protocol::View,
     status::{Side, Step},
 };
@@ -74,17 +74,21 @@ impl Doubts {
     pub fn take(&mut self) -> Vec<(Span, Holders)> {
         let is_due = |view: &&Arc<View>| view.recovery.is_none() && !self.positions.is_empty();
         let Some(view) = self.view.as_ref().filter(is_due) else { return Vec::new() };
-        // A target may have such a write too, and cannot be compared before it has the rest. Nor can
-        // a position be mended while only one layout has it, as it takes no writes.
-        let mut later = SpanSet::default();
-        if view.step.map(Step::writes) == Some(Side::Both) {
-            let sides = view.old.layout.zip(&view.new_side().layout);
-            let moving = sides
-                .filter(|(_, old, new)| old != new && !(view.is_copied && old.and(*new).is_some()));
-            later = self.positions.intersection(&moving.map(|(span, ..)| span).collect());
-        }
+        let later = self.positions.intersection(&unsettled(view));
         let now = self.positions.difference(&later);
         self.positions = later;
         view.replicas(&now)
     }
+}
+
+/// The positions that get writes on a node which cannot be compared yet: it is returning, or is a
+/// target that lacks the rest. Nor can a position be mended while only one layout has it.
+fn unsettled(view: &View) -> SpanSet {
+    let is_returning = |node: &Name| !view.is_in_sync(node) && !view.is_left_out(node);
+    let writes_both = view.step.map(Step::writes) == Some(Side::Both);
+    let sides = view.old.layout.zip(&view.new_side().layout).filter(|&(_, old, new)| {
+        let is_moving = writes_both && old != new && !(view.is_copied && old.and(new).is_some());
+        is_moving || old.into_iter().chain(new).flatten().any(is_returning)
+    });
+    sides.map(|(span, ..)| span).collect()
 }

@@ -103,7 +103,8 @@ impl Leases {
     }
 
     /// Until when a node that is out of sync may still answer reads on this one's word. Until then
-    /// this one takes no write, and does not report the sequence.
+    /// this one does not report the sequence, and takes no write. Nor does it answer the lookup for
+    /// one: a delete that finds nothing is acknowledged on that alone.
     pub fn holds_writes_until(&self, now: Instant) -> Option<Instant> {
         let listed = self.view.iter().flat_map(|view| view.out_of_sync.keys());
         let ends = listed.filter(|peer| **peer != self.node).flat_map(|peer| {
