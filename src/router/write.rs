@@ -177,7 +177,9 @@ impl Inner {
         loop {
             let latest = views.borrow_and_update().clone();
             let mut primaries = records.iter().flat_map(|record| view.primary(record.position));
-            if let Some(node) = primaries.find(|node| !latest.is_in_sync(node)) {
+            if let Some(node) =
+                primaries.find(|node| !latest.is_in_sync(node) || latest.does_without(node))
+            {
                 return Unsent::Failed(
                     node.to_owned(),
                     Box::new("it was left out".to_owned().into()),

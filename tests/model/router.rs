@@ -57,6 +57,8 @@ pub struct Job {
     /// The change as it was last sent.
     sent: Option<Stored>,
     attempt: Option<Attempt>,
+    /// With replication, the map and sequence of the last try. A router's view never goes back.
+    routed_by: (u8, u64),
 }
 
 /// One try, under one view.
@@ -116,6 +118,9 @@ impl World {
         }
 
         for &map in if own.view.is_some() { own.view.as_slice() } else { &self.history } {
+            if own.job.is_some_and(|job| (map.uid, map.status.sequence) < job.routed_by) {
+                continue;
+            }
             // A try that no node would admit has no effect.
             let is_heard =
                 |nodes: Set| nodes.into_iter().any(|node| self.admits(system, node, map));
@@ -166,6 +171,12 @@ impl World {
             }
             None => self.begin(system, router, request),
         };
+        if system.scope.has_replication() {
+            job.routed_by = (map.uid, map.status.sequence);
+            if !map.view.is_replicated() && request != Request::Get {
+                self.sent_directly |= Set::of(self.write_number(router));
+            }
+        }
         let lookup = system.start_lookup(ask, request != Request::Get);
         job.attempt = Some(Attempt::new(map, Stage::LookUp(lookup), ask, 0));
         self.routers[router].job = Some(job);
@@ -191,7 +202,15 @@ impl World {
                 (self.router_time(system, router), LEADS[router] + self.routers[router].served);
             (self.ledger.over, Some(system.new_write(request, write, now, lead)))
         };
-        Job { request, began: self.tick, writes, machine, sent: None, attempt: None }
+        Job {
+            request,
+            began: self.tick,
+            writes,
+            machine,
+            sent: None,
+            attempt: None,
+            routed_by: (0, 0),
+        }
     }
 
     fn router_time(&self, system: &System, router: usize) -> Now {

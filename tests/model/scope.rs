@@ -27,7 +27,8 @@ pub struct Scope {
     pub swaps_together: bool,
     /// A node that keeps its disk. If none does, a map that is made again may rightly start empty.
     pub never_swaps: Option<usize>,
-    /// The nodes that are accused, in order, if not any. The last never returns, which spares many states.
+    /// The nodes that are accused, in order, if not any at any time. No other fault comes first and the
+    /// last never returns, which spares many states.
     pub victims: Vec<usize>,
     /// Whether anything may come between any two tasks of a node. Otherwise it does those that
     /// touch no record all at once.

@@ -59,6 +59,8 @@ pub struct World {
     pub unplaced: bool,
     /// Whether a primary has applied a write twice, or has wrongly taken it for applied.
     pub misordered: bool,
+    /// The writes that have had a try without replication, and so may be applied twice.
+    pub sent_directly: Set,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -195,6 +197,7 @@ impl System {
             misread: false,
             unplaced: false,
             misordered: false,
+            sent_directly: Set::EMPTY,
         };
         assert_eq!(world.come_to_rest(self), Some("Settled"));
         if self.scope.has_replication() {
@@ -260,6 +263,10 @@ impl World {
 
     fn disturbances(&self, system: &System, actions: &mut Vec<Action>) {
         let Budget { edits, restarts, recreations, restores, .. } = self.budget;
+        self.accusations(system, actions);
+        if self.budget.accusations > 0 && !system.scope.victims.is_empty() {
+            return;
+        }
         if edits > 0 {
             let others = (0..system.scope.layouts.len() as u8).filter(|&it| it != self.api.layout);
             actions.extend(others.map(|layout| Action::Edit { layout }));
@@ -270,7 +277,6 @@ impl World {
             }
             self.upkeep_actions(system, node, actions);
         }
-        self.accusations(system, actions);
         self.clock_actions(system, actions);
         self.disk_actions(system, actions);
         // While its write goes on, nothing tells a stray that is lost from one that is late.

@@ -45,6 +45,7 @@ pub(super) async fn run(node: &Node, client: kube::Client) -> Infallible {
             () = changed(&mut watched) => {
                 let map = watched.borrow_and_update().clone();
                 ahead.take_if(|ahead| !map.as_ref().is_some_and(|map| is_before(map, ahead)));
+                is_checked = false;
                 ahead.clone().or(map)
             }
             Ok(()) = offered.changed() => {

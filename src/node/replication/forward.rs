@@ -185,7 +185,7 @@ impl Courier {
             }
         };
         tokio::select! {
-            () = node.admission.until(|view| view.is_left_out(follower)) => "it was left out",
+            () = node.admission.until(|view| view.does_without(follower)) => "it was left out",
             () = is_silent => "it is silent",
         }
     }

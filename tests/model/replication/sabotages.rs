@@ -19,6 +19,12 @@ fn put(layouts: &[&'static str], budget: Budget) -> Scope {
     Scope::new(KeyRange, layouts, budget).asking(&[Put(0)], &[])
 }
 
+/// One of them is retried, or given up, as the primary dies.
+fn two_puts(layout: &'static str) -> Scope {
+    let scope = Scope::new(KeyRange, &[layout], Budget { failures: 1, ..ONE_ACCUSATION });
+    scope.asking(&[Put(0)], &[Put(0)]).accusing(&[0])
+}
+
 fn put_under_a_subscriber() -> Scope {
     let scope = Scope::new(ExplicitRange, &["ab+1"], ONE_ACCUSATION);
     scope.without_key().asking(&[], &[Put(0)]).with_subscribers(1)
@@ -93,22 +99,12 @@ fn catching_up_erases_a_write_that_its_primary_has_yet_to_store() {
 
 #[test]
 fn a_primary_that_never_outbids_loses_to_its_predecessors_failed_write() {
-    breaks(
-        NOTHING_MISSED,
-        Sabotage::PrimaryNeverOutbids,
-        Scope::new(KeyRange, &["abc+2"], Budget { failures: 1, ..ONE_ACCUSATION })
-            .asking(&[Put(0)], &[Put(0)])
-            .accusing(&[0]),
-    );
+    breaks(NOTHING_MISSED, Sabotage::PrimaryNeverOutbids, two_puts("abc+2"));
 }
 
 #[test]
 fn a_retry_that_runs_afresh_is_applied_twice() {
-    breaks(
-        AT_MOST_ONCE,
-        Sabotage::RetryRunsAfresh,
-        put(&["ab+1"], Budget { failures: 1, ..ONE_ACCUSATION }),
-    );
+    breaks(AT_MOST_ONCE, Sabotage::RetryRunsAfresh, two_puts("ab+1"));
 }
 
 #[test]
@@ -147,7 +143,7 @@ fn a_copy_from_a_stale_holder_lacks_a_write() {
 
 #[test]
 fn leaving_out_the_last_holder_in_sync_needs_a_person() {
-    breaks(SETTLES, Sabotage::SparesAnyNode, put(&["ab+1"], TWO_ACCUSATIONS));
+    breaks(SETTLES, Sabotage::SparesAnyNode, put(&["a|b+1"], ONE_ACCUSATION));
 }
 
 #[test]
@@ -164,7 +160,7 @@ fn so_does_going_on_by_itself_when_the_last_copy_in_sync_is_lost() {
     breaks(
         NOTHING_MISSED,
         Sabotage::ServesStaleCopy,
-        put(&["ab+1"], Budget { losses: 1, ..ONE_ACCUSATION }),
+        put(&["ab+1"], Budget { losses: 1, ..ONE_ACCUSATION }).accusing(&[1]),
     );
 }
 

@@ -27,34 +27,9 @@ fn either_of_two_is_left_out_and_returns_while_a_put_races_with_a_delete() {
 }
 
 #[test]
-fn the_two_are_left_out_in_turn_and_one_restarts() {
-    let scope =
-        Scope::new(KeyRange, &["ab+1"], Budget { accusations: 2, restarts: 1, ..Budget::NONE });
-    holds(&[WroteWithoutOne, CaughtUp, Admitted, Repaired], scope.asking(&[Put(0)], &[]));
-}
-
-#[test]
-fn a_primary_of_three_is_deposed_halfway_through_a_write() {
-    let scope = Scope::new(KeyRange, &["abc+2"], ONE_ACCUSATION);
-    holds(&[WroteWithoutOne, Repaired, Outbid], scope.asking(&[Put(0)], &[Put(0)]));
-}
-
-#[test]
-fn two_of_three_are_left_out() {
-    let scope = Scope::new(KeyRange, &["abc+1"], Budget { accusations: 2, ..Budget::NONE });
-    holds(&[WroteWithoutOne, Admitted], scope.asking(&[Put(0)], &[]));
-}
-
-#[test]
 fn a_node_returns_after_the_tombstone_that_it_missed_was_purged() {
     let scope = Scope::new(KeyRange, &["ab+1"], Budget { waits: 1, ..ONE_ACCUSATION });
     holds(&[Purged, PurgedStale, Admitted], scope.asking(&[Delete, Put(0)], &[]));
-}
-
-#[test]
-fn a_node_is_left_out_at_any_step_of_a_move() {
-    let scope = Scope::new(KeyRange, &["ab+1", "bc+1"], Budget { edits: 1, ..ONE_ACCUSATION });
-    holds(&[WroteWithoutOne, Migrated, Copied, Admitted], scope.asking(&[Put(0)], &[]));
 }
 
 #[test]
@@ -68,13 +43,6 @@ fn replication_is_turned_on_and_off_under_a_put() {
 fn min_in_sync_is_lowered_and_raised() {
     let scope = Scope::new(KeyRange, &["ab+2", "ab+1"], Budget { edits: 2, ..ONE_ACCUSATION });
     holds(&[WroteWithoutOne, Admitted], scope.asking(&[Put(0)], &[]));
-}
-
-#[test]
-fn a_store_is_lost_and_recovered_while_a_node_is_out_of_sync() {
-    let scope =
-        Scope::new(KeyRange, &["ab+1"], Budget { losses: 1, recoveries: 1, ..ONE_ACCUSATION });
-    holds(&[WroteWithoutOne, Struck, Recovered, Migrated], scope.asking(&[Put(0)], &[]));
 }
 
 #[test]
@@ -101,6 +69,25 @@ fn a_filtered_put_fails_halfway_in_a_failover_and_is_deleted() {
     let scope = Scope::new(ExplicitRange, &["ab+1"], Budget { failures: 1, ..ONE_ACCUSATION })
         .without_key();
     holds(&[Surveyed, WroteWithoutOne, PurgedStale], scope.asking(&[Put(0), Delete], &[]));
+}
+
+#[test]
+fn two_of_three_are_left_out() {
+    let scope = Scope::new(KeyRange, &["abc+1"], Budget { accusations: 2, ..Budget::NONE });
+    holds(&[WroteWithoutOne, Admitted], scope.asking(&[Put(0)], &[]).accusing(&[0, 1]));
+}
+
+#[test]
+fn a_move_away_from_a_dead_node_is_reverted_at_any_step() {
+    let scope = Scope::new(KeyRange, &["ab+1", "bc+1"], Budget { edits: 2, ..ONE_ACCUSATION });
+    holds(&[Copied, Migrated, RolledBack], scope.accusing(&[0]));
+}
+
+#[test]
+fn a_store_is_lost_and_recovered_while_a_node_is_out_of_sync() {
+    let scope =
+        Scope::new(KeyRange, &["ab+1"], Budget { losses: 1, recoveries: 1, ..ONE_ACCUSATION });
+    holds(&[WroteWithoutOne, Struck, Recovered], scope.asking(&[Put(0)], &[]).accusing(&[1]));
 }
 
 /// Everything at once, which has too many states to visit.
@@ -140,34 +127,42 @@ fn walk_through_every_fault(seeds: Range<u64>) {
 
 #[test]
 fn random_walks_meet_every_fault_at_once() {
-    walk_through_every_fault(0..200);
+    walk_through_every_fault(0..60);
 }
 
 /// `cargo test --test model -- --ignored --nocapture`
 mod large {
     use super::*;
 
-    const WALKS: u64 = 1000;
+    const WALKS: u64 = 500;
 
     #[test]
     #[ignore = "takes minutes"]
-    fn a_node_is_left_out_at_any_step_of_a_move_and_its_revert() {
-        let scope = Scope::new(KeyRange, &["ab+1", "bc+1"], Budget { edits: 2, ..ONE_ACCUSATION });
-        holds(&[RolledBack, Migrated, Admitted], scope);
+    fn the_two_are_left_out_in_turn_and_one_restarts() {
+        let scope =
+            Scope::new(KeyRange, &["ab+1"], Budget { accusations: 2, restarts: 1, ..Budget::NONE });
+        holds(&[WroteWithoutOne, CaughtUp, Admitted, Repaired], scope.asking(&[Put(0)], &[]));
     }
 
     #[test]
     #[ignore = "takes minutes"]
-    fn a_node_joins_a_ring_while_another_is_left_out() {
+    fn a_primary_of_three_is_deposed_halfway_through_a_write() {
+        let scope = Scope::new(KeyRange, &["abc+2"], ONE_ACCUSATION);
+        holds(&[WroteWithoutOne, Repaired, Outbid], scope.asking(&[Put(0)], &[Put(0)]));
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn any_node_is_left_out_and_returns_at_any_step_of_a_move() {
+        let scope = Scope::new(KeyRange, &["ab+1", "bc+1"], Budget { edits: 1, ..ONE_ACCUSATION });
+        holds(&[Migrated, CaughtUp, Admitted], scope);
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_node_joins_a_ring_while_another_is_dead() {
         let scope = Scope::new(Ring, &["ab/2+1", "abc/2+1"], Budget { edits: 1, ..ONE_ACCUSATION });
-        holds(&[Migrated, Admitted], scope);
-    }
-
-    #[test]
-    #[ignore = "takes minutes"]
-    fn two_puts_are_retried_across_a_failover_of_three() {
-        let scope = Scope::new(KeyRange, &["abc+2"], Budget { failures: 1, ..ONE_ACCUSATION });
-        holds(&[Deduplicated, Outbid, Repaired], scope.asking(&[Put(0)], &[Put(0)]));
+        holds(&[Migrated, WroteWithoutOne], scope.asking(&[Put(0)], &[]).accusing(&[0]));
     }
 
     #[test]

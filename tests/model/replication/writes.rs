@@ -63,8 +63,11 @@ impl World {
 
     pub fn lead(&mut self, system: &System, sent: Sent, caller: Option<u8>) {
         let slot = self.relays.iter().position(Option::is_none).unwrap();
-        let is_retry =
-            sent.route == Route::Retry && !system.is_sabotaged(Sabotage::RetryRunsAfresh);
+        let mut is_retry = sent.route == Route::Retry;
+        if system.is_sabotaged(Sabotage::RetryRunsAfresh) {
+            (is_retry, self.nodes[sent.node].journal) =
+                (false, system.peerings.journals.get(Default::default()));
+        }
         self.begin_round(system, slot, (sent, caller), is_retry, None);
     }
 
@@ -94,7 +97,8 @@ impl World {
             // It is new unless it is the last record, or that under a higher version.
             record.ancestors = current.map_or(Set::EMPTY, |current| current.ancestors);
             let is_new = current.is_none_or(|it| it.write() != record.write());
-            self.misordered |= is_new == record.ancestors.meets(write);
+            self.misordered |=
+                is_new == record.ancestors.meets(write) && !self.sent_directly.meets(write);
             system.reached.mark_if(Landmark::Deduplicated, !is_new && outbid_by.is_none());
             record.ancestors |= write;
             (relay.records, relay.link) = (Records::one(0, Some(record)), link);

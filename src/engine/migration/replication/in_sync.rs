@@ -46,12 +46,10 @@ impl Transition<'_> {
             let after = self.status.node(&listed.node).and_then(|node| node.return_after);
             after.is_none_or(|after| self.has_passed(after, Duration::ZERO))
         });
-        if !ready.is_empty() {
-            // It would have nothing to catch up from.
-            let stranded =
-                self.holders_of(&self.status.only_out_of_sync(&self.status.arrangement()));
-            ready.retain(|listed| !stranded.contains(&listed.node));
-        }
+        // It needs something to catch up from.
+        ready.retain(|OutOfSync { node, .. }| {
+            self.status.last_copies(|it| it == node, |it| self.is_gone(it)).is_empty()
+        });
         for listed in self.status.out_of_sync.iter_mut().filter(|it| ready.contains(it)) {
             listed.returning_sequence = Some(self.status.sequence + 1);
         }

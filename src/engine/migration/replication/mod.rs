@@ -142,10 +142,14 @@ impl Transition<'_> {
             })
     }
 
-    /// As much of `wanted` as every position has holders in sync for.
+    /// As much of `wanted` as every position has holders in sync for. The default keeps one to spare,
+    /// or no node could fail while a replica is being added.
     fn attainable(&self, wanted: u32) -> u32 {
-        let counts = self.cohorts().map(|holders| self.in_sync(&holders) as u32);
-        counts.fold(wanted, u32::min).max(1)
+        let is_default =
+            self.seen.spec.replication.as_ref().is_some_and(|it| it.min_in_sync.is_none());
+        let counts =
+            self.cohorts().map(|holders| self.in_sync(&holders).saturating_sub(is_default.into()));
+        counts.fold(wanted, |least, count| least.min(count as u32)).max(1)
     }
 
     /// The holders of each position, in each layout. Most come many times.

@@ -44,6 +44,11 @@ impl View {
         self.out_of_sync.get(node) == Some(&false)
     }
 
+    /// Whether writes go on without `node`: it is left out, or has left the layouts since.
+    pub fn does_without(&self, node: &str) -> bool {
+        self.is_left_out(node) || self.fence(node).is_none()
+    }
+
     /// How a write's first try goes. In a filtered map a key may lie at two positions, so no one
     /// primary can order its writes, and the router's versions stay.
     pub fn route(&self) -> Route {

@@ -44,7 +44,10 @@ impl Reconciler {
         }
         let admission = Admission::new(view.clone(), state, self.custody.store_id());
         agenda.push(Task::Admit(Some(admission)).into());
-        agenda.push(FilterTask::Announce(view.sequence()).into());
+        // No router may believe a node that is out of sync, even under the sequence that admits it,
+        // before it has heard of every key that the node has caught up on.
+        let announced = if view.is_in_sync(&self.node) { view.sequence() } else { u64::MAX };
+        agenda.push(FilterTask::Announce(announced).into());
         agenda.push(Item::ReportServing);
         agenda.extend(self.settle_leases(&view));
         agenda.extend(self.match_filters(&view));
