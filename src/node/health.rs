@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::store::Error;
 
 /// A store that is full takes a write now and then, and gets none while its node is left out. So a
-/// refusal counts for this long, and then the node may try again.
-const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
+/// failure counts for this long, and then the node may try again.
+const MEMORY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Health(Mutex<State>);
@@ -18,7 +18,7 @@ pub(super) struct Health(Mutex<State>);
 struct State {
     is_stopping: bool,
     /// By [`Call`].
-    calls: [Calls; 2],
+    calls: [Calls; 3],
 }
 
 #[derive(Default)]
@@ -32,6 +32,8 @@ struct Calls {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Call {
+    /// Of whether the store is there. Unlike the others, one that works undoes one that has failed.
+    Check,
     Read,
     Write,
 }
@@ -46,9 +48,7 @@ impl Health {
         let _under_way = UnderWay::new(self, kind);
         let outcome = call.await;
         let failure = &mut self.0.lock().calls[kind as usize].failure;
-        failure.take_if(|(_, at)| {
-            at.elapsed() >= REFUSAL_MEMORY || kind == Call::Read && outcome.is_ok()
-        });
+        failure.take_if(|(_, at)| at.elapsed() >= MEMORY || kind == Call::Check && outcome.is_ok());
         if let Err(error @ Error::Failed(_)) = &outcome {
             failure.get_or_insert_with(|| (error.to_string(), Instant::now())).1 = Instant::now();
         }
@@ -59,8 +59,11 @@ impl Health {
         self.0.lock().is_stopping = true;
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.0.lock().is_stopping
+    pub(super) fn has_refused_a_write(&self) -> bool {
+        self.0.lock().calls[Call::Write as usize]
+            .failure
+            .as_ref()
+            .is_some_and(|(_, at)| at.elapsed() < MEMORY)
     }
 
     /// Whether calls to the store have been under way for this long, and none has ended.
@@ -75,7 +78,7 @@ impl Health {
         let is_stuck = self.is_stuck(patience);
         let state = self.0.lock();
         let mut failures = state.calls.iter().rev().filter_map(|calls| calls.failure.as_ref());
-        let failure = failures.find(|(_, at)| at.elapsed() < REFUSAL_MEMORY);
+        let failure = failures.find(|(_, at)| at.elapsed() < MEMORY);
         match failure {
             _ if state.is_stopping => Some("it is stopping".to_owned()),
             Some((cause, _)) => Some(cause.clone()),

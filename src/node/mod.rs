@@ -233,7 +233,16 @@ struct Node {
 impl Node {
     /// Any read shows whether the store is there, whole and still this process's.
     async fn check_store(&self) -> Result<(), store::Error> {
-        self.health.watch(Call::Read, self.store.get(&[bytes::Bytes::new()])).await.map(drop)
+        self.health.watch(Call::Check, self.store.get(&[bytes::Bytes::new()])).await.map(drop)
+    }
+
+    /// The records of each key, unless they exceed `max_bytes`.
+    async fn read(
+        &self,
+        keys: &[bytes::Bytes],
+        max_bytes: usize,
+    ) -> Result<Vec<store::Slot>, store::Error> {
+        self.health.watch(Call::Read, self.store.get_within(keys, max_bytes)).await
     }
 
     /// The one way into the store, so that the filters and the collector miss no record.

@@ -10,7 +10,7 @@ use super::{Error, Inner, Router, routing::RoutingTable};
 use crate::{
     engine::{
         Span,
-        layout::Name,
+        layout::{Holders, Name},
         protocol::{View, replication::Route},
         record::Record,
     },
@@ -100,11 +100,10 @@ impl Router {
         let (router, began) = (&*self.0, Instant::now());
         let mut verifier =
             Verifier { router, options, view: router.table.view(), channels: Mutex::default() };
-        let mut left = verifier.pairs(Span::ALL);
+        let mut left = pairs(verifier.view.replicas(&Span::ALL.into()));
         let positions = |pairs: &[Pair]| pairs.iter().map(Pair::positions_left).sum::<f64>();
         let (all, mut found) = (positions(&left), Verification::default());
-        let (mut done, mut backoff, mut deadline) =
-            (0.0, RoutingTable::backoff(), began + router.deadline);
+        let (mut done, mut retries) = (0.0, None);
         while let Some(mut pair) = left.pop() {
             match verifier.step(&mut pair, &mut found).await {
                 Ok(next) => {
@@ -117,18 +116,18 @@ impl Router {
                     let rate =
                         options.max_bytes_per_second.map_or(f64::INFINITY, |it| it.max(1) as f64);
                     sleep_until(began + Duration::from_secs_f64(found.bytes as f64 / rate)).await;
-                    (backoff, deadline) =
-                        (RoutingTable::backoff(), Instant::now() + router.deadline);
+                    retries = None;
                 }
-                Err(error)
-                    if !router
-                        .table
-                        .pause(&verifier.view, backoff.next_pause(), deadline)
-                        .await =>
-                {
-                    return Err(error);
+                Err(error) => {
+                    let (backoff, deadline) = retries.get_or_insert_with(|| {
+                        (RoutingTable::backoff(), Instant::now() + router.deadline)
+                    });
+                    if !router.table.pause(&verifier.view, backoff.next_pause(), *deadline).await {
+                        return Err(error);
+                    }
+                    left.push(pair);
+                    verifier.follow_the_map(&mut left);
                 }
-                Err(_) => left.extend(verifier.follow_the_map(pair)),
             }
         }
         let stale = verifier.view.nodes().filter(|node| !verifier.view.is_in_sync(node));
@@ -137,31 +136,15 @@ impl Router {
 }
 
 impl Verifier<'_> {
-    /// The first replica with each other one, the last range first.
-    fn pairs(&self, span: Span) -> Vec<Pair> {
-        let ranges = self.view.replicas(&span.into()).into_iter().rev();
-        let pairs = ranges.flat_map(|(span, holders)| {
-            (1..holders.len()).map(move |other| Pair {
-                nodes: [holders[0].clone(), holders[other].clone()],
-                window: Window::of(span),
-                listed_at: None,
-            })
-        });
-        pairs.collect()
-    }
-
-    /// The same pair if it still holds the rest of its range, or else those that do now.
-    fn follow_the_map(&mut self, pair: Pair) -> Vec<Pair> {
+    /// Takes the latest view. If other nodes hold what is left, it is they that are compared.
+    fn follow_the_map(&mut self, left: &mut Vec<Pair>) {
+        let rest = left.iter().map(Pair::rest).collect();
+        let before = self.view.replicas(&rest);
         self.view = self.router.table.view();
         self.channels.lock().clear();
-        let rest = pair.rest();
-        match &self.view.replicas(&rest.into())[..] {
-            [(span, holders)]
-                if *span == rest && pair.nodes.iter().all(|it| holders.contains(it)) =>
-            {
-                vec![pair]
-            }
-            _ => self.pairs(rest),
+        let after = self.view.replicas(&rest);
+        if after != before {
+            *left = pairs(after);
         }
     }
 
@@ -223,6 +206,18 @@ impl Verifier<'_> {
         };
         wire::within(DEADLINE, call).await.map_err(|cause| Error::node(node, cause))
     }
+}
+
+/// The first replica of each range with each other one, the last range first.
+fn pairs(ranges: Vec<(Span, Holders)>) -> Vec<Pair> {
+    let pairs = ranges.into_iter().rev().flat_map(|(span, holders)| {
+        (1..holders.len()).map(move |other| Pair {
+            nodes: [holders[0].clone(), holders[other].clone()],
+            window: Window::of(span),
+            listed_at: None,
+        })
+    });
+    pairs.collect()
 }
 
 impl Pair {

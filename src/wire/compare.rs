@@ -53,9 +53,9 @@ impl Window {
         let seed = rand::random();
         loop {
             let summary = first(self.request(seed, Detail::Digests)).await?;
-            self.is_cut_short(&summary);
+            self.cut_to(&summary);
             let prints = second(self.request(seed, Detail::Fingerprints)).await?;
-            if self.is_cut_short(&prints) {
+            if self.cut_to(&prints) {
                 continue;
             }
             let buckets = summary.hashes.len().clamp(1, MAX_BUCKETS);
@@ -71,7 +71,7 @@ impl Window {
             let mut lacking = HashSet::new();
             if !ask.wanted.is_empty() {
                 let reply = first(ask.clone()).await?;
-                if self.is_cut_short(&reply) {
+                if self.cut_to(&reply) {
                     continue;
                 }
                 lacking.extend(reply.hashes);
@@ -80,7 +80,7 @@ impl Window {
             if !lacking.is_empty() {
                 ask.known.retain(|it| !lacking.contains(it));
                 let reply = second(ask).await?;
-                if self.is_cut_short(&reply) {
+                if self.cut_to(&reply) {
                     continue;
                 }
                 // Any other has been written since the first replica was read.
@@ -100,7 +100,7 @@ impl Window {
     }
 
     /// Ends the window where `reply` does. Returns whether that is sooner.
-    fn is_cut_short(&mut self, reply: &CompareReply) -> bool {
+    fn cut_to(&mut self, reply: &CompareReply) -> bool {
         reply.last.clone().map(|last| self.through = Some(last)).is_some()
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     machines::{
         filters::{Exchange, Follower, Input, Right},
         peering::Input as PeeringInput,
+        reconciler::Job,
     },
     scope::{NODES, ROUTERS, Sabotage},
     set::Set,
@@ -144,7 +145,7 @@ impl World {
         self.has_fresh_loss()
             || (0..NODES.len()).any(|node| {
                 self.nodes[node].filters.has_earlier_leases
-                    || self.nodes[node].outlasts_leases
+                    || matches!(self.nodes[node].job(), Some(Job::OutlastLeases))
                     || self.holds_writes(node)
                     || (0..ROUTERS).any(|router| self.is_silent(router, node))
             })
@@ -153,7 +154,6 @@ impl World {
     pub fn pass_lease(&mut self, system: &System) {
         self.api.losses_are_old |= self.has_fresh_loss();
         for node in system.in_use {
-            self.nodes[node].outlasts_leases = false;
             self.tell_peering(system, node, PeeringInput::Timeout);
         }
         self.probe(system);
@@ -177,7 +177,7 @@ impl World {
         }
     }
 
-    fn right(&self, system: &System, node: usize) -> Right {
+    pub fn right(&self, system: &System, node: usize) -> Right {
         self.nodes[node]
             .peering?
             .right

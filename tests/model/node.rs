@@ -38,8 +38,6 @@ pub struct Node {
     pub serving: Option<Serving>,
     pub report: Option<Interned<Report>>,
     pub filters: Filters,
-    /// Whether its report waits for filter leases from before replication, or a lower minInSync.
-    pub outlasts_leases: bool,
     /// Absent in a scope without replication.
     pub peering: Option<Peering>,
     pub journal: Interned<Journal>,
@@ -96,14 +94,13 @@ impl Node {
             serving: None,
             report: None,
             filters: system.no_filters,
-            outlasts_leases: false,
             peering: system.scope.has_replication().then(|| system.start_peering(node)),
             journal: system.peerings.journals.get(Journal::default()),
             work: Work::default(),
         }
     }
 
-    fn job(&self) -> Option<Job> {
+    pub fn job(&self) -> Option<Job> {
         self.process?.job
     }
 }
@@ -258,6 +255,9 @@ impl World {
             }
             Job::Copy(..) => own.work.page.is_some(),
             Job::CatchUp(fences, sources) => self.can_catch_up(system, node, &fences, sources),
+            Job::OutlastLeases => {
+                !own.filters.leases_outlast(self.right(system, node), self.leases)
+            }
             Job::AwaitPeerLeases => !self.holds_writes(node),
             _ => true,
         }
@@ -267,7 +267,7 @@ impl World {
         let mut outcome = Input::Done;
         let own = &mut self.nodes[node];
         match job {
-            Job::ReadMap | Job::AwaitSubscribers | Job::AwaitPeerLeases => {}
+            Job::ReadMap | Job::AwaitSubscribers | Job::AwaitPeerLeases | Job::OutlastLeases => {}
             Job::HandBack => self.tell_peering(system, node, PeeringInput::HandBack),
             Job::CatchUp(_, sources) => return self.catch_up(system, node, sources),
             Job::Find(positions) => {
@@ -282,10 +282,7 @@ impl World {
                 own.serving = serving;
                 self.tell_peering(system, node, PeeringInput::View(serving.map(|it| it.map)));
             }
-            Job::Filters(input) => {
-                own.outlasts_leases |= input == FilterInput::OutlastLeases;
-                self.tell_filters(system, node, input);
-            }
+            Job::Filters(input) => self.tell_filters(system, node, input),
             Job::Build(mut ranges) => {
                 ranges -= own.filters.built;
                 ranges.for_each(|range| self.build_filter(system, node, range));

@@ -180,8 +180,10 @@ impl Subscriber<'_> {
     }
 
     /// `right` is asked under the lock, or a lease on old terms could follow a wait for all such.
-    pub(super) fn renew(&self, number: u64, right: impl FnOnce() -> Option<Duration>) {
-        self.update(|subscribers, now| subscribers.handle_renewal(self.id, number, right(), now));
+    pub(super) fn renew(&self, number: u64, right: impl FnOnce(Instant) -> Option<Duration>) {
+        self.update(|subscribers, now| {
+            subscribers.handle_renewal(self.id, number, right(now), now)
+        });
     }
 
     pub(super) fn confirm(&self, count: usize) {

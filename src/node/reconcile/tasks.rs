@@ -22,6 +22,7 @@ use crate::{
 };
 
 const PAUSE: Duration = Duration::from_secs(5);
+const LEASE_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn perform(
     node: &Node,
@@ -64,6 +65,7 @@ pub(super) async fn perform(
         }
         Task::Clear(positions) => migrate::clear(node, positions.spans()).await?,
         Task::Copy(view, ranges) => migrate::copy(node, &view, &ranges).await?,
+        Task::MakeRoom(view, ranges) => catch_up::make_room(node, &view, &ranges).await?,
         Task::CatchUp(view, ranges) => catch_up::run(node, &view, &ranges).await?,
     }
     Ok(Outcome::Done)
@@ -96,7 +98,12 @@ async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
         FilterTask::WaitOutEarlierLeases => {
             filters.update(|it, now| it.subscribers.wait_out_earlier_leases(now));
         }
-        FilterTask::OutlastLeases => filters.update(|it, _| it.subscribers.outlast_leases()),
+        FilterTask::OutlastLeases => {
+            while filters.update(|it, now| it.subscribers.outlast(node.replication.right(now), now))
+            {
+                tokio::time::sleep(LEASE_CHECK_INTERVAL).await;
+            }
+        }
         FilterTask::Announce(sequence) => {
             filters.update(|it, now| it.subscribers.announce(sequence, now));
         }

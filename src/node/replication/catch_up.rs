@@ -8,7 +8,8 @@ use crate::{
     engine::{
         Span,
         layout::Holders,
-        protocol::{View, node::Origin},
+        protocol::{View, node::Origin, replication::compare::Difference},
+        record::Record,
     },
     node::{Node, peers::Peers, store::Error},
     wire::{
@@ -20,33 +21,57 @@ use crate::{
 
 const RANGES_AT_ONCE: usize = 2;
 
+/// What to purge and what to store, given how a window differs from the primary's.
+type Mend = fn(Difference) -> (Vec<Record>, Vec<Record>);
+
 pub(in crate::node) async fn run(
     node: &Node,
     view: &View,
     ranges: &[(Span, Holders)],
 ) -> Result<(), Error> {
+    pass(node, view, ranges, |difference| (difference.stale(), difference.first)).await
+}
+
+/// A node that is left out gets no deletes, and its collector rests. If its store is full, it would
+/// be left out again before catching up had freed anything.
+pub(in crate::node) async fn make_room(
+    node: &Node,
+    view: &View,
+    ranges: &[(Span, Holders)],
+) -> Result<(), Error> {
+    if node.health.has_refused_a_write() {
+        pass(node, view, ranges, |difference| (difference.gone(), Vec::new())).await?;
+    }
+    Ok(())
+}
+
+async fn pass(
+    node: &Node,
+    view: &View,
+    ranges: &[(Span, Holders)],
+    mend: Mend,
+) -> Result<(), Error> {
     let peers = Peers::default();
-    let each =
-        (0..ranges.len()).map(|at| equalize(node, view, &peers, ranges[at].0, &ranges[at].1));
+    let each = (0..ranges.len()).map(|at| follow(node, view, &peers, &ranges[at], mend));
     stream::iter(each).buffer_unordered(RANGES_AT_ONCE).try_collect().await
 }
 
-async fn equalize(
+async fn follow(
     node: &Node,
     view: &View,
     peers: &Peers,
-    span: Span,
-    primary: &Holders,
+    (span, primary): &(Span, Holders),
+    mend: Mend,
 ) -> Result<(), Error> {
     let _reserved = node.budget.copies.reserve(2 * WINDOW_BYTES).await;
     let theirs = |request| async { Ok(ask(node, view, peers, primary, request).await) };
     let own = |request: CompareRequest| {
         node.retry_transient(move || window::answer(node, request.clone()))
     };
-    let mut next = Some(Window::of(span));
+    let mut next = Some(Window::of(*span));
     while let Some(window) = next {
         let Compared { window, difference, .. } = window.compare(theirs, own).await?;
-        let (stale, missed) = (difference.stale(), difference.first);
+        let (stale, missed) = mend(difference);
         next = if stale.is_empty() { window.next() } else { Some(window) };
         if !stale.is_empty() {
             node.retry_transient(|| node.store.purge(stale.clone())).await?;

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use itertools::Itertools;
 
-use super::sequencer::{Entry, Stored};
+use super::{
+    forward::Receipt,
+    sequencer::{Entry, Stored},
+};
 use crate::{
     engine::{
         Span,
@@ -34,6 +36,7 @@ pub(in crate::node) async fn lead(
     if let Some(refusal) = futility(node, view, &positions) {
         return Err(refusal);
     }
+    let doubt = || node.replication.doubt(positions.iter().map(|&it| Span::new(it, it)));
     let mut outcomes = vec![Ok(None); writes.len()];
     let entry = |(route, record)| match route {
         Route::Direct | Route::Relay => Entry::Relayed(record),
@@ -45,7 +48,7 @@ pub(in crate::node) async fn lead(
         let answers = round(node, view, entries).await.map_err(|mut failure| {
             failure.untouched &= number == 0;
             if !failure.untouched {
-                node.replication.doubt(positions.iter().map(|&it| Span::new(it, it)));
+                doubt();
             }
             failure
         })?;
@@ -66,6 +69,7 @@ pub(in crate::node) async fn lead(
             return Ok(outcomes);
         }
     }
+    doubt();
     Err("a holder keeps a version that cannot be outbid".to_owned().into())
 }
 
@@ -83,19 +87,25 @@ async fn round(
     view: &Arc<View>,
     entries: Vec<Entry>,
 ) -> Result<Vec<Result<(Version, Version), OutcomeUnknown>>, Failure> {
-    let Stored { mut versions, waiter, receipts, _reserved } =
+    let Stored { mut versions, waiter, receipts, loaded_bytes } =
         node.replication.queue.submit(view.clone(), entries).await?;
-    let forwarded = try_join_all(receipts.into_iter().map(|receipt| async move {
-        let held = receipt.held.await.unwrap_or_else(|_| Err("the node is stopping".to_owned()));
-        Ok::<_, Failure>((
-            receipt.places,
-            held.map_err(|cause| of_follower(&receipt.follower, &cause))?,
-        ))
-    }));
-    for (places, held) in forwarded.await? {
-        for (place, held) in places.into_iter().zip(held) {
-            versions[place].iter_mut().for_each(|(_, highest)| *highest = held.max(*highest));
+    let _reserved = node.budget.values.reserve(loaded_bytes).await;
+    // Even after one has failed, the records wait for the others on this job's reservation.
+    let mut failure = None;
+    for Receipt { follower, places, held } in receipts {
+        match held.await.unwrap_or_else(|_| Err("the node is stopping".to_owned())) {
+            Ok(held) => {
+                for (place, held) in places.into_iter().zip(held) {
+                    versions[place]
+                        .iter_mut()
+                        .for_each(|(_, highest)| *highest = held.max(*highest));
+                }
+            }
+            Err(cause) => failure = Some(of_follower(&follower, &cause)),
         }
+    }
+    if let Some(failure) = failure {
+        return Err(failure);
     }
     if let Some(waiter) = waiter {
         node.filters.await_subscribers(waiter).await;

@@ -91,8 +91,8 @@ impl Replication {
     }
 
     /// How much longer the node may answer for all of its positions, unless that needs no lease.
-    pub(super) fn right(&self) -> Option<Duration> {
-        self.right_until.borrow().map(|until| until - Instant::now())
+    pub(super) fn right(&self, now: Instant) -> Option<Duration> {
+        self.right_until.borrow().map(|until| until - now)
     }
 
     /// Whether it may look these keys up. Where keys do not tell their positions, it needs them all.
@@ -101,7 +101,7 @@ impl Replication {
             let position = view.placement().position_of(key).ok().flatten();
             position.is_some_and(|position| self.leases.lock().may_answer(position, Instant::now()))
         };
-        self.right() != Some(Duration::ZERO) || keys.iter().all(may_answer)
+        self.right(Instant::now()) != Some(Duration::ZERO) || keys.iter().all(may_answer)
     }
 
     /// Waits for a lease that is on its way, as after the node was admitted, but not beyond `deadline`.

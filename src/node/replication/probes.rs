@@ -8,7 +8,6 @@ use std::{
 };
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use itertools::Itertools;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tonic::{Code, Response, Status};
 
@@ -34,7 +33,7 @@ const STORE_PATIENCE_UNREPLICATED: Duration = Duration::from_secs(3);
 const STORE_PATIENCE_FOR_LEASES: Duration = Duration::from_millis(500);
 /// A status may be large, and a peer that is behind may be unable to store it.
 const CATCH_UP_INTERVAL: Duration = Duration::from_secs(2);
-const HAND_BACK_DEADLINE: Duration = Duration::from_millis(500);
+const HAND_BACK_DEADLINE: Duration = Duration::from_secs(1);
 /// How long a node that is told to stop waits to be left out. It may not be one that can be spared.
 const LEAVE_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -80,9 +79,10 @@ pub(in crate::node) async fn run(node: Arc<Node>) -> Infallible {
 pub(in crate::node) async fn hand_back(node: &Node) {
     let Some(serving) = node.admission.current() else { return };
     node.replication.handing_back.store(serving.view().sequence(), Relaxed);
-    let peers = watched(node);
-    let probes = peers.iter().map(|peer| probe(node, &serving, peer, false)).collect_vec();
-    _ = timeout(HAND_BACK_DEADLINE, join_all(probes)).await;
+    let serving = &*serving;
+    // A peer that is behind holds each probe for a moment, and then takes no notice of it.
+    let insist = |peer: Name| async move { while probe(node, serving, &peer, false).await {} };
+    _ = timeout(HAND_BACK_DEADLINE, join_all(watched(node).into_iter().map(insist))).await;
 }
 
 /// Says that the node is stopping, and goes on serving until writes leave it out.
@@ -125,7 +125,7 @@ pub(in crate::node) async fn answer(
     Ok(ProbeReply { sequence, granted, failure: failure(node) })
 }
 
-/// Returns whether the peer needs to be sent the status.
+/// Returns whether the peer is at an earlier sequence.
 async fn probe(node: &Node, serving: &Serving, peer: &str, with_status: bool) -> bool {
     let (replication, view) = (&node.replication, serving.view());
     let (sequence, asked) = (view.sequence(), Instant::now());
@@ -179,10 +179,8 @@ fn failure(node: &Node) -> Option<String> {
     node.health.failure(if is_replicated { STORE_PATIENCE } else { STORE_PATIENCE_UNREPLICATED })
 }
 
-/// The last word of a node that stops would stand for as long as it is away, so it accuses nobody.
 fn report(node: &Node) {
-    let suspects =
-        node.replication.detector.lock().suspects().filter(|_| !node.health.is_stopping());
+    let suspects = node.replication.detector.lock().suspects();
     let failure = failure(node);
     node.metrics.suspects.set(suspects.as_ref().map_or(0, |it| it.nodes.len() as i64));
     node.report.send_if_modified(|report| {

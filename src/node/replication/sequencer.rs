@@ -3,7 +3,7 @@
 //! One batch goes through at a time, so no key needs a lock, and the writes to a hot key share a
 //! flush. A batch is handed to the followers once it is stored here, and the next does not wait.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, slice, sync::Arc};
 
 use bytes::Bytes;
 use futures::future::join_all;
@@ -13,7 +13,6 @@ use tokio::sync::{Notify, oneshot};
 
 use super::forward::{Followers, Receipt};
 use crate::{
-    budget::Reservation,
     engine::{
         protocol::{
             Refusal, View,
@@ -24,8 +23,7 @@ use crate::{
     },
     node::{
         Node,
-        health::Call,
-        store::{self, PAGE_BYTES},
+        store::{self, Records, SMALL_BYTES, Slot},
     },
     wire::proto::Failure,
 };
@@ -33,6 +31,8 @@ use crate::{
 /// A batch stops growing here. A retry may have to load a value that it has reserved no room for.
 const BATCH_ENTRIES: usize = 2048;
 const BATCH_RETRIES: usize = 8;
+/// Their last records take up to 4 MiB.
+const KEYS_AT_ONCE: usize = 512;
 
 #[derive(Clone)]
 pub(super) enum Entry {
@@ -62,7 +62,8 @@ pub(super) struct Stored {
     /// What stands for the job with the subscribers of this node's filters.
     pub(super) waiter: Option<Waiter>,
     pub(super) receipts: Vec<Receipt>,
-    pub(super) _reserved: Reservation,
+    /// The values that stand in for the job's own, as its writes have been overwritten.
+    pub(super) loaded_bytes: usize,
 }
 
 type Decision = Result<Ordered, OutcomeUnknown>;
@@ -138,22 +139,21 @@ pub(in crate::node) async fn run(node: Arc<Node>) -> Infallible {
                     continue;
                 }
             };
-            let _reserved = node.budget.values.reserve(loaded_bytes(&job, &decisions)).await;
+            let loaded_bytes = loaded_bytes(&job, &decisions);
             let receipts = followers.send(&node, &job.view, &decisions);
             let mut held = held.into_iter();
             let versions = (decisions.into_iter())
                 .map(|it| it.map(|it| (it.record.version, held.next().unwrap_or_default())))
                 .collect();
-            _ = job.reply.send(Ok(Stored { versions, waiter, receipts, _reserved }));
+            _ = job.reply.send(Ok(Stored { versions, waiter, receipts, loaded_bytes }));
         }
     }
 }
 
-/// The record to store for each entry of each job. The last records of the keys are read a page at a time.
+/// The record to store for each entry of each job.
 async fn order(node: &Node, jobs: &[Job]) -> Result<Vec<Vec<Decision>>, store::Error> {
-    let as_it_is = |entry: &Entry| match entry {
-        Entry::Relayed(record) => Ok(Ordered { record: record.clone(), link: None }),
-        Entry::Proposed(_) => Err(OutcomeUnknown),
+    let as_it_is = |(Entry::Relayed(record) | Entry::Proposed(Proposal { record, .. })): &Entry| {
+        Ok(Ordered { record: record.clone(), link: None })
     };
     let mut decisions =
         jobs.iter().map(|job| job.entries.iter().map(as_it_is).collect_vec()).collect_vec();
@@ -164,15 +164,13 @@ async fn order(node: &Node, jobs: &[Job]) -> Result<Vec<Vec<Decision>>, store::E
         }
     }
     let keys = by_key.keys().map(|&key| key.clone()).collect_vec();
-    let mut rest = &keys[..];
-    while !rest.is_empty() {
-        let page = node.health.watch(Call::Read, node.store.get_page(rest, PAGE_BYTES)).await?;
-        let keys = rest.split_off(..page.len().max(1)).unwrap_or_else(|| std::mem::take(&mut rest));
-        let mut journal = node.replication.journal.lock();
-        for (key, mut current) in keys.iter().zip(page) {
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let mut slots = node.read(keys, SMALL_BYTES).await?.into_iter();
+        for key in keys {
+            let mut current = whole(node, key, slots.next()).await?;
+            let mut journal = node.replication.journal.lock();
             for &(number, place, proposal) in &by_key[key] {
-                let is_there = |record: &Record| record.position == proposal.record.position;
-                let last = current.iter().rfind(|record| is_there(record));
+                let last = current.iter().rfind(|it| it.position == proposal.record.position);
                 let decision = journal.order(proposal, last, jobs[number].view.sequence());
                 current.extend(decision.iter().map(|ordered| ordered.record.clone()));
                 decisions[number][place] = decision;
@@ -182,7 +180,16 @@ async fn order(node: &Node, jobs: &[Job]) -> Result<Vec<Vec<Decision>>, store::E
     Ok(decisions)
 }
 
-/// The bytes of the values that stand in for a job's own, as its writes have been overwritten.
+/// The records of a key. Large ones are loaded one at a time.
+async fn whole(node: &Node, key: &Bytes, mut slot: Option<Slot>) -> Result<Records, store::Error> {
+    loop {
+        match slot.ok_or_else(|| store::Error::failed("it has not answered for every key"))? {
+            Slot::Read(records) => return Ok(records),
+            Slot::Withheld(bytes) => slot = node.read(slice::from_ref(key), bytes).await?.pop(),
+        }
+    }
+}
+
 fn loaded_bytes(job: &Job, decisions: &[Decision]) -> usize {
     let loaded = job.proposals().filter(|(_, proposal)| proposal.is_retry).filter_map(
         |(place, proposal)| {

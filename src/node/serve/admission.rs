@@ -105,7 +105,7 @@ impl Node {
     pub(super) async fn permit_for(&self, requests: &[Request]) -> Permit<'_> {
         let fences = requests.iter().filter_map(|request| request.fence.as_ref());
         self.admission.reach(fences.map(|fence| fence.sequence).max().unwrap_or(0)).await;
-        if self.replication.right() == Some(Duration::ZERO)
+        if self.replication.right(Instant::now()) == Some(Duration::ZERO)
             && let Some(serving) = self.admission.current()
             && serving.view().is_in_sync(&self.config.name)
         {

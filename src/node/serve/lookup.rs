@@ -20,7 +20,7 @@ pub(super) async fn look_up(
 ) -> Result<Vec<Reply>, Error> {
     let keys: Vec<Bytes> = requests.iter().flat_map(|request| &request.keys).cloned().collect();
     node.metrics.keys_read.inc_by(keys.len() as u64);
-    let mut slots = node.store.get_within(&keys, max_bytes).await?.into_iter();
+    let mut slots = node.read(&keys, max_bytes).await?.into_iter();
     let replies = requests.iter().map(|request| {
         let clock = request.keys.is_empty().then(wall_clock);
         let mut reply = Reply { id: request.id, clock, ..Reply::default() };

@@ -91,7 +91,7 @@ async fn renew(
         asked.changed().await.ok()?;
         let number = *asked.borrow_and_update();
         if node.check_store().await.is_ok() {
-            subscriber.renew(number, || node.replication.right());
+            subscriber.renew(number, |now| node.replication.right(now));
         }
     }
 }

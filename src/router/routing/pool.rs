@@ -124,14 +124,14 @@ impl Pool {
             true => view.is_in_sync(node),
             false => self.rank(node) > Rank::default(),
         };
-        let avoided: Vec<_> = view.nodes().filter(is_due).collect();
+        let due: Vec<_> = view.nodes().filter(is_due).collect();
         for (node, link) in links.iter() {
             self.relink(link.alternative().iter().map(|other| (node, other)), Source::Peer);
             if link.was_behind() {
                 self.send_status(&view, node);
             }
         }
-        for node in avoided {
+        for node in due {
             let (pool, view, node) = (self.clone(), view.clone(), node.to_owned());
             let deadline = Instant::now() + PROBE_DEADLINE;
             tokio::spawn(

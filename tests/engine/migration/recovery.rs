@@ -6,7 +6,7 @@ use shardmap::engine::{
     layout::Holders,
     migration::{FILTER_LEASE, Proposal, Unrecoverable},
     protocol::node::{Duty, Keepers},
-    status::{FORMAT_VERSION, Step},
+    status::Step,
 };
 
 use super::map::{Map, pinned};
@@ -108,7 +108,7 @@ fn the_later_format_is_written_only_during_a_recovery_and_only_if_every_holder_r
 
     map.run().assert_ready();
     for status in &map.writes {
-        assert_eq!(status.format_version, status.recovery.as_ref().map_or(1, |_| FORMAT_VERSION));
+        assert_eq!(status.format_version, status.recovery.as_ref().map_or(1, |_| 2));
     }
     assert!(map.writes.iter().any(|status| status.recovery.is_some()));
 }

@@ -67,6 +67,21 @@ fn the_node_with_most_accusers_leaves_and_one_that_cannot_be_spared_takes_no_oth
 }
 
 #[test]
+fn a_node_that_names_itself_does_not_give_way_to_a_silent_one() {
+    let mut map = replicated(&["ab"]);
+    map.set_up("a", false).accuse("b", "a").report("b");
+    map.set_up("b", false).members.get_mut("b").unwrap().report.failure = Some("full".to_owned());
+    assert_eq!(map.run().out_of_sync(), "a");
+}
+
+#[test]
+fn a_node_that_shares_no_position_with_its_accuser_is_named_and_stays() {
+    let mut map = replicated(&["ab", "cd"]);
+    assert_eq!(map.accuse("a", "c").run().out_of_sync(), "");
+    assert!(map.degraded().starts_with("c is silent"));
+}
+
+#[test]
 fn a_node_stays_out_while_it_cannot_reach_a_peer() {
     let mut map = replicated(&["ab"]);
     map.fail("b").accuse("b", "a").accuse("a", "").set_up("b", true).run();

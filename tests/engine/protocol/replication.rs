@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use shardmap::engine::{
     migration::FILTER_LEASE,
     protocol::{
-        node::{Subscribers, Waiter},
+        node::Subscribers,
         replication::{
             Detector, Journal, OutcomeUnknown, Proposal, Trouble,
             compare::{Difference, bucket, digests, fingerprint},
@@ -126,14 +126,14 @@ fn only_what_a_read_could_tell_apart_is_mended() {
 }
 
 #[test]
-fn a_report_outlasts_the_filter_leases_from_before_replication_although_they_are_renewed() {
+fn a_filter_lease_from_before_the_node_needed_its_own_outlasts_that_until_it_has_run_out() {
     let (mut subscribers, now) = (Subscribers::default(), Instant::now());
+    let (right, later) = (Some(FILTER_LEASE / 2), now + FILTER_LEASE / 2);
     subscribers.announce(1, now);
     assert!(subscribers.open(1, now));
     subscribers.handle_renewal(1, 0, None, now);
-    subscribers.outlast_leases();
-    subscribers.handle_renewal(1, 1, Some(FILTER_LEASE / 2), now + FILTER_LEASE / 2);
-    assert!(subscribers.is_held(Waiter::Report) && !subscribers.is_held(Waiter::Write(2)));
-    subscribers.handle_timeout(now + FILTER_LEASE);
-    assert!(!subscribers.is_held(Waiter::Report) && subscribers.is_open(1));
+    subscribers.handle_renewal(1, 1, right, now);
+    assert!(subscribers.outlast(right, now) && !subscribers.outlast(None, now));
+    subscribers.handle_renewal(1, 2, right, later);
+    assert!(!subscribers.outlast(right, later));
 }

@@ -63,6 +63,12 @@ pub struct Publishing {
     pub chunks: Set,
 }
 
+impl Publishing {
+    pub fn leases_outlast(&self, right: Right, leases: u8) -> bool {
+        self.publisher.subscribers.outlast(right, time(leases))
+    }
+}
+
 impl fmt::Debug for Publishing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} of {:?} match", self.matches, self.covered)
@@ -75,7 +81,6 @@ pub enum Input {
     /// Records at these positions.
     Stored(Origin, Set),
     WaitOutEarlierLeases,
-    OutlastLeases,
     Announce(u64),
     BeginBuild(usize),
     /// With whether the scan has found the key.
@@ -194,7 +199,6 @@ impl System {
                     );
                 }
                 Input::WaitOutEarlierLeases => publisher.subscribers.wait_out_earlier_leases(now),
-                Input::OutlastLeases => publisher.subscribers.outlast_leases(),
                 Input::Announce(sequence) => publisher.subscribers.announce(sequence, now),
                 Input::BeginBuild(range) => publisher.begin_build(RANGES[range].into()),
                 Input::FinishBuild(has_key) => _ = publisher.finish_build(HasKey(has_key)),

@@ -56,6 +56,7 @@ pub enum Job {
     Copy(Fences, [Set; 2 * POSITIONS]),
     /// The primary of each position.
     CatchUp(Fences, [Set; POSITIONS]),
+    OutlastLeases,
     HandBack,
     AwaitPeerLeases,
 }
@@ -231,7 +232,7 @@ impl System {
             }
             // A report reaches the API server at once, and no other store lies beside a disk.
             Task::Log(_) | Task::Pause | Task::FlushReport | Task::TakeOver => Err(Outcome::Done),
-            Task::Filters(_) | Task::AwaitSubscribers => Err(Outcome::Done),
+            Task::Filters(_) | Task::AwaitSubscribers | Task::MakeRoom(..) => Err(Outcome::Done),
         }
     }
 
@@ -265,7 +266,7 @@ impl System {
                 return Err(Outcome::Done);
             }
             FilterTask::WaitOutEarlierLeases => FilterInput::WaitOutEarlierLeases,
-            FilterTask::OutlastLeases => FilterInput::OutlastLeases,
+            FilterTask::OutlastLeases => return Ok(Job::OutlastLeases),
             FilterTask::Announce(sequence) => FilterInput::Announce(*sequence),
             FilterTask::Build { wanted: asked, .. } => return Ok(Job::Build(wanted(asked))),
             FilterTask::KeepOnly(asked) => FilterInput::KeepOnly(wanted(asked)),

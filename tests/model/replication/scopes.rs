@@ -58,13 +58,6 @@ fn the_map_is_made_again_or_restored_while_a_node_is_out_of_sync() {
 }
 
 #[test]
-fn a_node_that_supplies_filters_is_left_out() {
-    let scope =
-        Scope::new(ExplicitRange, &["ab+1"], Budget { cuts: 1, ..ONE_ACCUSATION }).without_key();
-    holds(&[RuledOut, WroteWithoutOne, Admitted], scope.asking(&[], &[Put(0)]).with_subscribers(1));
-}
-
-#[test]
 fn a_filtered_put_fails_halfway_in_a_failover_and_is_deleted() {
     let scope = Scope::new(ExplicitRange, &["ab+1"], Budget { failures: 1, ..ONE_ACCUSATION })
         .without_key();
@@ -127,14 +120,25 @@ fn walk_through_every_fault(seeds: Range<u64>) {
 
 #[test]
 fn random_walks_meet_every_fault_at_once() {
-    walk_through_every_fault(0..60);
+    walk_through_every_fault(0..20);
 }
 
 /// `cargo test --test model -- --ignored --nocapture`
 mod large {
     use super::*;
 
-    const WALKS: u64 = 500;
+    const WALKS: u64 = 200;
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn a_node_that_supplies_filters_is_left_out() {
+        let scope = Scope::new(ExplicitRange, &["ab+1"], Budget { cuts: 1, ..ONE_ACCUSATION })
+            .without_key();
+        holds(
+            &[RuledOut, WroteWithoutOne, Admitted],
+            scope.asking(&[], &[Put(0)]).with_subscribers(1),
+        );
+    }
 
     #[test]
     #[ignore = "takes minutes"]

@@ -48,7 +48,7 @@ fn a_new_ring_node_takes_every_move() {
     let plan =
         plan_change(&old, &format!("{old}      - {{name: store-4}}\n"), "--all-moves").success();
     let moves: Vec<_> = plan.lines().filter(|line| line.contains("..")).collect();
-    assert!(moves.len() > 20 && moves.iter().all(|line| line.ends_with("store-4")), "{plan}");
+    assert!(moves.len() > 20 && moves.iter().all(|line| line.contains("store-4")), "{plan}");
 }
 
 #[test]

@@ -29,7 +29,7 @@ async fn a_fresh_map_is_not_healthy_until_a_controller_has_settled_it() {
     test.kubectl(&["wait", "--for=condition=Ready", "--timeout=120s", "shardmap/events"]).success();
     let table = test.kubectl(&["get", "smap"]).success();
     let rows: Vec<String> = table.lines().map(words).collect();
-    assert_eq!(rows[0], "NAME SHARDS DROPPED NODES STEP READY MESSAGE AGE");
+    assert_eq!(rows[0], "NAME SHARDS DROPPED NODES STEP READY DEGRADED MESSAGE AGE");
     assert!(rows[1].starts_with("events 2 1 3 True 2 shards on 3 nodes."), "{table}");
 }
 
@@ -96,6 +96,6 @@ async fn a_settled_ring_is_short_to_describe_and_shows_no_count_of_shards() {
         // kubectl gives each condition six lines, and `kubectl wait` needs all ten.
         assert!(text.lines().count() <= 10 * 6 + 90, "{text}");
         let row = words(&test.kubectl(&["get", "shardmap", MAP, "--no-headers"]).success());
-        assert!(row.starts_with("events 0 3 True A ring of 3 nodes."), "{row}");
+        assert!(row.starts_with("events 0 3 True False A ring of 3 nodes."), "{row}");
     }
 }

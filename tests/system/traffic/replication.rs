@@ -139,6 +139,21 @@ async fn filtered_ranges_grow_without_a_dead_node_which_then_learns_of_purged_de
     assert_equal_replicas(&store);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_node_that_is_full_of_keys_which_have_since_expired_makes_room_and_returns() {
+    let store = Deployment::start(StoreKind::Valkey, 2, &replicated(ring_map(2, 2))).await;
+    in_sync(&store).await;
+    let (client, valkey) =
+        (store.routers[0].client().await, store.nodes[1].valkey.as_ref().unwrap());
+    valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "8mb"]).await;
+    let value = "v".repeat(100_000);
+    call_all::<()>(&client, (0..100).map(|n| format!("SET large-{n} {value} EX 3"))).await;
+    left_out(&store, 1).await;
+    let workload = Workload::start(&store, Positions::FromKey).await;
+    in_sync(&store).await;
+    workload.finish().await;
+}
+
 #[tokio::test]
 async fn a_full_node_is_unready_and_its_stale_copy_is_served_only_on_a_persons_word() {
     let mut store = Deployment::start(StoreKind::Valkey, 2, &replicated(ring_map(2, 2))).await;

@@ -11,8 +11,14 @@ pub(super) struct Accused {
     pub(super) node: String,
     /// For people.
     pub(super) cause: String,
-    /// Whether it says so itself, or a person has.
-    pub(super) is_certain: bool,
+    /// There are none if it says so itself, or a person has.
+    pub(super) accusers: Vec<String>,
+}
+
+impl Accused {
+    pub(super) fn is_certain(&self) -> bool {
+        self.accusers.is_empty()
+    }
 }
 
 impl Transition<'_> {
@@ -33,16 +39,20 @@ impl Transition<'_> {
 
         let accuse = |node: &str| {
             if let Some(cause) = self.own_trouble(node) {
-                return Some(Accused { node: node.to_owned(), cause, is_certain: true });
+                return Some(Accused { node: node.to_owned(), cause, accusers: Vec::new() });
             }
             // A node that is cut off accuses all of its peers, and all of them accuse it.
-            let (accuser, why) =
-                accusers.get(node)?.iter().find(|(it, _)| count(it) <= count(node))?;
-            let cause = format!("{accuser} says {}", quoted(why));
-            Some(Accused { node: node.to_owned(), cause, is_certain: false })
+            let credible = accusers.get(node)?.iter().filter(|(it, _)| count(it) <= count(node));
+            let (first, why) = credible.clone().next()?;
+            let accusers = credible.map(|(accuser, _)| (*accuser).to_owned()).collect();
+            Some(Accused {
+                node: node.to_owned(),
+                cause: format!("{first} says {}", quoted(why)),
+                accusers,
+            })
         };
         let accused = with_data().filter_map(|node| accuse(&node.name));
-        accused.sorted_by_key(|it| Reverse((it.is_certain, count(&it.node)))).collect()
+        accused.sorted_by_key(|it| Reverse((it.is_certain(), count(&it.node)))).collect()
     }
 
     fn own_trouble(&self, node: &str) -> Option<String> {

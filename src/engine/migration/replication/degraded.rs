@@ -16,7 +16,7 @@ impl Transition<'_> {
         let mut accused = self.accused(0);
         accused.retain(|it| !self.status.is_out_of_sync(&it.node));
         let reason = match (accused.first(), self.status.out_of_sync.first()) {
-            (Some(Accused { is_certain: true, .. }), _) => "NodeFailing",
+            (Some(first), _) if first.is_certain() => "NodeFailing",
             (Some(_), _) => "NodeSilent",
             (None, Some(_)) => "OutOfSync",
             (None, None) => "NotDegraded",
@@ -37,8 +37,8 @@ impl Transition<'_> {
         self.set(Condition::DEGRADED, !message.is_empty(), reason, &message);
     }
 
-    fn still_needed(&self, Accused { node, cause, is_certain }: &Accused) -> String {
-        let state = if *is_certain { "is failing" } else { "is silent" };
+    fn still_needed(&self, accused @ Accused { node, cause, .. }: &Accused) -> String {
+        let state = if accused.is_certain() { "is failing" } else { "is silent" };
         let remark =
             if self.status.replication.is_some() { ", and writes still need it" } else { "" };
         format!("{node} {state}{remark}: {cause}.")

@@ -19,16 +19,20 @@ const FLAP_WINDOW: Duration = Duration::from_secs(15);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 impl Transition<'_> {
-    /// Leaves one node out, if one is in trouble and can be spared. What the others are accused of
-    /// may be that node's fault, so they must be accused again under the next sequence.
+    /// Leaves one node out, if one is in trouble and can be spared. Only one, since what it has said of
+    /// the others then counts no more.
     pub(super) fn leave_out(&mut self) -> bool {
         let Some(replication) = self.status.replication else { return false };
-        let may_leave = |Accused { node, .. }: &Accused| match self.status.is_out_of_sync(node) {
-            true => !self.status.is_left_out(node),
-            false => replication.confirmed && self.can_spare(node),
+        let all = self.accused(self.status.sequence);
+        let may_leave = |accused: &&Accused| {
+            let can_go = match self.status.is_out_of_sync(&accused.node) {
+                true => !self.status.is_left_out(&accused.node),
+                false => replication.confirmed && self.can_spare(accused, &all),
+            };
+            can_go && self.hinders_writes(accused)
         };
-        let accused = self.accused(self.status.sequence).into_iter().find(may_leave);
-        let Some(Accused { node, cause, .. }) = accused else { return false };
+        let Some(Accused { node, cause, .. }) = all.iter().find(may_leave) else { return false };
+        let (node, cause) = (node.clone(), cause.clone());
 
         self.warn("OutOfSync", format!("Writes leave {node} out: {cause}."));
         self.delay_return(&node);
@@ -87,7 +91,7 @@ impl Transition<'_> {
         ready.retain(|OutOfSync { node, .. }| {
             let suspects = self.report(node).and_then(|report| report.suspects.as_ref());
             let mut suspects = suspects.iter().flat_map(|it| it.nodes.keys());
-            accused.iter().all(|it| it.node != *node)
+            accused.iter().all(|it| it.node != *node || !self.hinders_writes(it))
                 && suspects
                     .all(|it| self.status.is_out_of_sync(it) || !self.peers(node).contains(&**it))
         });
@@ -95,12 +99,31 @@ impl Transition<'_> {
     }
 
     /// Whether each of its positions, in both layouts, has enough other holders in sync.
-    fn can_spare(&self, node: &str) -> bool {
-        let mut own = self.cohorts().filter(|holders| holders.iter().any(|it| **it == *node));
-        own.all(|holders| self.in_sync(&holders) > self.min_in_sync())
+    ///
+    /// A node that names itself is at least alive, so it does not give way to one that may be dead.
+    fn can_spare(&self, accused: &Accused, all: &[Accused]) -> bool {
+        let is_choosy = accused.is_certain() && !self.is_gone(&accused.node);
+        let stays = |holder: &&Name| {
+            ***holder != *accused.node
+                && !self.status.is_out_of_sync(holder)
+                && !(is_choosy && all.iter().any(|it| *it.node == ***holder))
+        };
+        let mut own =
+            self.cohorts().filter(|holders| holders.iter().any(|it| **it == *accused.node));
+        own.all(|holders| holders.iter().filter(stays).count() >= self.min_in_sync())
     }
 
-    /// The nodes with data that share a position with `node`, in either layout.
+    /// No write needs the link between two nodes that share no position.
+    fn hinders_writes(&self, accused: &Accused) -> bool {
+        accused.is_certain()
+            || self
+                .peers(&accused.node)
+                .iter()
+                .any(|peer| accused.accusers.iter().any(|it| **it == **peer))
+    }
+
+    /// The nodes with data that share a position with `node`, in either layout. Unlike a view, this
+    /// keeps no layout in memory.
     fn peers(&self, node: &str) -> BTreeSet<Name> {
         let [old, new] = self.layouts();
         let mut peers = BTreeSet::new();

@@ -29,7 +29,7 @@ pub enum Duty {
         /// Copy these over what is there. A range is listed once for each of its sources.
         merge: Vec<(Span, Holders)>,
     },
-    /// Get back in sync, whatever steps it has missed.
+    /// Get back in sync, whatever steps it has missed. While it is left out, it may only make room.
     CatchUp {
         /// Clear these, which it has no more or is yet to gain.
         leftovers: SpanSet,
@@ -57,7 +57,6 @@ impl View {
         let clear =
             |spans: SpanSet| if spans.is_empty() { Duty::Nothing } else { Duty::Clear(spans) };
         match &self.recovery {
-            _ if self.is_left_out(node) => return Duty::Nothing,
             _ if !self.is_in_sync(node) => return self.catch_up(node),
             Some(recovery) if self.is_merging(node) => return self.recover(node, recovery),
             Some(recovery) if recovery.merged && recovery.displaced.iter().any(|it| it == node) => {

@@ -26,6 +26,8 @@ const SEARCHES_AT_ONCE: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Subscriber {
     pub(super) lease_end: Instant,
+    /// Until when it may believe a filter: a renewal can grant less than a whole lease.
+    pub(super) belief_end: Instant,
     pub(super) is_open: bool,
     /// The filters that it has a snapshot of, or is being sent one of.
     pub(super) follows: BTreeMap<u64, Span>,
@@ -62,6 +64,7 @@ impl Subscriber {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             lease_end: now + FILTER_LEASE,
+            belief_end: now,
             is_open: true,
             follows: BTreeMap::new(),
             wanted: BTreeMap::new(),

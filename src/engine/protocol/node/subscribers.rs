@@ -57,8 +57,6 @@ pub struct Subscribers {
     waiting: BTreeMap<Waiter, usize>,
     /// Until when leases may run that an earlier process granted.
     earlier_leases_end: Option<Instant>,
-    /// Until when leases may run that were granted on other terms.
-    outdated_leases_end: Option<Instant>,
     /// Those whose streams have yet to look at what has changed for them.
     stirred: BTreeSet<u64>,
 }
@@ -95,6 +93,7 @@ impl Subscribers {
     pub fn handle_renewal(&mut self, id: u64, number: u64, right: Option<Duration>, now: Instant) {
         let Some(subscriber) = live(&mut self.all, id, now) else { return };
         subscriber.lease_end = now + FILTER_LEASE;
+        subscriber.belief_end = subscriber.belief_end.max(now + right.unwrap_or(FILTER_LEASE));
         let event = right.map_or(Event::Renewed(number), |right| Event::RenewedFor(number, right));
         subscriber.send(event, None);
     }
@@ -113,7 +112,6 @@ impl Subscribers {
     /// Stops waiting for leases that are over. Returns how many subscribers have lapsed.
     pub fn handle_timeout(&mut self, now: Instant) -> usize {
         self.earlier_leases_end.take_if(|end| *end <= now);
-        self.outdated_leases_end.take_if(|end| *end <= now);
         for (&id, subscriber) in &mut self.all {
             release(&mut self.waiting, subscriber.expire(now));
             if !subscriber.is_open || subscriber.lease_end <= now {
@@ -126,8 +124,7 @@ impl Subscribers {
     /// Until when [`handle_timeout`](Self::handle_timeout) has nothing to do, whatever else happens.
     pub fn poll_timeout(&self, now: Instant) -> Instant {
         let ends = self.all.values().map(|it| it.timeout().unwrap_or(it.lease_end));
-        let ends = ends.chain(self.earlier_leases_end).chain(self.outdated_leases_end);
-        ends.fold(now + FILTER_LEASE, Instant::min)
+        ends.chain(self.earlier_leases_end).fold(now + FILTER_LEASE, Instant::min)
     }
 
     /// A subscriber that may have news or have lost its stream, through no message of its own.
@@ -137,9 +134,7 @@ impl Subscribers {
 
     /// Whether some router may still believe a filter without having heard what `waiter` tells.
     pub fn is_held(&self, waiter: Waiter) -> bool {
-        self.earlier_leases_end.is_some()
-            || self.waiting.contains_key(&waiter)
-            || waiter == Waiter::Report && self.outdated_leases_end.is_some()
+        self.earlier_leases_end.is_some() || self.waiting.contains_key(&waiter)
     }
 
     /// Whether a subscriber's stream should go on.
@@ -157,9 +152,9 @@ impl Subscribers {
         self.earlier_leases_end = Some(now + FILTER_LEASE);
     }
 
-    /// Holds the next report until the leases that run now are over, whether or not they are renewed.
-    pub fn outlast_leases(&mut self) {
-        self.outdated_leases_end = self.all.values().map(|subscriber| subscriber.lease_end).max();
+    /// Whether a router may believe a filter for longer than the node has this `right` to answer.
+    pub fn outlast(&self, right: Option<Duration>, now: Instant) -> bool {
+        right.is_some_and(|right| self.all.values().any(|it| it.belief_end > now + right))
     }
 
     /// Tells every subscriber the sequence that the node acts on. Its next report waits for that.

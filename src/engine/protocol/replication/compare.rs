@@ -70,6 +70,12 @@ impl Difference {
         stale.collect()
     }
 
+    /// The second replica's records of keys that the first has deleted, or never had.
+    pub fn gone(&self) -> Vec<Record> {
+        let gone = self.pairs().filter(|(first, _)| first.is_none_or(|it| it.value.is_none()));
+        gone.filter_map(|(_, second)| second.cloned()).collect()
+    }
+
     /// For each key that reads at `now_ms` could find different on two holders in sync, the record
     /// that both should have. Dead records alone make no difference: each holder purges its own.
     pub fn mends(&self, now_ms: u64) -> Vec<Record> {

@@ -12,7 +12,10 @@ use std::{
 
 use itertools::Itertools;
 
-use crate::engine::{layout::Holders, protocol::View};
+use crate::engine::{
+    layout::{Holders, Name},
+    protocol::View,
+};
 
 /// How long a node keeps writes from leaving out a peer that it has just heard from. It is shorter
 /// than a filter lease, which is what the controller waits before it strikes a store.
@@ -39,6 +42,8 @@ pub struct Leases {
     view: Option<Arc<View>>,
     /// The different sets of holders that it answers reads with.
     cohorts: Arc<BTreeSet<Holders>>,
+    /// Its peers that are out of sync.
+    absent: Vec<Name>,
     /// When the leases that it has given end, by peer.
     granted: BTreeMap<String, Instant>,
     /// The same for those that an earlier process may have given, just before this one started.
@@ -52,9 +57,18 @@ pub struct Leases {
 impl Leases {
     /// For a process that starts `now`.
     pub fn new(node: &str, now: Instant) -> Self {
-        let (view, cohorts, granted, handed_back, held) = Default::default();
+        let (view, cohorts, absent, granted, handed_back, held) = Default::default();
         let earlier_end = Some(now + PEER_LEASE);
-        Self { node: node.to_owned(), view, cohorts, granted, earlier_end, handed_back, held }
+        Self {
+            node: node.to_owned(),
+            view,
+            cohorts,
+            absent,
+            granted,
+            earlier_end,
+            handed_back,
+            held,
+        }
     }
 
     /// The node serves under this view from now on, or not at all. No request may be under way.
@@ -66,6 +80,11 @@ impl Leases {
         if answering.is_none() {
             self.held.clear();
         }
+        let short = view.iter().filter(|view| !view.out_of_sync.is_empty());
+        let absent = |view: &Arc<View>| {
+            view.peers(&self.node).into_iter().filter(|it| !view.is_in_sync(it)).collect_vec()
+        };
+        self.absent = short.flat_map(absent).collect();
         self.view = view;
     }
 
@@ -106,8 +125,7 @@ impl Leases {
     /// this one does not report the sequence, and takes no write. Nor does it answer the lookup for
     /// one: a delete that finds nothing is acknowledged on that alone.
     pub fn holds_writes_until(&self, now: Instant) -> Option<Instant> {
-        let listed = self.view.iter().flat_map(|view| view.out_of_sync.keys());
-        let ends = listed.filter(|peer| **peer != self.node).flat_map(|peer| {
+        let ends = self.absent.iter().map(|peer| &**peer).flat_map(|peer| {
             let earlier = self.earlier_end.filter(|_| !self.handed_back.contains(peer));
             self.granted.get(peer).copied().into_iter().chain(earlier)
         });

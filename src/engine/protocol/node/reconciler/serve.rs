@@ -69,17 +69,14 @@ impl Reconciler {
 
     /// With replication, ends the leases that this sequence has no room for, and then says so.
     fn settle_leases(&self, view: &View) -> Vec<Item> {
-        let Some(replication) = view.replication else { return Vec::new() };
-        // Filter leases from before may outlast the node's right to answer.
-        let outlast = (!replication.confirmed).then_some(FilterTask::OutlastLeases.into());
-        let hand_back = (!view.is_in_sync(&self.node)).then_some(Task::HandBackLeases.into());
+        let own_leases = match view.is_in_sync(&self.node) {
+            _ if !view.is_replicated() => return Vec::new(),
+            // This sequence may have cut its right to answer short, as when it has a new peer.
+            true => [FilterTask::OutlastLeases.into(), Task::AwaitSubscribers.into()],
+            false => [Task::AwaitSubscribers.into(), Task::HandBackLeases.into()],
+        };
         let heard = [Task::AwaitPeerLeases.into(), Item::ReportHeard(view.sequence())];
-        outlast
-            .into_iter()
-            .chain([Task::AwaitSubscribers.into()])
-            .chain(hand_back)
-            .chain(heard)
-            .collect()
+        [own_leases, heard].concat()
     }
 
     /// New filters come before old ones go, so that a range is never without one.
@@ -102,6 +99,9 @@ impl Reconciler {
             Duty::Recover { replace, merge } => {
                 let replaced = replace.iter().map(|(span, _)| *span).collect();
                 vec![release::of(view, replaced), copy([replace, merge].concat()), Item::Finish]
+            }
+            Duty::CatchUp { ranges, .. } if view.is_left_out(&self.node) => {
+                vec![Task::MakeRoom(view.clone(), ranges).into()]
             }
             Duty::CatchUp { leftovers, ranges } => {
                 let catch_up = Task::CatchUp(view.clone(), ranges).into();

@@ -70,6 +70,8 @@ pub enum Task {
     Clear(SpanSet),
     /// Copy each range from any one of the nodes beside it.
     Copy(Arc<View>, Vec<(Span, Holders)>),
+    /// If the store is full, delete from each range the keys that are gone on the node beside it.
+    MakeRoom(Arc<View>, Vec<(Span, Holders)>),
     /// Make each range equal to what the node beside it has.
     CatchUp(Arc<View>, Vec<(Span, Holders)>),
 }
@@ -79,7 +81,7 @@ pub enum Task {
 pub enum FilterTask {
     /// Hold writes and reports for one lease.
     WaitOutEarlierLeases,
-    /// Hold the next report until the leases that run now are over.
+    /// Wait until no router's lease ends later than the node's own right to answer.
     OutlastLeases,
     /// Tell subscribers this sequence.
     Announce(u64),
