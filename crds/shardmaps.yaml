@@ -917,7 +917,7 @@ spec:
                       nullable: true
                       type: integer
                     flaps:
-                      description: How many times in a row it has fallen out of sync again within a minute of its return.
+                      description: How many times in a row it has been left out again within 15 seconds of beginning to return.
                       format: int64
                       minimum: 0.0
                       type: integer
@@ -935,7 +935,7 @@ spec:
                       description: The node's name.
                       type: string
                     returnAfter:
-                      description: The earliest that it could begin to catch up, when it last fell out of sync. Each flap doubles the wait, up to a minute.
+                      description: The earliest that it may begin to catch up, or else when it last did. Each flap doubles the wait, up to a minute.
                       format: date-time
                       nullable: true
                       type: string

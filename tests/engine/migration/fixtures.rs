@@ -98,3 +98,16 @@ fn a_recovery_stored_in_format_2_carries_on() {
     assert_eq!(map.standing("a"), Standing::Current);
     assert_eq!(map.run().assert_ready().announced("Recovered"), 1);
 }
+
+#[test]
+fn a_node_that_is_out_of_sync_in_format_3_stays_so_until_it_has_caught_up() {
+    let (mut map, stored) = (open("../v3/out-of-sync"), read("../v3/node-state"));
+    let state: State = serde_json::from_value(stored.clone()).unwrap();
+    assert!(keeps(&json!(state), &stored));
+    assert_eq!(map.status.check(), Ok(()));
+
+    map.nodes.get_mut("a").unwrap().state = Some(state);
+    assert_eq!(map.standing("a"), Standing::Current);
+    assert_eq!(map.fail("b").assert_ready().status.out_of_sync[0].node, "b");
+    assert_eq!(map.revive("b").status.out_of_sync, []);
+}

@@ -21,7 +21,7 @@ impl Map {
         self.set_up(node, false).accuse("abcd", node).accuse(node, "").run()
     }
 
-    fn revive(&mut self, node: &str) -> &mut Self {
+    pub fn revive(&mut self, node: &str) -> &mut Self {
         self.set_up(node, true).accuse("abcd", "").run()
     }
 

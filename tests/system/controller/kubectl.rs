@@ -93,8 +93,8 @@ async fn a_settled_ring_is_short_to_describe_and_shows_no_count_of_shards() {
 
         let describe = ["describe", "shardmap", MAP, "--show-events=false"];
         let text = test.kubectl(&describe).success();
-        // kubectl gives each condition six lines, and `kubectl wait` needs all ten.
-        assert!(text.lines().count() <= 10 * 6 + 90, "{text}");
+        // kubectl gives each condition six lines, and `kubectl wait` needs all eleven.
+        assert!(text.lines().count() <= 11 * 6 + 90, "{text}");
         let row = words(&test.kubectl(&["get", "shardmap", MAP, "--no-headers"]).success());
         assert!(row.starts_with("events 0 3 True False A ring of 3 nodes."), "{row}");
     }
