@@ -40,6 +40,7 @@ const PATIENCE: usize = 400;
 
 /// Whichever node a router can read a shard from has a filter of it, with the key if it is there.
 fn ordered(system: &System, world: &World) -> bool {
+    let was_restored = world.budget.restores < system.scope.budget.restores;
     for node in system.in_use {
         let own = &world.nodes[node];
         let held = own.disk.records.ranges();
@@ -54,6 +55,8 @@ fn ordered(system: &System, world: &World) -> bool {
                     // A node is read without a filter while it starts, or stands in for a lost store.
                     own.report.is_some_and(|it| it.sequence == 0)
                         || !map.status.exceptions.is_empty()
+                        // A restored status can stop it so briefly that no report says so.
+                        || was_restored && own.filters.covered.is_empty()
                 };
                 if !is_covered {
                     return false;

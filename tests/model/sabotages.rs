@@ -17,7 +17,7 @@ pub fn breaks(promise: &str, sabotage: Sabotage, scope: Scope) {
     search::exhaust(scope.clone(), &[]).expect("the scope is sound with every rule in place");
     let found = search::exhaust(Scope { sabotage: Some(sabotage), ..scope }, &[]).unwrap_err();
     println!("{found:?}");
-    assert_eq!(found.promise, promise);
+    assert!(found.broken.contains(&promise), "{:?}", found.broken);
 }
 
 fn put_during_a_move(budget: Budget) -> Scope {

@@ -17,7 +17,9 @@ const STEPS: usize = 300;
 
 /// A broken promise, and how it came to that.
 pub struct Counterexample {
-    pub promise: &'static str,
+    promise: &'static str,
+    /// That one, and any other that the search had found broken when it stopped.
+    pub broken: Vec<&'static str>,
     scope: Scope,
     actions: Vec<Action>,
     world: World,
@@ -43,8 +45,9 @@ pub fn exhaust(scope: Scope, expected: &[Landmark]) -> Result<usize, Box<Counter
             Ok(checker.unique_state_count())
         }
         Some((promise, path)) => {
-            let world = *path.last_state();
-            Err(Box::new(Counterexample { promise, scope, actions: path.into_actions(), world }))
+            let (world, actions) = (*path.last_state(), path.into_actions());
+            let broken = checker.discoveries().into_keys().collect();
+            Err(Box::new(Counterexample { promise, broken, scope, actions, world }))
         }
     }
 }
@@ -80,7 +83,8 @@ pub fn walk(
             let is_broken =
                 |&(promise, holds): &Promise| is_due(promise) && !holds(&system, &world);
             if let Some((promise, _)) = promises::ALL.into_iter().find(is_broken) {
-                return Err(Box::new(Counterexample { promise, scope, actions, world }));
+                let broken = vec![promise];
+                return Err(Box::new(Counterexample { promise, broken, scope, actions, world }));
             }
         }
         steps += actions.len();

@@ -143,7 +143,7 @@ fn a_copy_from_a_stale_holder_lacks_a_write() {
 
 #[test]
 fn leaving_out_the_last_holder_in_sync_needs_a_person() {
-    breaks(SETTLES, Sabotage::SparesAnyNode, put(&["a|b+1"], ONE_ACCUSATION));
+    breaks(SETTLES, Sabotage::SparesAnyNode, put(&["a|ab+1"], ONE_ACCUSATION));
 }
 
 #[test]
