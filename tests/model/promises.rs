@@ -40,10 +40,11 @@ const PATIENCE: usize = 400;
 
 /// Whichever node a router can read a shard from has a filter of it, with the key if it is there.
 fn ordered(system: &System, world: &World) -> bool {
-    let was_restored = world.budget.restores < system.scope.budget.restores;
     for node in system.in_use {
         let own = &world.nodes[node];
         let held = own.disk.records.ranges();
+        // It has stopped too briefly to report that, and ends its old leases before it builds filters.
+        let is_resuming = own.filters.covered.is_empty() && !own.work.has_upkeep;
         for &map in world.history.iter() {
             if map.supplies[node].is_empty() || !world.admits(system, node, map) {
                 continue;
@@ -55,8 +56,7 @@ fn ordered(system: &System, world: &World) -> bool {
                     // A node is read without a filter while it starts, or stands in for a lost store.
                     own.report.is_some_and(|it| it.sequence == 0)
                         || !map.status.exceptions.is_empty()
-                        // A restored status can stop it so briefly that no report says so.
-                        || was_restored && own.filters.covered.is_empty()
+                        || is_resuming && map.view.is_replicated()
                 };
                 if !is_covered {
                     return false;

@@ -488,6 +488,9 @@ impl World {
                 system.reached.mark(Landmark::Acknowledged);
                 self.end_job(router);
             }
+            Output::Send(records) if records.positions().any(|at| map.writers[at].is_none()) => {
+                job.attempt = None
+            }
             Output::Send(records) => {
                 if system.is_sabotaged(Sabotage::NoIntent) && job.is_intent(records) {
                     return self.advance(system, router, Input::Held(None));
