@@ -102,6 +102,10 @@ impl Metrics {
     pub fn set_conditions(&self, map: &ShardMap) {
         let (namespace, name) = (map.namespace().unwrap_or_default(), map.name_any());
         let mut exported = self.exported.lock();
+        // A reconcile can outlive its term by a moment.
+        if self.leader.get() == 0 {
+            return;
+        }
         for condition in CONDITIONS {
             let holds = map.status.as_ref().is_some_and(|status| status.is(condition));
             self.conditions.get_or_create(&labels(&namespace, &name, condition)).set(holds.into());
