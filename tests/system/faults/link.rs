@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -94,10 +95,10 @@ impl Link {
 
     /// Applies to the connections of one process, present or new.
     pub fn set_from(&self, process: u32, flow: Flow) {
-        let State { connections, callers, harmed, .. } = &mut *self.state.lock();
-        callers.insert(process, flow);
-        let own = ports_of(process);
-        for (_, connection) in connections.iter().filter(|(port, _)| own.contains(port)) {
+        self.state.lock().callers.insert(process, flow);
+        let own = owners_by_port(&[process]);
+        let State { connections, harmed, .. } = &mut *self.state.lock();
+        for (_, connection) in connections.iter().filter(|(port, _)| own.contains_key(port)) {
             *harmed += usize::from(connection.send(flow).is_ok());
         }
     }
@@ -131,9 +132,15 @@ async fn accept(listener: TcpListener, upstream: u16, shared: Arc<Mutex<State>>)
     let mut tasks = JoinSet::new();
     loop {
         let (client, from) = listener.accept().await.unwrap();
+        let mut caller = None;
+        let processes = Vec::from_iter(shared.lock().callers.keys().copied());
+        if !processes.is_empty() {
+            // It is slow, and would make other links time out, which brings more connections.
+            let owners = spawn_blocking(move || owners_by_port(&processes)).await.unwrap();
+            caller = owners.get(&from.port()).copied();
+        }
         let mut state = shared.lock();
-        let exception = state.callers.iter().find(|(it, _)| ports_of(**it).contains(&from.port()));
-        let first = exception.map_or(state.newcomers, |(_, &flow)| flow);
+        let first = *caller.and_then(|it| state.callers.get(&it)).unwrap_or(&state.newcomers);
         let (sender, flow) = watch::channel(first);
         state.harmed += usize::from(first != Flow::Open);
         state.connections.push((from.port(), sender));
@@ -142,17 +149,19 @@ async fn accept(listener: TcpListener, upstream: u16, shared: Arc<Mutex<State>>)
     }
 }
 
-/// The local ports of a process's connections.
-fn ports_of(process: u32) -> Vec<u16> {
-    let files = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    let files: Vec<_> = files.flat_map(|file| fs::read_link(file.path())).collect();
-    let port = |row: &str| {
+/// The local ports of these processes' connections, and whose each is.
+fn owners_by_port(processes: &[u32]) -> HashMap<u16, u32> {
+    let mut sockets = HashMap::new();
+    for &process in processes {
+        let files = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+        sockets.extend(files.flat_map(|file| fs::read_link(file.path())).map(|it| (it, process)));
+    }
+    let owner = |row: &str| {
         let cells: Vec<_> = row.split_whitespace().collect();
-        let socket = format!("socket:[{}]", cells[9]);
-        files.iter().find(|file| file.as_os_str() == &*socket)?;
-        u16::from_str_radix(cells[1].split_once(':')?.1, 16).ok()
+        let process = sockets.get(Path::new(&format!("socket:[{}]", cells[9])))?;
+        Some((u16::from_str_radix(cells[1].split_once(':')?.1, 16).ok()?, *process))
     };
-    fs::read_to_string("/proc/net/tcp").unwrap().lines().skip(1).filter_map(port).collect()
+    fs::read_to_string("/proc/net/tcp").unwrap().lines().skip(1).filter_map(owner).collect()
 }
 
 async fn forward(
