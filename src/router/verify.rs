@@ -46,6 +46,8 @@ pub struct VerifyOptions {
 pub struct Verification {
     /// How much of the positions is done, from 0 to 1.
     pub progress: f64,
+    /// The ranges to compare, once for each pair of replicas.
+    pub ranges: usize,
     /// The records compared, once for each pair of replicas.
     pub records: u64,
     /// The bytes of their keys and values.
@@ -102,7 +104,8 @@ impl Router {
             Verifier { router, options, view: router.table.view(), channels: Mutex::default() };
         let mut left = pairs(verifier.view.replicas(&Span::ALL.into()));
         let positions = |pairs: &[Pair]| pairs.iter().map(Pair::positions_left).sum::<f64>();
-        let (all, mut found) = (positions(&left), Verification::default());
+        let all = positions(&left);
+        let mut found = Verification { ranges: left.len(), ..Verification::default() };
         let (mut done, mut retries) = (0.0, None);
         while let Some(mut pair) = left.pop() {
             match verifier.step(&mut pair, &mut found).await {

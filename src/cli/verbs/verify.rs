@@ -60,6 +60,7 @@ impl Args {
             }
         };
         let found = router.verify(options, show).await?;
+        ensure!(found.ranges > 0, "no position of {name} has two holders in sync to compare");
         self.output.format.print(&found, page)?;
         ensure!(
             found.differing_keys == found.repaired_keys,

@@ -21,6 +21,13 @@ impl Map {
         self.set_up(node, false).accuse("abcd", node).accuse(node, "").run()
     }
 
+    /// The node says that it is stopping, and does.
+    fn stop(&mut self, node: &'static str) -> &mut Self {
+        self.report(node);
+        self.members.get_mut(node).unwrap().report.failure = Some("it is stopping".to_owned());
+        self.set_up(node, false)
+    }
+
     pub fn revive(&mut self, node: &str) -> &mut Self {
         self.set_up(node, true).accuse("abcd", "").run()
     }
@@ -43,7 +50,7 @@ fn without_replication_a_silent_node_is_named_and_nothing_else_changes() {
     let mut map = Map::settled(&["ab"]);
     let sequence = map.status.sequence;
     map.fail("b").assert_ready();
-    assert_eq!(map.degraded(), r#"b is silent: a says "timed out"."#);
+    assert_eq!(map.degraded(), r#"b is silent: a's probe says "timed out"."#);
     assert_eq!(
         (map.status.sequence, map.status.format_version, map.announced("NodeSilent")),
         (sequence, 1, 1)
@@ -67,11 +74,32 @@ fn the_node_with_most_accusers_leaves_and_one_that_cannot_be_spared_takes_no_oth
 }
 
 #[test]
-fn a_node_that_names_itself_does_not_give_way_to_a_silent_one() {
-    let mut map = replicated(&["ab"]);
-    map.set_up("a", false).accuse("b", "a").report("b");
-    map.set_up("b", false).members.get_mut("b").unwrap().report.failure = Some("full".to_owned());
-    assert_eq!(map.run().out_of_sync(), "a");
+fn of_two_that_stop_together_the_first_one_back_stays_in_sync() {
+    for (first, other) in [("a", "b"), ("b", "a")] {
+        for is_killed in [false, true] {
+            let mut map = replicated(&["ab"]);
+            map.accuse("b", "a").stop("b");
+            _ = if is_killed { map.set_up("a", false) } else { map.accuse("a", "b").stop("a") };
+            assert_eq!(map.run().out_of_sync(), "");
+
+            map.set_up(first, true).accuse(first, "").run();
+            assert_eq!(map.out_of_sync(), "", "it has not looked for the other yet");
+            assert_eq!(map.accuse(first, other).run().out_of_sync(), other);
+        }
+    }
+}
+
+/// It may be cut off, and answers reads with no lease from a node that it takes for left out.
+#[test]
+fn a_node_cannot_return_while_a_peer_that_is_still_needed_is_silent() {
+    let mut map = replicated(&["abc"]);
+    map.fail("a").set_up("b", false).set_up("a", true).accuse("ac", "b").run();
+    assert!(map.degraded().ends_with("a is out of sync, and cannot return without b."));
+
+    map.strike("b").run().wait(1).run();
+    assert_eq!(map.degraded(), "b has lost its store, and has yet to rejoin.");
+    map.wipe("b").revive("b").assert_ready();
+    assert_eq!(map.degraded(), "");
 }
 
 #[test]
@@ -119,6 +147,9 @@ fn the_default_follows_the_fewest_holders_and_rises_only_once_they_have_the_data
             .contains("spec.replication.minInSync: it is 4, but some positions have only 3")
     );
     assert_eq!(map.fail("a").out_of_sync(), "a");
+
+    map.edit(json!({"replication": {"minInSync": 3}})).run().assert_ready();
+    assert!(map.status.summary.iter().any(|line| line.starts_with("minInSync stays 2 until")));
 }
 
 #[test]

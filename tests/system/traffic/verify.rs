@@ -15,11 +15,16 @@ async fn a_silent_node_is_named_although_it_shares_no_position() {
     store.add_node(StoreKind::Folder, &[]).await;
     let before = store.settled().await;
     assert!(!holds(&before, "Degraded"));
+    let verify = run(&mut store.namespace.shardmap(&["verify", MAP]), "").failure();
+    assert!(verify.contains("no position of store has two holders"), "{verify}");
 
     store.nodes[1].daemon.process().signal(Signal::SIGSTOP);
     let status = store.status_when("Degraded", |status| holds(status, "Degraded")).await;
     assert!(
-        status["summary"][1].as_str().unwrap().starts_with("store-1 is silent: store-0 says"),
+        status["summary"][1]
+            .as_str()
+            .unwrap()
+            .starts_with("store-1 is silent: store-0's probe says"),
         "{status}"
     );
     assert!(holds(&status, "Ready") && status["sequence"] == before["sequence"]);

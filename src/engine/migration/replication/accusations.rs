@@ -47,7 +47,7 @@ impl Transition<'_> {
             let accusers = credible.map(|(accuser, _)| (*accuser).to_owned()).collect();
             Some(Accused {
                 node: node.to_owned(),
-                cause: format!("{first} says {}", quoted(why)),
+                cause: format!("{first}'s probe says {}", quoted(why)),
                 accusers,
             })
         };

@@ -1,6 +1,6 @@
 //! The `Degraded` condition, which every map with nodes has, with or without replication.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::accusations::Accused;
 use crate::engine::{
@@ -13,19 +13,27 @@ const NAMED_NODES: usize = 3;
 
 impl Transition<'_> {
     pub(in crate::engine::migration) fn describe_health(&mut self) {
-        let mut accused = self.accused(0);
-        accused.retain(|it| !self.status.is_out_of_sync(&it.node));
-        let reason = match (accused.first(), self.status.out_of_sync.first()) {
-            (Some(first), _) if first.is_certain() => "NodeFailing",
-            (Some(_), _) => "NodeSilent",
-            (None, Some(_)) => "OutOfSync",
-            (None, None) => "NotDegraded",
+        let (accused, stale): (Vec<_>, Vec<_>) =
+            self.accused(0).into_iter().partition(|it| !self.status.is_out_of_sync(&it.node));
+        let listed = &self.status.out_of_sync;
+        let struck = self.status.nodes.iter().filter(|it| it.lost_store_id.is_some()).collect_vec();
+        let reason = match accused.first() {
+            Some(first) if first.is_certain() => "NodeFailing",
+            Some(_) => "NodeSilent",
+            None if listed.is_empty() && struck.is_empty() => "NotDegraded",
+            None => "OutOfSync",
         };
-        let mut troubles = (accused.iter().map(|it| self.still_needed(it)))
-            .chain(self.status.out_of_sync.iter().map(out_of_sync));
-        let mut message = troubles.by_ref().take(NAMED_NODES).join(" ");
-        if let more @ 1.. = troubles.count() {
-            message += &format!(" And {} more.", counted(more, "node"));
+        let troubles = chain!(
+            accused.iter().map(|it| self.still_needed(it)),
+            listed.iter().map(|it| self.out_of_sync(it, &accused, &stale)),
+            struck
+                .iter()
+                .map(|it| format!("{} has lost its store, and has yet to rejoin.", it.name)),
+        );
+        let mut message = troubles.take(NAMED_NODES).join(" ");
+        let count = accused.len() + listed.len() + struck.len();
+        if count > NAMED_NODES {
+            message += &format!(" And {} more.", counted(count - NAMED_NODES, "node"));
         }
 
         let was = self.seen.status.condition(Condition::DEGRADED).filter(|was| was.is_true());
@@ -43,11 +51,25 @@ impl Transition<'_> {
             if self.status.replication.is_some() { ", and writes still need it" } else { "" };
         format!("{node} {state}{remark}: {cause}.")
     }
-}
 
-fn out_of_sync(OutOfSync { node, cause, returning_sequence, .. }: &OutOfSync) -> String {
-    match returning_sequence {
-        Some(_) => format!("{node} is out of sync, and catching up."),
-        None => format!("{node} is out of sync: {cause}."),
+    /// `needed` and `stale` are the accused nodes that are in sync, and those that are not.
+    fn out_of_sync(&self, listed: &OutOfSync, needed: &[Accused], stale: &[Accused]) -> String {
+        let OutOfSync { node, cause, returning_sequence, .. } = listed;
+        // A node that has died leaves its last accusations behind.
+        let is_sound = |accuser: &String| needed.iter().all(|it| it.node != *accuser);
+        let is_down = |it: &Accused| it.is_certain() || it.accusers.iter().any(is_sound);
+        let is_up = !stale.iter().any(|it| it.node == *node && is_down(it))
+            && self.report(node).is_some_and(|it| it.heard_sequence == self.status.sequence);
+        let peers = if is_up && !needed.is_empty() { self.peers(node) } else { Default::default() };
+        match needed.iter().find(|it| peers.contains(&*it.node)) {
+            Some(peer) => {
+                format!("{node} is out of sync, and cannot return without {}.", peer.node)
+            }
+            None if returning_sequence.is_some() => {
+                format!("{node} is out of sync, and catching up.")
+            }
+            None if is_up => format!("{node} is out of sync, and waits to return."),
+            None => format!("{node} is out of sync: {cause}."),
+        }
     }
 }

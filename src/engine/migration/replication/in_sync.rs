@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::accusations::Accused;
@@ -89,10 +90,8 @@ impl Transition<'_> {
             listed.filter(|it| wanted(it) && self.has_reported(&it.node)).cloned().collect();
         let accused = if ready.is_empty() { Vec::new() } else { self.accused(0) };
         ready.retain(|OutOfSync { node, .. }| {
-            let suspects = self.report(node).and_then(|report| report.suspects.as_ref());
-            let mut suspects = suspects.iter().flat_map(|it| it.nodes.keys());
             accused.iter().all(|it| it.node != *node || !self.hinders_writes(it))
-                && suspects
+                && (self.suspects(node))
                     .all(|it| self.status.is_out_of_sync(it) || !self.peers(node).contains(&**it))
         });
         ready
@@ -100,17 +99,29 @@ impl Transition<'_> {
 
     /// Whether each of its positions, in both layouts, has enough other holders in sync.
     ///
-    /// A node that names itself is at least alive, so it does not give way to one that may be dead.
+    /// Of two nodes in trouble the wrong one must not leave, since it cannot return without the
+    /// other. So none gives way to one that names itself, which may have stopped since. And that one
+    /// gives way to an accused holder only if it is accused in turn, which shows that the holder lives.
     fn can_spare(&self, accused: &Accused, all: &[Accused]) -> bool {
-        let is_choosy = accused.is_certain() && !self.is_gone(&accused.node);
+        let is_better = |other: &Accused| {
+            self.is_gone(&accused.node)
+                || !other.is_certain()
+                    && (!accused.is_certain() || self.suspects(&other.node).contains(&accused.node))
+        };
         let stays = |holder: &&Name| {
             ***holder != *accused.node
                 && !self.status.is_out_of_sync(holder)
-                && !(is_choosy && all.iter().any(|it| *it.node == ***holder))
+                && all.iter().find(|it| *it.node == ***holder).is_none_or(is_better)
         };
         let mut own =
             self.cohorts().filter(|holders| holders.iter().any(|it| **it == *accused.node));
         own.all(|holders| holders.iter().filter(stays).count() >= self.min_in_sync())
+    }
+
+    /// The nodes that `node` has last named as silent or failing.
+    fn suspects(&self, node: &str) -> impl Iterator<Item = &String> {
+        let suspects = self.report(node).and_then(|report| report.suspects.as_ref());
+        suspects.into_iter().flat_map(|it| it.nodes.keys())
     }
 
     /// No write needs the link between two nodes that share no position.
@@ -124,7 +135,7 @@ impl Transition<'_> {
 
     /// The nodes with data that share a position with `node`, in either layout. Unlike a view, this
     /// keeps no layout in memory.
-    fn peers(&self, node: &str) -> BTreeSet<Name> {
+    pub(super) fn peers(&self, node: &str) -> BTreeSet<Name> {
         let [old, new] = self.layouts();
         let mut peers = BTreeSet::new();
         for (_, old, new) in Segments::of(old).beside(Segments::of(new)) {

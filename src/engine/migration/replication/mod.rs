@@ -74,7 +74,13 @@ impl Transition<'_> {
         let changed = if wanted < now.min_in_sync {
             Replication { min_in_sync: wanted, sequence: next, confirmed: false, ..now }
         } else if wanted > now.min_in_sync {
-            Replication { min_in_sync: self.attainable(wanted).max(now.min_in_sync), ..now }
+            let min_in_sync = self.attainable(wanted).max(now.min_in_sync);
+            if min_in_sync < wanted {
+                self.notes.push(format!(
+                    "minInSync stays {min_in_sync} until every position has more holders in sync."
+                ));
+            }
+            Replication { min_in_sync, ..now }
         } else {
             now
         };
