@@ -68,13 +68,13 @@ impl Window {
                 prints.hashes.into_iter().filter(|&it| differs(bucket(it, buckets))).collect();
 
             let mut difference = Difference::default();
-            let mut lacking = HashSet::new();
+            let mut lacking = HashSet::<u64>::new();
             if !ask.wanted.is_empty() {
                 let reply = first(ask.clone()).await?;
                 if self.cut_to(&reply) {
                     continue;
                 }
-                lacking.extend(reply.hashes);
+                lacking.extend(reply.lacking.iter().filter_map(|&at| ask.known.get(at as usize)));
                 difference.first = reply.records.into_iter().map(Record::from).collect();
             }
             if !lacking.is_empty() {

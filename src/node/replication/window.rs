@@ -17,11 +17,13 @@ use crate::{
     wire::proto::{CompareReply, CompareRequest, Cursor, Detail},
 };
 
+/// Each window costs a few hundred bytes of requests, however little of it differs.
+const WINDOW_RECORDS: usize = 2 * PAGE_RECORDS;
 /// The digests decide where a window ends. The later steps allow it to have grown since.
 const GROWTH: usize = 2;
 /// The most that the records of a window take.
 pub(in crate::node) const WINDOW_BYTES: usize = GROWTH * PAGE_BYTES + MAX_VALUE_BYTES;
-/// Beyond its first page, little is left of a window.
+/// For the last of a window's records, where a whole page would mostly lie beyond it.
 const LATER_PAGE_BYTES: usize = PAGE_BYTES / 32;
 
 pub(in crate::node) async fn answer(
@@ -38,7 +40,7 @@ pub(in crate::node) async fn answer(
         Detail::Fingerprints => reply.hashes = prints,
         Detail::Records => {
             let wanted: HashSet<_> = request.wanted.iter().map(|&it| it as usize).collect();
-            let mut lacking: HashSet<_> = request.known.into_iter().collect();
+            let mut lacking: HashSet<_> = request.known.iter().copied().collect();
             for (record, print) in records.into_iter().zip(prints) {
                 if wanted.contains(&bucket(print, request.buckets as usize))
                     && !lacking.remove(&print)
@@ -46,7 +48,8 @@ pub(in crate::node) async fn answer(
                     reply.records.push(record.into());
                 }
             }
-            reply.hashes = lacking.into_iter().collect();
+            let places = request.known.iter().positions(|it| lacking.contains(it));
+            reply.lacking = places.map(|at| at as u32).collect();
         }
     }
     Ok(reply)
@@ -62,14 +65,15 @@ async fn read(
         (request.after.as_ref().map(place), request.through.as_ref().map(place));
     let mut span = Span::from(request.span.unwrap_or_default());
     span.end = through.as_ref().map_or(span.end, |(position, _)| span.end.min(*position));
-    let pages = if request.detail() == Detail::Digests { 1 } else { GROWTH };
+    let growth = if request.detail() == Detail::Digests { 1 } else { GROWTH };
 
     let (mut records, mut bytes) = (Vec::new(), 0);
     while span.start <= span.end && (through.is_none() || after < through) {
-        if records.len() >= pages * PAGE_RECORDS || bytes >= pages * PAGE_BYTES {
+        if records.len() >= growth * WINDOW_RECORDS || bytes >= growth * PAGE_BYTES {
             return Ok((records, after.map(|(position, key)| Cursor { position, key })));
         }
-        let is_nearly_done = through.is_some() && !records.is_empty();
+        let is_nearly_done =
+            through.is_some() && (records.len() >= WINDOW_RECORDS || bytes >= PAGE_BYTES);
         let max_bytes =
             if is_nearly_done { LATER_PAGE_BYTES } else { PAGE_BYTES - bytes % PAGE_BYTES };
         let mut page = node.store.scan(span, after, max_bytes).await?;
