@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use futures::{StreamExt, future::join_all};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, api::ListParams};
+use redis::Cmd;
 use serde_json::{Value, json};
-use shardmap::api::ShardMap;
+use shardmap::{api::ShardMap, engine::status::FORMAT_VERSION};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::clients::{Clients, POSITIONS};
@@ -49,6 +50,42 @@ async fn an_upgrade_in_the_reverse_order_loses_nothing() {
     cluster.upgrade(&[Part::Controller]).await;
     cluster.upgrade_crds();
     cluster.finish().await;
+}
+
+#[tokio::test]
+#[ignore = "needs the last release: run scripts/test-upgrade"]
+async fn replication_waits_for_released_nodes_and_tells_released_routers_to_upgrade() {
+    let mut namespace = Namespace::new().await;
+    namespace.binary = from_script("SHARDMAP_RELEASED");
+    let mut store = Deployment::within(namespace);
+    let plain = json!({"placement": "Ring", "ring": ring(0..2, 2)});
+    store.apply(&plain);
+    for kind in [StoreKind::Folder, StoreKind::Valkey] {
+        store.add_node(kind, &[]).await;
+    }
+    store.settled().await;
+    let mut client = store.add_router(&["--deadline-ms=2000"]).await.client().await;
+    store.namespace.binary = BINARY.into();
+    restart(&mut store, Part::Controller).await;
+    restart(&mut store, Part::Node(0)).await;
+
+    let mut replicated = plain.clone();
+    replicated["replication"] = json!({});
+    let status = store.migrate(&replicated).await;
+    assert!(status["summary"].to_string().contains("upgrade store-"), "{status}");
+    assert!(status["replication"].is_null() && !holds(&status, "Degraded"), "{status}");
+    Cmd::set("key", 1).exec_async(&mut client).await.unwrap();
+
+    restart(&mut store, Part::Node(1)).await;
+    store.status_when("replication", |status| status["replication"]["confirmed"] == true).await;
+    for command in [Cmd::set("key", 2), Cmd::get("key")] {
+        let error = command.exec_async(&mut client).await.unwrap_err().to_string();
+        assert!(error.contains("upgrade the router"), "{error}");
+    }
+
+    store.apply(&plain);
+    store.status_when("format 1", |status| status["formatVersion"] == 1).await;
+    assert_eq!(Cmd::get("key").query_async(&mut client).await, Ok(1));
 }
 
 fn from_script(variable: &str) -> PathBuf {
@@ -142,10 +179,10 @@ impl Store {
         self.turn += 1;
         self.migrate().await;
         let members = self.deployment.namespace.members();
-        eventually("every member to report that it reads format 2", async || {
+        eventually("every member to report that it reads the latest format", async || {
             let members = json!(members.list(&ListParams::default()).await.unwrap().items);
             let formats = members.as_array()?.iter().map(|one| &one["status"]["formatVersion"]);
-            formats.eq([&json!(2); STORES.len()]).then_some(())
+            formats.eq([&json!(FORMAT_VERSION); STORES.len()]).then_some(())
         })
         .await;
 
