@@ -80,6 +80,16 @@ async fn both_ports_can_require_a_token_and_tls() {
     assert_eq!(get(&["--tls", "--cacert", &certificate]), "7\n");
     assert_eq!(get(&["--tls", "--cacert", &certificate, "-3"]), "7\n");
     assert_eq!(get(&[]), "");
+
+    // Probes, forwarded writes and comparisons take them too.
+    let mut replicated = ring_map(2, 2);
+    replicated["replication"] = json!({});
+    assert_eq!(deployment.migrate(&replicated).await["replication"]["minInSync"], 1);
+    fill(&plain, 200).await;
+    assert_filled(&plain, 200).await;
+    let verify = [&["verify", MAP], &to_nodes[..]].concat();
+    let said = run(&mut deployment.namespace.shardmap(&verify), "").success();
+    assert!(said.starts_with("Compared 200 records"), "{said}");
 }
 
 #[tokio::test]
