@@ -60,10 +60,7 @@ impl Health {
     }
 
     pub(super) fn has_refused_a_write(&self) -> bool {
-        self.0.lock().calls[Call::Write as usize]
-            .failure
-            .as_ref()
-            .is_some_and(|(_, at)| at.elapsed() < MEMORY)
+        self.0.lock().calls[Call::Write as usize].recent_failure().is_some()
     }
 
     /// Whether calls to the store have been under way for this long, and none has ended.
@@ -77,13 +74,18 @@ impl Health {
     pub(super) fn failure(&self, patience: Duration) -> Option<String> {
         let is_stuck = self.is_stuck(patience);
         let state = self.0.lock();
-        let mut failures = state.calls.iter().rev().filter_map(|calls| calls.failure.as_ref());
-        let failure = failures.find(|(_, at)| at.elapsed() < MEMORY);
-        match failure {
+        match state.calls.iter().rev().find_map(Calls::recent_failure) {
             _ if state.is_stopping => Some("it is stopping".to_owned()),
-            Some((cause, _)) => Some(cause.clone()),
+            Some(cause) => Some(cause.to_owned()),
             None => is_stuck.then(|| "its store does not answer".to_owned()),
         }
+    }
+}
+
+impl Calls {
+    fn recent_failure(&self) -> Option<&str> {
+        let (cause, at) = self.failure.as_ref()?;
+        (at.elapsed() < MEMORY).then_some(cause)
     }
 }
 

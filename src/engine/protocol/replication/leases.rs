@@ -80,11 +80,12 @@ impl Leases {
         if answering.is_none() {
             self.held.clear();
         }
-        let short = view.iter().filter(|view| !view.out_of_sync.is_empty());
-        let absent = |view: &Arc<View>| {
-            view.peers(&self.node).into_iter().filter(|it| !view.is_in_sync(it)).collect_vec()
+        self.absent = match &view {
+            Some(view) if !view.out_of_sync.is_empty() => {
+                view.peers(&self.node).into_iter().filter(|it| !view.is_in_sync(it)).collect()
+            }
+            _ => Vec::new(),
         };
-        self.absent = short.flat_map(absent).collect();
         self.view = view;
     }
 
