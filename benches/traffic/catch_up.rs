@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use redis::Cmd;
 
-use crate::failover::{in_sync, left_out, spec};
+use crate::failover::spec;
 use crate::harness::deployment::{Deployment, MAP, StoreKind};
 use crate::harness::{eventually, run};
 use crate::load::{client, fill, key};
@@ -22,7 +22,7 @@ pub async fn bytes_moved() {
         for _ in 0..replicas {
             store.add_node(StoreKind::Valkey, &["--tombstone-grace-seconds=1"]).await;
         }
-        in_sync(&store).await;
+        store.in_sync().await;
         let port = store.add_router(&[]).await.port;
         fill(port, KEYS, |n| Cmd::set(key(n), &[b'v'; VALUE_BYTES])).await;
 
@@ -55,7 +55,7 @@ async fn miss(
     purged: usize,
 ) -> (Duration, usize) {
     store.nodes[0].daemon.process.take().unwrap().terminate().await;
-    left_out(store, 0).await;
+    store.left_out(0).await;
     let mut changes = redis::pipe();
     (0..KEYS).step_by(KEYS / MISSED).for_each(|n| _ = changes.add_command(change(n)));
     changes.exec_async(&mut client(store.routers[0].port).await).await.unwrap();
@@ -66,7 +66,7 @@ async fn miss(
     }
     let began = Instant::now();
     store.nodes[0].daemon.restart(&store.namespace);
-    in_sync(store).await;
+    store.in_sync().await;
     let moved = store.nodes[0].daemon.process().metric("shardmap_node_caught_up_bytes_total").await;
     (began.elapsed(), moved as usize)
 }

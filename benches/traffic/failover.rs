@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::clients::{APART, Clients, Outcome};
 use crate::cluster;
-use crate::harness::deployment::{Deployment, holds, node_name, ring};
+use crate::harness::deployment::{Deployment, ring};
 use crate::harness::{free_port, valkey::Valkey};
 use crate::link::{Flow, Link};
 
@@ -35,21 +35,6 @@ enum Fault {
 
 pub fn spec(nodes: impl IntoIterator<Item = usize>, replicas: usize) -> Value {
     json!({"placement": "Ring", "ring": ring(nodes, replicas), "replication": {}})
-}
-
-pub async fn in_sync(store: &Deployment) {
-    let is_whole = |status: &Value| {
-        holds(status, "Ready")
-            && !holds(status, "Degraded")
-            && status["replication"]["confirmed"] == true
-    };
-    store.status_when("every node to be in sync", is_whole).await;
-}
-
-pub async fn left_out(store: &Deployment, node: usize) {
-    store
-        .status_when("the node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node))
-        .await;
 }
 
 pub async fn beside_valkey_cluster() {
@@ -77,7 +62,7 @@ async fn shardmap(replicas: usize) {
         let advertise = format!("--advertise=127.0.0.1:{}", link.port);
         store.add_node_at(port, Some(Valkey::start(&[]).await), &[&advertise]);
     }
-    in_sync(&store).await;
+    store.in_sync().await;
     let port = store.add_router(&[]).await.port;
 
     let clients = Clients::start(&[port], "outage");
@@ -98,11 +83,11 @@ async fn shardmap(replicas: usize) {
         sleep(MARGIN).await;
         let began = Instant::now();
         fault.cause(&mut store, victim, &links[victim]).await;
-        left_out(&store, victim).await;
+        store.left_out(victim).await;
         let noticed = began.elapsed().as_secs_f64();
         sleep(MARGIN).await;
         fault.mend(&mut store, victim, &links[victim], replicas).await;
-        in_sync(&store).await;
+        store.in_sync().await;
         sleep(MARGIN).await;
         println!(
             "  {:<44}{}{noticed:>8.2} s",

@@ -170,6 +170,21 @@ impl Deployment {
         self.apply(spec);
         self.settled().await
     }
+
+    /// The status, once replication is in force and needs every node.
+    pub async fn in_sync(&self) -> Value {
+        let is_whole = |status: &Value| {
+            holds(status, "Ready")
+                && !holds(status, "Degraded")
+                && status["replication"]["confirmed"] == true
+        };
+        self.status_when("every node to be in sync", is_whole).await
+    }
+
+    pub async fn left_out(&self, node: usize) -> Value {
+        let is_listed = |status: &Value| status["outOfSync"][0]["node"] == node_name(node);
+        self.status_when("a node to be left out", is_listed).await
+    }
 }
 
 /// Whether a condition of `status` is True.

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::workload::{POSITIONS, Positions, Workload};
 use super::*;
-use crate::harness::deployment::{holds, node_name};
+use crate::harness::deployment::holds;
 use crate::harness::run;
 
 fn replicated(mut spec: Value) -> Value {
@@ -16,21 +16,6 @@ fn replicated(mut spec: Value) -> Value {
 fn degraded(status: &Value) -> &str {
     let mut conditions = status["conditions"].as_array().unwrap().iter();
     conditions.find(|it| it["type"] == "Degraded").unwrap()["message"].as_str().unwrap()
-}
-
-async fn left_out(store: &Deployment, node: usize) -> Value {
-    store
-        .status_when("a node to be left out", |it| it["outOfSync"][0]["node"] == node_name(node))
-        .await
-}
-
-async fn in_sync(store: &Deployment) -> Value {
-    let is_whole = |status: &Value| {
-        holds(status, "Ready")
-            && !holds(status, "Degraded")
-            && status["replication"]["confirmed"] == true
-    };
-    store.status_when("every node to be in sync", is_whole).await
 }
 
 fn assert_equal_replicas(store: &Deployment) {
@@ -60,14 +45,14 @@ async fn no_client_gets_an_error_from_turning_it_on_to_turning_it_off() {
         (Workload::start(&store, Positions::FromKey).await, CancellationToken::new());
     let writers = contend(&store, &stop).await;
     store.apply(&replicated(ring_map(3, 2)));
-    let status = in_sync(&store).await;
+    let status = store.in_sync().await;
     assert_eq!(
         (&status["formatVersion"], &status["replication"]["minInSync"]),
         (&json!(3), &json!(1))
     );
 
     assert!(store.nodes[0].daemon.process.take().unwrap().terminate().await.success());
-    let status = left_out(&store, 0).await;
+    let status = store.left_out(0).await;
     assert_eq!(degraded(&status), r#"store-0 is out of sync: it says "it is stopping"."#);
     assert!(holds(&status, "Ready"));
     let page = run(&mut store.namespace.shardmap(&["status", MAP]), "").success();
@@ -75,13 +60,13 @@ async fn no_client_gets_an_error_from_turning_it_on_to_turning_it_off() {
     store.migrate(&replicated(ring_map(4, 2))).await;
     workload.run_a_while().await;
     store.nodes[0].daemon.restart(&store.namespace);
-    in_sync(&store).await;
+    store.in_sync().await;
     store.nodes[0].daemon.ready().await;
     stop.cancel();
     writers.join_all().await;
 
     store.nodes[1].daemon.process().signal(Signal::SIGSTOP);
-    assert!(degraded(&left_out(&store, 1).await).starts_with("store-1 is out of sync: store-"));
+    assert!(degraded(&store.left_out(1).await).starts_with("store-1 is out of sync: store-"));
     store.migrate(&ring_map(4, 2)).await;
     workload.run_a_while().await;
     assert!(store.settled().await["summary"].to_string().contains("Replication stays on"));
@@ -108,14 +93,14 @@ async fn filtered_ranges_grow_without_a_dead_node_which_then_learns_of_purged_de
     for _ in 0..4 {
         store.add_node(StoreKind::Valkey, &["--tombstone-grace-seconds=1"]).await;
     }
-    assert_eq!(in_sync(&store).await["replication"]["minInSync"], 2);
+    assert_eq!(store.in_sync().await["replication"]["minInSync"], 2);
     store.add_router(&[]).await;
     let client = store.add_router(&[]).await.client().await;
     let workload = Workload::start(&store, Positions::FromWriter).await;
     call::<()>(&client, "SHARDMAP.SETAT 5 doomed 1").await.unwrap();
 
     store.nodes[0].daemon.process = None;
-    left_out(&store, 0).await;
+    store.left_out(0).await;
     assert_eq!(call(&client, "DEL doomed").await, Ok(1));
     store.migrate(&spec(2, &[0, 1, 2])).await;
     call::<()>(&client, "SHARDMAP.SETAT 1500 later 1").await.unwrap();
@@ -128,11 +113,11 @@ async fn filtered_ranges_grow_without_a_dead_node_which_then_learns_of_purged_de
         eventually("the purge", async || has_doomed(&store, node).await.filter(|has| !has)).await;
     }
     store.nodes[0].daemon.restart(&store.namespace);
-    in_sync(&store).await;
+    store.in_sync().await;
     assert!(!eventually("an answer", async || has_doomed(&store, 0).await).await);
 
     store.nodes[2].daemon.process = None;
-    left_out(&store, 2).await;
+    store.left_out(2).await;
     let status = store.migrate(&spec(2, &[0, 1, 3])).await;
     assert!(status["outOfSync"].is_null() && !holds(&status, "Degraded"), "{status}");
     workload.finish().await;
@@ -142,28 +127,28 @@ async fn filtered_ranges_grow_without_a_dead_node_which_then_learns_of_purged_de
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_node_that_is_full_of_keys_which_have_since_expired_makes_room_and_returns() {
     let store = Deployment::start(StoreKind::Valkey, 2, &replicated(ring_map(2, 2))).await;
-    in_sync(&store).await;
+    store.in_sync().await;
     let (client, valkey) =
         (store.routers[0].client().await, store.nodes[1].valkey.as_ref().unwrap());
     valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "8mb"]).await;
     let value = "v".repeat(100_000);
     call_all::<()>(&client, (0..100).map(|n| format!("SET large-{n} {value} EX 3"))).await;
-    left_out(&store, 1).await;
+    store.left_out(1).await;
     let workload = Workload::start(&store, Positions::FromKey).await;
-    in_sync(&store).await;
+    store.in_sync().await;
     workload.finish().await;
 }
 
 #[tokio::test]
 async fn a_full_node_is_unready_and_its_stale_copy_is_served_only_on_a_persons_word() {
     let mut store = Deployment::start(StoreKind::Valkey, 2, &replicated(ring_map(2, 2))).await;
-    in_sync(&store).await;
+    store.in_sync().await;
     let client = store.routers[0].client().await;
     fill(&client, 100).await;
     let valkey = store.nodes[1].valkey.as_ref().unwrap();
     valkey.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
     call::<()>(&client, "SET latest 1").await.unwrap();
-    assert!(degraded(&left_out(&store, 1).await).contains("maxmemory"));
+    assert!(degraded(&store.left_out(1).await).contains("maxmemory"));
     let node = store.nodes[1].daemon.process();
     eventually("it to be unready", async || {
         Some(node.page("/readyz").await).filter(|it| it.1.contains("out of sync"))
