@@ -32,19 +32,26 @@ from_conda() {
   bin=$(conda_env "${2%%=*}" "$2") && [[ -x $bin/$1 ]] && ln -sf "$bin/$1" "$cache/bin/$1"
 }
 
-# from_apt PROGRAM PACKAGE. Unpacks the package and what it lacks, because installing a
-# server's package would start that server.
-from_apt() {
-  local prefix=$cache/apt/$2 program
+# unpack_debs FOLDER ARGUMENTS OF apt-get install: unpacks packages and what they lack, because
+# installing a server's package would start that server.
+unpack_debs() {
+  local prefix=$1
+  shift
   local apt=(apt-get -qq -o "Dir::State::Lists=$cache/apt/lists" -o "Dir::Cache=$prefix"
     -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=3)
-  say "unpacking $2 in $prefix"
+  say "unpacking Debian packages in $prefix"
   mkdir -p "$cache/apt/lists/partial" "$prefix/archives/partial"
   # One unreachable source fails the update, though the package may come from another.
   "${apt[@]}" update >"$prefix/update.log" 2>&1 || true
-  "${apt[@]}" install --download-only --reinstall --no-install-recommends "$2" >&2 || return
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends "$@" >&2 || return
   find "$prefix/archives" -name '*.deb' -exec dpkg-deb --extract {} "$prefix" \;
-  for program in "$prefix"/usr/{bin,sbin}/"$1"{,5.4}; do
+}
+
+# from_apt PROGRAM PACKAGE
+from_apt() {
+  local prefix=$cache/apt/$2 program
+  unpack_debs "$prefix" "$2" || return
+  for program in "$prefix"/usr/{bin,sbin}/"$1"{,5.4,.default}; do
     [[ -x $program ]] || continue
     printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
       "$prefix/usr/lib/$(uname -m)-linux-gnu" "$program" >"$cache/bin/$1"
@@ -60,12 +67,15 @@ packages_of() {
     actionlint) echo actionlint - actionlint ;;
     buf) echo buf - buf ;;
     cppcheck) echo cppcheck - cppcheck ;;
+    gofmt) echo - golang-go go ;;
     helm) echo kubernetes-helm=4 - helm ;;
     kind) echo kubernetes-kind - kind ;;
     lua) echo lua lua5.4 lua ;;
     nutcracker) echo - nutcracker nutcracker ;;
+    php) echo - php-cli php ;;
     promtool) echo - prometheus prometheus ;;
     redis-cli | redis-benchmark) echo redis-server redis-tools redis ;;
+    ruby) echo - ruby ruby ;;
     selene) echo selene - selene ;;
     shellcheck) echo shellcheck shellcheck shellcheck ;;
     valkey-server | valkey-cli) echo valkey-server=9 valkey-server valkey ;;
@@ -117,9 +127,10 @@ need_control_plane() {
   PATH=$PATH:$KUBEBUILDER_ASSETS
 }
 
-# need_python: puts a Python with the packages of scripts/requirements.txt first on PATH.
+# need_python [VENV REQUIREMENTS]: puts a Python with those packages first on PATH; by default,
+# with those of scripts/requirements.txt.
 need_python() {
-  local venv=$cache/venv wanted=$root/scripts/requirements.txt
+  local venv=${1:-$cache/venv} wanted=${2:-$root/scripts/requirements.txt}
   if ! cmp -s "$wanted" "$venv/requirements.txt"; then
     say "installing Python packages in $venv"
     python3 -m venv --clear "$venv" || die "Python 3 with its venv module is needed (Debian: python3-venv)"

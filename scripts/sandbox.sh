@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Sourced by demo and playground: a control plane with the CRDs and a controller, in a scratch
-# folder. Everything listens on 127.0.0.1 and is removed when the script ends. The user's own
-# kubeconfig is neither read nor changed.
+# Sourced by demo, playground and test-libraries: a control plane with the CRDs and a controller,
+# in a scratch folder. Everything listens on 127.0.0.1 and is removed when the script ends. The
+# user's own kubeconfig is neither read nor changed.
 
 # shellcheck source=scripts/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/lib.sh"
