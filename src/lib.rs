@@ -79,6 +79,8 @@ mod budget;
 pub mod controller;
 pub mod engine;
 #[cfg(feature = "runtime")]
+mod lua;
+#[cfg(feature = "runtime")]
 pub mod node;
 #[cfg(feature = "runtime")]
 mod offload;

@@ -2,12 +2,13 @@
 //!
 //! A command is parsed here, with the [`flags`] that verbs share, and handed to one of the
 //! [`verbs`]. That reads files through [`input`] or a cluster through [`client`], calls the
-//! library, and prints through [`output`].
+//! library, and prints through [`output`]. [`transfer`] moves keys for `import` and `export`.
 
 mod client;
 mod flags;
 mod input;
 mod output;
+mod transfer;
 mod verbs;
 
 use std::process::ExitCode;
@@ -56,6 +57,10 @@ enum Command {
     Recover(verbs::recover::Args),
     /// Compare a map's replicas under traffic, and mend those that differ
     Verify(verbs::verify::Args),
+    /// Copy keys into a map, from Valkey or Redis servers or from an export
+    Import(verbs::import::Args),
+    /// Copy a map's keys to a file, or to a Valkey or Redis server
+    Export(verbs::export::Args),
     /// Run the controller, which carries out every change of a ShardMap
     Controller(verbs::controller::Args),
     /// Run a node, which keeps its share of a map's records in a store
@@ -87,6 +92,8 @@ impl Command {
             Self::DeclareLost(args) => args.run(cluster).await,
             Self::Recover(args) => args.run(cluster).await,
             Self::Verify(args) => args.run(cluster).await,
+            Self::Import(args) => args.run().await,
+            Self::Export(args) => args.run().await,
             Self::Controller(args) => args.run(cluster).await,
             Self::Node(args) => args.run(cluster).await,
             Self::Router(args) => args.run(cluster).await,

@@ -12,7 +12,11 @@ pub mod arrangement;
 #[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
+pub mod command;
+#[doc(hidden)]
 pub mod edit;
+#[doc(hidden)]
+pub mod export;
 pub mod filter;
 #[doc(hidden)]
 pub mod layout;

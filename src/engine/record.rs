@@ -17,6 +17,15 @@ pub struct Version {
 }
 
 impl Version {
+    /// The low bits of a writer, which are no part of the id of its write. The lowest is left to the
+    /// tombstone of an expired value, and a primary puts its sequence in the others.
+    pub(crate) const SPARE_BITS: u32 = 16;
+
+    /// The id of its write, which stays when a primary raises the version. It is 0 for no client's.
+    pub(crate) fn id(self) -> u64 {
+        self.writer >> Self::SPARE_BITS
+    }
+
     /// The version just above it.
     pub(crate) fn successor(self) -> Self {
         match self.writer.checked_add(1) {

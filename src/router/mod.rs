@@ -11,15 +11,20 @@
 //! # Ok(()) }
 //! ```
 
-// A request comes in through `resp` or a method of `Router`, and goes on to `read` or `write`. These
-// ask `filters` which ranges may hold its key, and `routing` for the view and the nodes.
+// A request comes in through `resp` or a method of `Router`, and goes on to `read`, `write`, `transact`,
+// `scan` or `import`. These ask `filters` which ranges may hold its key, and `routing`
+// for the view and the nodes.
 mod error;
 mod explain;
 mod filters;
+mod import;
 mod metrics;
 mod read;
 pub mod resp;
 mod routing;
+mod scan;
+mod transact;
+mod tries;
 mod verify;
 mod write;
 
@@ -50,7 +55,7 @@ use self::{
 };
 use crate::{
     api::{clock::Clock, follow::Followed},
-    engine::record::Record,
+    engine::{protocol::Change, record::Record},
     telemetry::Telemetry,
     wire::security::Security,
 };
@@ -196,12 +201,14 @@ impl Router {
         value: impl Into<Bytes>,
         options: PutOptions,
     ) -> Result<(), Error> {
-        self.0.write(key.into(), Some(value.into()), options, &self.0.begin()).await.map(drop)
+        let (PutOptions { position, ttl }, now) = (options, self.0.clock.now());
+        let change = Change::new(key.into(), Some(value.into()), position, ttl, now);
+        self.0.write(change, &self.0.begin()).await.map(drop)
     }
 
     /// Deletes a key, and says whether it was live just before.
     pub async fn delete(&self, key: impl Into<Bytes>) -> Result<bool, Error> {
-        self.0.write(key.into(), None, PutOptions::default(), &self.0.begin()).await
+        self.0.delete(key.into(), &self.0.begin()).await
     }
 
     /// The ids of the shards that may hold `key`. It asks nobody. A Ring map has no shards.

@@ -4,12 +4,13 @@ use std::{slice, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::{TryFutureExt, future::try_join_all};
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
 use super::{
-    Error, Inner, PutOptions,
+    Error, Inner,
     read::{Miss, Try, Want},
-    routing::{RoutingTable, position_of},
+    routing::position_of,
+    tries::Errand,
 };
 use crate::{
     engine::{
@@ -26,13 +27,6 @@ use crate::{
         proto::{self, Failure, Request},
     },
 };
-
-/// What the writes of one command share.
-pub(super) struct Call {
-    deadline: Instant,
-    /// Told when one of them has to wait for a node that has failed.
-    pub(super) held_up: Notify,
-}
 
 /// Why records have not reached all of their holders.
 pub(super) enum Unsent {
@@ -53,44 +47,20 @@ impl From<Unsent> for Error {
 }
 
 impl Inner {
-    /// A command that begins now.
-    pub(super) fn begin(&self) -> Call {
-        Call { deadline: Instant::now() + self.deadline, held_up: Notify::new() }
+    /// Returns whether the key was live, if it looked.
+    pub(super) async fn write(&self, change: Change, errand: &Errand) -> Result<bool, Error> {
+        self.metrics.writes.inc();
+        let (mut tries, now, key) = (self.tries(errand), self.clock.now(), change.key.clone());
+        let change = placed(&tries.view, change)?;
+        let mut write = Write::new(change, self.next_version(now), tries.view.placement(), now);
+        while let Err(error) = self.try_write(tries.current(), &key, &mut write, errand).await {
+            tries.after(error, write.is_in_doubt()).await?;
+        }
+        Ok(write.was_live())
     }
 
-    /// Returns whether the key was live, if it looked.
-    pub(super) async fn write(
-        &self,
-        key: Bytes,
-        value: Option<Bytes>,
-        options: PutOptions,
-        call: &Call,
-    ) -> Result<bool, Error> {
-        self.metrics.writes.inc();
-        let (deadline, now) = (call.deadline, self.clock.now());
-        let mut view = self.table.view();
-        let change = change(&view, key.clone(), value, options, now)?;
-        let mut write = Write::new(change, self.next_version(now), view.placement(), now);
-        let mut backoff = None;
-        loop {
-            let how = Try { view: &view, deadline, is_first: backoff.is_none() };
-            let Err(error) = self.try_write(how, &key, &mut write, call).await else {
-                return Ok(write.was_live());
-            };
-            if matches!(&error, Error::Node { node, .. } if self.pool.rank(node).failed_at.is_some())
-            {
-                call.held_up.notify_one();
-            }
-            let pause = backoff.get_or_insert_with(RoutingTable::backoff).next_pause();
-            if !error.is_retryable(&view) || !self.table.pause(&view, pause, deadline).await {
-                let is_unsaid = write.is_in_doubt() && !matches!(error, Error::OutcomeUnknown(_));
-                let error =
-                    if is_unsaid { Error::OutcomeUnknown(error.to_string()) } else { error };
-                return self.counted(Err(error));
-            }
-            self.metrics.retries.inc();
-            view = self.table.view();
-        }
+    pub(super) async fn delete(&self, key: Bytes, errand: &Errand) -> Result<bool, Error> {
+        self.write(Change::new(key, None, None, None, self.clock.now()), errand).await
     }
 
     /// Every round waits for a node, so the deadline ends even a write that never settles.
@@ -99,7 +69,7 @@ impl Inner {
         how: Try<'_>,
         key: &Bytes,
         write: &mut Write,
-        call: &Call,
+        errand: &Errand,
     ) -> Result<(), Error> {
         let Try { view, deadline, .. } = how;
         let mut round = write.start(view, self.clock.now())?;
@@ -117,7 +87,7 @@ impl Inner {
                             write.handle_doubt();
                         }
                         if failure.of_follower {
-                            call.held_up.notify_one();
+                            errand.held_up.notify_one();
                         }
                     }
                     write.handle_held(view, sent?, self.clock.now())?
@@ -129,7 +99,12 @@ impl Inner {
     }
 
     /// One try to find the records of `key`, without their values.
-    async fn find(&self, key: &Bytes, purpose: Purpose, how: Try<'_>) -> Result<Found, Error> {
+    pub(super) async fn find(
+        &self,
+        key: &Bytes,
+        purpose: Purpose,
+        how: Try<'_>,
+    ) -> Result<Found, Error> {
         let (keys, mut want) = (slice::from_ref(key), Want::small(false));
         loop {
             match self.batcher.look_up(keys, purpose.clone(), want, how).await.swap_remove(0) {
@@ -166,17 +141,21 @@ impl Inner {
         let replies = tokio::select! {
             biased;
             replies = try_join_all(calls) => replies?,
-            unsent = self.deposed(view, records), if view.is_replicated() => return Err(unsent),
+            unsent = self.deposed(view, records.iter().map(position)), if view.is_replicated() => return Err(unsent),
         };
         Ok(replies.into_iter().flat_map(|reply| reply.held).map(Version::from).collect())
     }
 
-    /// Returns once the primary of one of the records is left out. It may be frozen, and never answer.
-    async fn deposed(&self, view: &View, records: &[Record]) -> Unsent {
+    /// Returns once the primary of one of the positions is left out. It may be frozen, and never answer.
+    pub(super) async fn deposed(
+        &self,
+        view: &View,
+        positions: impl Iterator<Item = i64> + Clone,
+    ) -> Unsent {
         let mut views = self.table.views();
         loop {
             let latest = views.borrow_and_update().clone();
-            let mut primaries = records.iter().flat_map(|record| view.primary(record.position));
+            let mut primaries = positions.clone().flat_map(|position| view.primary(position));
             if let Some(node) =
                 primaries.find(|node| !latest.is_in_sync(node) || latest.does_without(node))
             {
@@ -191,26 +170,24 @@ impl Inner {
 
     /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store
     /// would take the second for a repeat of the first.
-    fn next_version(&self, now: Now) -> Version {
+    pub(super) fn next_version(&self, now: Now) -> Version {
         let next = |last| next_version_time(last, now);
         let time = next(self.last_time.update(Relaxed, Relaxed, next));
         Version { time, writer: rand::random() }
     }
 }
 
-fn change(
-    view: &View,
-    key: Bytes,
-    value: Option<Bytes>,
-    options: PutOptions,
-    now: Now,
-) -> Result<Change, Error> {
-    if let Some(value) = value.as_ref().filter(|value| value.len() > MAX_VALUE_BYTES) {
+fn position(record: &Record) -> i64 {
+    record.position
+}
+
+/// A change that is within the limits, at its key's own position if it has one.
+pub(super) fn placed(view: &View, change: Change) -> Result<Change, Error> {
+    if let Some(value) = change.value.as_ref().filter(|value| value.len() > MAX_VALUE_BYTES) {
         return Err(Error::ValueTooLong(value.len()));
     }
-    let position = match (position_of(view, &key)?, options.position) {
-        (Some(own), Some(given)) if own != given => return Err(Error::WrongPosition(own)),
-        (own, given) => own.or(given),
-    };
-    Ok(Change::new(key, value, position, options.ttl, now))
+    match (position_of(view, &change.key)?, change.position) {
+        (Some(own), Some(given)) if own != given => Err(Error::WrongPosition(own)),
+        (own, given) => Ok(Change { position: own.or(given), ..change }),
+    }
 }

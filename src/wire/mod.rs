@@ -5,6 +5,7 @@ pub(crate) mod compare;
 mod convert;
 mod lease;
 pub mod security;
+mod transaction;
 
 use std::time::Duration;
 
@@ -73,10 +74,18 @@ pub(crate) async fn exchange_once(
     reply.map(tonic::Response::new).ok_or_else(|| tonic::Status::unavailable(STOPPED))
 }
 
-/// The memory that the writes of a request take.
+/// The memory that the writes of a request take, or its transaction.
 pub(crate) fn write_bytes(request: &proto::Request) -> usize {
     let writers = request.writers.iter().map(|name| name.len() + size_of::<String>());
-    record_bytes(&request.writes) + writers.sum::<usize>()
+    let transaction = request.transaction.as_deref().map_or(0, proto::Transaction::memory);
+    record_bytes(&request.writes) + writers.sum::<usize>() + transaction
+}
+
+/// The room that a request's caller has for the reply.
+pub(crate) fn reply_bytes(request: &proto::Request) -> usize {
+    let parts = request.keys.len() + usize::from(request.transaction.is_some());
+    parts * request.max_bytes as usize
+        + request.listing.as_ref().map_or(0, |it| it.max_bytes as usize)
 }
 
 /// The memory that records take.

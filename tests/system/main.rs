@@ -1,6 +1,7 @@
 //! The real binary against real servers. `scripts/test` installs them.
 
 mod cli;
+mod commands;
 mod controller;
 mod custody;
 mod deploy;
@@ -10,3 +11,4 @@ mod faults;
 mod harness;
 mod stores;
 mod traffic;
+mod transfer;

@@ -11,6 +11,6 @@ pub use self::{
     cluster::ClusterFlags,
     daemon::{DaemonFlags, end_log},
     duration::seconds,
-    memory::memory_budget,
+    memory::{memory_budget, rate},
     security::SecurityFlags,
 };

@@ -15,6 +15,10 @@ pub mod status;
 pub mod steer;
 pub mod verify;
 
+// These are clients of a router.
+pub mod export;
+pub mod import;
+
 // These run until they are stopped.
 pub mod controller;
 pub mod node;

@@ -30,6 +30,12 @@ pub struct Args {
     /// Keep no Bloom filters, so that a lookup in a TimeRange or ExplicitRange map asks every shard
     #[arg(long)]
     no_filters: bool,
+    /// Run a MULTI that cannot be atomic, as its keys lie apart, as a plain pipeline
+    #[arg(long)]
+    multi_as_pipeline: bool,
+    /// Refuse these commands
+    #[arg(long, value_name = "COMMANDS", value_delimiter = ',', ignore_case = true)]
+    forbid: Vec<resp::Forbidden>,
     #[command(flatten)]
     security: SecurityFlags,
     /// Authenticate to nodes with the first token in this file
@@ -45,6 +51,7 @@ impl Args {
         port.security = self.security.load()?;
         port.max_connections = self.max_connections.get();
         port.memory_budget = self.memory_budget;
+        (port.multi_as_pipeline, port.forbidden) = (self.multi_as_pipeline, self.forbid);
         let mut config = Config::new(self.map);
         config.use_filters = !self.no_filters;
         config.deadline = Duration::from_millis(self.deadline_ms.get().into());

@@ -3,20 +3,17 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
-use bytesize::ByteSize;
+use anyhow::{Result, ensure};
 use shardmap::router::{Config, Differing, Router, Verification, VerifyOptions};
 use shardmap::wire::security::Security;
 
 use crate::cli::client::Maps;
-use crate::cli::flags::ClusterFlags;
+use crate::cli::flags::{ClusterFlags, rate};
 use crate::cli::input::manifest::check_name;
 use crate::cli::output::{self, Output, text};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const SHOWN_RANGES: usize = 20;
-/// Less is a forgotten unit.
-const LOWEST_RATE: ByteSize = ByteSize::kib(64);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -109,10 +106,4 @@ fn tally(found: &Verification) -> String {
         (_, 0) => format!("Compared {records} ({bytes}), and found a difference in {keys}."),
         _ => format!("Compared {records} ({bytes}), and repaired {keys}."),
     }
-}
-
-fn rate(text: &str) -> Result<u64> {
-    let rate: ByteSize = text.parse().map_err(|_| anyhow!("write a size such as 32MiB"))?;
-    ensure!(rate.as_u64() == 0 || rate >= LOWEST_RATE, "it must be 0, or at least {LOWEST_RATE}");
-    Ok(rate.as_u64())
 }

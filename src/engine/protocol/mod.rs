@@ -13,12 +13,16 @@
 //! | [`replication::Leases`] | When it may answer a read, and when writes may leave a peer out |
 //! | [`replication::Detector`] | Which other nodes it reports as silent |
 //! | [`replication::Journal`] | The order of a key's writes, and what a retry does |
+//! | [`replication::Transaction`] | What a command that reads and then writes stores and answers |
 //! | [`replication::Doubts`] | Where it compares replicas that may differ |
 //! | [`router::Lookup`] | Whom a read asks, and which answers count |
 //! | [`router::Write`] | The rounds of a put or a delete |
+//! | [`import::Import`] | What an import may replace |
+//! | [`router::scan::Round`] | Whom a scan asks, and how far it has come |
 //! | [`router::Subscription`] | When a router may believe a node's filters |
 
 pub mod expiry;
+pub mod import;
 pub mod lease;
 pub mod node;
 pub mod replication;

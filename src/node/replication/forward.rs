@@ -6,16 +6,18 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
+use prost::Message;
 use tokio::{
     sync::{mpsc, oneshot},
     time::sleep,
 };
 
+use super::sequencer::Plan;
 use crate::{
     engine::{
         protocol::{
             View,
-            replication::{Ordered, OutcomeUnknown, PROBE_INTERVAL},
+            replication::{Ordered, PROBE_INTERVAL},
         },
         record::Version,
     },
@@ -30,6 +32,8 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(8);
 /// The links of records that did not get through go along with the next ones, up to this many.
 const UNSENT_LINKS: usize = 4096;
+/// So do the completions of their transactions, up to this many bytes.
+const UNSENT_BYTES: usize = 8 << 20;
 
 /// The versions that a follower holds, or why it has not answered.
 type Answer = Result<Vec<Version>, String>;
@@ -45,6 +49,7 @@ struct Parcel {
     view: Arc<View>,
     records: Vec<proto::Record>,
     links: Vec<proto::Link>,
+    completion: Option<proto::Completion>,
     answer: oneshot::Sender<Answer>,
 }
 
@@ -57,7 +62,7 @@ impl Followers {
         &mut self,
         node: &Arc<Node>,
         view: &Arc<View>,
-        decisions: &[Result<Ordered, OutcomeUnknown>],
+        Plan { decisions, completion, .. }: &Plan,
     ) -> Vec<Receipt> {
         let stored =
             decisions.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref().ok()?)));
@@ -75,6 +80,7 @@ impl Followers {
                 view: view.clone(),
                 records,
                 links,
+                completion: completion.clone().map(Into::into),
                 answer,
             });
             let places = entries.into_iter().map(|(place, _)| place).collect();
@@ -106,7 +112,8 @@ struct Courier {
     node: Arc<Node>,
     follower: String,
     peers: Peers,
-    unsent: Vec<proto::Link>,
+    /// What goes along with the next records. It has none of its own.
+    unsent: ForwardRequest,
 }
 
 impl Courier {
@@ -117,6 +124,7 @@ impl Courier {
             let same_view = waiting.iter().take_while(|parcel| Arc::ptr_eq(&parcel.view, &view));
             let fitting = same_view.take_while_inclusive(|parcel| {
                 bytes += wire::record_bytes(&parcel.records);
+                bytes += parcel.completion.as_ref().map_or(0, Message::encoded_len);
                 bytes < PAGE_BYTES
             });
             let count = fitting.count();
@@ -130,16 +138,13 @@ impl Courier {
 
     /// Answers the parcels, or returns them if their follower's store has refused them together.
     async fn deliver(&mut self, view: &View, parcels: Vec<Parcel>) -> Vec<Parcel> {
-        let request = ForwardRequest {
-            fence: view.fence(&self.follower).map(Into::into),
-            records: parcels.iter().flat_map(|parcel| parcel.records.iter().cloned()).collect(),
-            links: self
-                .unsent
-                .iter()
-                .chain(parcels.iter().flat_map(|it| &it.links))
-                .copied()
-                .collect(),
-        };
+        let fence = view.fence(&self.follower).map(Into::into);
+        let mut request = ForwardRequest { fence, ..self.unsent.clone() };
+        for parcel in &parcels {
+            request.records.extend_from_slice(&parcel.records);
+            request.links.extend_from_slice(&parcel.links);
+            request.completions.extend(parcel.completion.clone());
+        }
         let outcome = tokio::select! {
             biased;
             cause = self.futility() => Err(Failure { untouched: true, ..cause.to_owned().into() }),
@@ -147,7 +152,7 @@ impl Courier {
         };
         match outcome {
             Ok(held) => {
-                self.unsent.clear();
+                self.unsent = ForwardRequest::default();
                 let mut held = held.into_iter().map(Version::from);
                 for Parcel { records, answer, .. } in parcels {
                     _ = answer.send(Ok(held.by_ref().take(records.len()).collect()));
@@ -155,8 +160,7 @@ impl Courier {
             }
             Err(failure) if failure.of_follower && parcels.len() > 1 => return parcels,
             Err(failure) => {
-                self.unsent = request.links;
-                self.unsent.drain(..self.unsent.len().saturating_sub(UNSENT_LINKS));
+                self.unsent = unsent(request);
                 parcels.into_iter().for_each(|it| _ = it.answer.send(Err(failure.message.clone())));
             }
         }
@@ -189,4 +193,17 @@ impl Courier {
             () = is_silent => "it is silent",
         }
     }
+}
+
+/// The latest links and completions of a request that has failed.
+fn unsent(ForwardRequest { mut links, completions, .. }: ForwardRequest) -> ForwardRequest {
+    links.drain(..links.len().saturating_sub(UNSENT_LINKS));
+    let mut bytes = 0;
+    let latest = completions.into_iter().rev().take(UNSENT_LINKS).take_while(|completion| {
+        bytes += completion.encoded_len();
+        bytes <= UNSENT_BYTES
+    });
+    let mut completions = latest.collect_vec();
+    completions.reverse();
+    ForwardRequest { links, completions, ..ForwardRequest::default() }
 }

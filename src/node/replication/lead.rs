@@ -1,4 +1,4 @@
-//! Takes writes as their primary, and answers once every holder has them.
+//! Takes writes and transactions as their primary, and answers once every holder has them.
 
 use std::sync::Arc;
 
@@ -6,14 +6,16 @@ use itertools::Itertools;
 
 use super::{
     forward::Receipt,
-    sequencer::{Entry, Stored},
+    sequencer::{Entry, Stored, Work},
+    transact::Attempt,
 };
 use crate::{
     engine::{
         Span,
+        command::Reply,
         protocol::{
             View,
-            replication::{OutcomeUnknown, Proposal, Route},
+            replication::{Declined, OutcomeUnknown, Proposal, Route, Transaction},
         },
         record::{Record, Version},
     },
@@ -33,26 +35,16 @@ pub(in crate::node) async fn lead(
     writes: Vec<(Route, Record)>,
 ) -> Result<Vec<Outcome>, Failure> {
     let positions = writes.iter().map(|(_, record)| record.position).collect_vec();
-    if let Some(refusal) = futility(node, view, &positions) {
-        return Err(refusal);
-    }
-    let doubt = || node.replication.doubt(positions.iter().map(|&it| Span::new(it, it)));
+    let mut rounds = Rounds::begin(node, view, positions)?;
     let mut outcomes = vec![Ok(None); writes.len()];
     let entry = |(route, record)| match route {
         Route::Direct | Route::Relay => Entry::Relayed(record),
         _ => Entry::Proposed(Proposal { record, is_retry: route == Route::Retry, outbid_by: None }),
     };
     let mut pending = writes.into_iter().map(entry).enumerate().collect_vec();
-    for number in 0..MAX_ROUNDS {
+    while !pending.is_empty() {
         let entries = pending.iter().map(|(_, entry)| entry.clone()).collect();
-        let answers = round(node, view, entries).await.map_err(|mut failure| {
-            failure.untouched &= number == 0;
-            if !failure.untouched {
-                doubt();
-            }
-            failure
-        })?;
-        let mut answers = answers.into_iter();
+        let mut answers = rounds.next(Work::Writes(entries)).await?.versions.into_iter();
         pending.retain_mut(|(place, entry)| {
             match (entry, answers.next().unwrap_or(Err(OutcomeUnknown))) {
                 (_, Err(unknown)) => outcomes[*place] = Err(unknown),
@@ -65,38 +57,85 @@ pub(in crate::node) async fn lead(
             }
             false
         });
-        if pending.is_empty() {
-            return Ok(outcomes);
-        }
     }
-    doubt();
-    Err("a holder keeps a version that cannot be outbid".to_owned().into())
+    Ok(outcomes)
 }
 
-/// A write that is begun without a follower would leave the replicas different, and fail anyway.
-fn futility(node: &Node, view: &View, positions: &[i64]) -> Option<Failure> {
-    let detector = node.replication.detector.lock();
-    let mut writers = positions.iter().flat_map(|&position| view.writers(position)).flatten();
-    let silent = writers.find(|holder| detector.is_silent(holder))?;
-    Some(Failure { untouched: true, ..of_follower(silent, "it is silent, and not left out yet") })
-}
-
-/// For each entry, the version that was sent and the highest that any holder has.
-async fn round(
+/// The reply of a transaction, once every holder has all that it has read and written.
+pub(in crate::node) async fn transact(
     node: &Node,
     view: &Arc<View>,
-    entries: Vec<Entry>,
-) -> Result<Vec<Result<(Version, Version), OutcomeUnknown>>, Failure> {
-    let Stored { mut versions, waiter, receipts, loaded_bytes } =
-        node.replication.queue.submit(view.clone(), entries).await?;
-    let _reserved = node.budget.values.reserve(loaded_bytes).await;
+    transaction: Transaction,
+) -> Result<Result<Reply, Declined>, Failure> {
+    let mut rounds = Rounds::begin(node, view, vec![transaction.position])?;
+    let mut attempt = Attempt { transaction: Arc::new(transaction), outbid_by: None };
+    loop {
+        let Stored { versions, answer, .. } =
+            rounds.next(Work::Transaction(attempt.clone())).await?;
+        let higher = versions.into_iter().flatten().filter(|(sent, held)| held > sent);
+        match (higher.map(|(_, held)| held).max(), answer) {
+            // The router would take it that nothing has happened.
+            (_, Some(Err(Declined::NeedsRoom(_)))) if attempt.outbid_by.is_some() => {
+                return Err(rounds.fail("its keys have grown".to_owned().into()));
+            }
+            (None, answer) => return Ok(answer.unwrap_or(Err(Declined::OutcomeUnknown))),
+            (held, _) => attempt.outbid_by = held.max(attempt.outbid_by),
+        }
+    }
+}
+
+/// The rounds of one request.
+struct Rounds<'a> {
+    node: &'a Node,
+    view: &'a Arc<View>,
+    positions: Vec<i64>,
+    done: usize,
+}
+
+impl<'a> Rounds<'a> {
+    /// A write that is begun without a follower would leave the replicas different, and fail anyway.
+    #[expect(clippy::result_large_err, reason = "its callers return the same")]
+    fn begin(node: &'a Node, view: &'a Arc<View>, positions: Vec<i64>) -> Result<Self, Failure> {
+        let detector = node.replication.detector.lock();
+        let writers = positions.iter().flat_map(|&position| view.writers(position)).flatten();
+        if let Some(silent) = { writers }.find(|holder| detector.is_silent(holder)) {
+            let failure = of_follower(silent, "it is silent, and not left out yet");
+            return Err(Failure { untouched: true, ..failure });
+        }
+        Ok(Self { node, view, positions, done: 0 })
+    }
+
+    async fn next(&mut self, work: Work) -> Result<Stored, Failure> {
+        if self.done == MAX_ROUNDS {
+            return Err(
+                self.fail("a holder keeps a version that cannot be outbid".to_owned().into())
+            );
+        }
+        let stored = round(self.node, self.view, work).await.map_err(|it| self.fail(it))?;
+        self.done += 1;
+        Ok(stored)
+    }
+
+    fn fail(&self, mut failure: Failure) -> Failure {
+        failure.untouched &= self.done == 0;
+        if !failure.untouched {
+            self.node.replication.doubt(self.positions.iter().map(|&it| Span::new(it, it)));
+        }
+        failure
+    }
+}
+
+/// Its `versions` have, beside each that was sent, the highest that any holder has.
+async fn round(node: &Node, view: &Arc<View>, work: Work) -> Result<Stored, Failure> {
+    let mut stored = node.replication.queue.submit(view.clone(), work).await?;
+    let _reserved = node.budget.values.reserve(stored.loaded_bytes).await;
     // Even after one has failed, the records wait for the others on this job's reservation.
     let mut failure = None;
-    for Receipt { follower, places, held } in receipts {
+    for Receipt { follower, places, held } in std::mem::take(&mut stored.receipts) {
         match held.await.unwrap_or_else(|_| Err("the node is stopping".to_owned())) {
             Ok(held) => {
                 for (place, held) in places.into_iter().zip(held) {
-                    versions[place]
+                    stored.versions[place]
                         .iter_mut()
                         .for_each(|(_, highest)| *highest = held.max(*highest));
                 }
@@ -107,10 +146,10 @@ async fn round(
     if let Some(failure) = failure {
         return Err(failure);
     }
-    if let Some(waiter) = waiter {
+    if let Some(waiter) = stored.waiter.take() {
         node.filters.await_subscribers(waiter).await;
     }
-    Ok(versions)
+    Ok(stored)
 }
 
 fn of_follower(follower: &str, cause: &str) -> Failure {

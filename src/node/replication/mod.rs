@@ -5,6 +5,7 @@
 //! | `probes` | Watches other nodes, and renews leases. Maps without replication have it too. |
 //! | `lead` | Takes a write as its primary, until every holder has it. |
 //! | `sequencer` | Orders and stores those writes, one batch at a time. |
+//! | `transact` | Runs the transactions of a batch. |
 //! | `forward` | Sends them on to each follower, in order. |
 //! | `window` | Answers for this node's store when replicas are compared. |
 //! | `catch_up` | Makes the store of a returning node equal to its primaries'. |
@@ -18,6 +19,7 @@ pub(super) mod sequencer;
 pub(super) mod window;
 
 mod forward;
+mod transact;
 
 use std::{
     sync::{
@@ -39,9 +41,10 @@ use crate::engine::{
     Span,
     protocol::{
         View,
-        replication::{Detector, Doubts, Journal, Leases},
+        replication::{Completions, Detector, Doubts, Journal, Leases},
     },
 };
+use crate::lua::Scripts;
 
 pub(super) struct Replication {
     name: String,
@@ -50,6 +53,8 @@ pub(super) struct Replication {
     /// asks, and the leases would take too long to tell.
     right_until: watch::Sender<Option<Instant>>,
     pub(super) journal: Mutex<Journal>,
+    pub(super) completions: Mutex<Completions>,
+    scripts: Scripts,
     queue: sequencer::Queue,
     doubts: Mutex<Doubts>,
     has_doubts: Notify,
@@ -69,6 +74,8 @@ impl Replication {
             leases: Mutex::new(Leases::new(name, Instant::now())),
             right_until: watch::Sender::new(None),
             journal: Mutex::default(),
+            completions: Mutex::default(),
+            scripts: Scripts::default(),
             queue: sequencer::Queue::default(),
             doubts: Mutex::default(),
             has_doubts: Notify::new(),

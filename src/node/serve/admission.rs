@@ -131,8 +131,9 @@ impl Permit<'_> {
     pub(super) fn admit_request(&self, node: &Node, request: &Request) -> Result<(), Rejected> {
         let admission = &self.serving().ok_or(Rejected::Closed)?.admission;
         let fence = Fence::from(request.fence.as_ref());
-        if !request.writes.is_empty() {
+        if !request.writes.is_empty() || request.transaction.is_some() {
             let positions = request.writes.iter().map(|record| record.position);
+            let positions = positions.chain(request.transaction.as_ref().map(|it| it.position));
             return admission.admit_write(
                 fence,
                 request.route().into(),
@@ -141,7 +142,10 @@ impl Permit<'_> {
             );
         }
         admission.admit(Caller::Router, fence)?;
-        let may_answer = node.replication.may_answer(admission.view(), &request.keys);
+        let may_answer = match request.listing {
+            Some(_) => node.replication.right(Instant::now()) != Some(Duration::ZERO),
+            None => node.replication.may_answer(admission.view(), &request.keys),
+        };
         if may_answer { Ok(()) } else { Err(Rejected::Unleased) }
     }
 }

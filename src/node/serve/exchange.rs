@@ -1,4 +1,4 @@
-//! One router's stream of lookups and writes. What arrives together goes to the store together.
+//! One router's stream of requests. What arrives together goes to the store together.
 //!
 //! A group starts only once the budget has room for it, and until then the stream is not read.
 
@@ -21,7 +21,7 @@ use tonic::{Response, Status, Streaming};
 use super::{
     admission::Permit,
     intake::{self, Group, Kind},
-    lookup,
+    listing, lookup,
     outflow::Outflow,
 };
 use crate::{
@@ -30,17 +30,17 @@ use crate::{
     engine::{
         protocol::{
             node::{Origin, Rejected},
-            replication::OutcomeUnknown,
+            replication::{Declined, OutcomeUnknown},
         },
         record::Record,
     },
     node::{
         Node,
-        replication::lead::lead,
+        replication::lead::{lead, transact},
         store::{self, SMALL_BYTES},
     },
     telemetry::instruments::Presence,
-    wire::proto::{Failure, Reply, Request, Version},
+    wire::proto::{Failure, Reply, Request, Version, Withheld},
 };
 
 /// The most requests that go to the store in one call.
@@ -134,6 +134,8 @@ impl Exchange {
             Kind::Unlimited => self.look_up_whole(&requests, permit, &mut answer.reserved).await,
             Kind::Writes => self.write(requests, permit, &mut answer.reserved).await,
             Kind::Led => self.lead(requests, permit).await,
+            Kind::Transaction => self.transact(requests.swap_remove(0), permit).await,
+            Kind::Listing => listing::list(node, requests.swap_remove(0)).await.map(|it| vec![it]),
         };
         match outcome {
             Ok(replies) => answer.replies.extend(replies),
@@ -202,12 +204,28 @@ impl Exchange {
             let own: Vec<_> = outcomes.by_ref().take(size).collect();
             match own.into_iter().flatten_ok().map_ok(Into::into).try_collect() {
                 Ok(held) => Reply { id, held, ..Reply::default() },
-                Err(unknown @ OutcomeUnknown) => {
-                    failed(id, Failure { outcome_unknown: true, ..unknown.to_string().into() })
-                }
+                Err(OutcomeUnknown) => unknown(id),
             }
         };
         Ok(sizes.into_iter().map(reply).collect())
+    }
+
+    async fn transact(&self, request: Request, permit: Permit<'_>) -> Result<Vec<Reply>, Failure> {
+        let view = permit.serving().ok_or(Rejected::Closed)?.view().clone();
+        drop(permit);
+        let (id, invalid) =
+            (request.id, |cause: String| Failure { untouched: true, ..cause.into() });
+        let transaction = request.into_transaction(&view).map_err(invalid)?;
+        let answer = transact(&self.node, &view, transaction).await?;
+        refuse_if_stopped(&self.node)?;
+        Ok(vec![match answer {
+            Ok(reply) => Reply { id, answer: Some(Box::new(reply.into())), ..Reply::default() },
+            Err(Declined::OutcomeUnknown) => unknown(id),
+            Err(Declined::NeedsRoom(bytes)) => {
+                let withheld = vec![Withheld { key: 0, bytes: bytes as u64 }];
+                Reply { id, withheld, ..Reply::default() }
+            }
+        }])
     }
 
     /// The reply to a request that the fence turns away.
@@ -258,6 +276,10 @@ fn refuse_if_stopped(node: &Node) -> Result<(), store::Error> {
 /// The id of each request, and how many writes it has.
 fn sizes(requests: &[Request]) -> Vec<(u64, usize)> {
     requests.iter().map(|request| (request.id, request.writes.len())).collect()
+}
+
+fn unknown(id: u64) -> Reply {
+    failed(id, Failure { outcome_unknown: true, ..OutcomeUnknown.to_string().into() })
 }
 
 pub(super) fn failed(id: u64, failure: Failure) -> Reply {

@@ -1,6 +1,5 @@
 //! Checks the requests that arrive together, and sorts them into groups that share a call to the store.
 
-use itertools::Itertools;
 use tonic::Status;
 
 use crate::{
@@ -9,7 +8,11 @@ use crate::{
         record::{MAX_KEY_BYTES, MAX_VALUE_BYTES},
         spec::limits::{MAX_NAME_BYTES, MAX_NODES},
     },
-    node::{Node, budget::Budget, store::SMALL_BYTES},
+    node::{
+        Node,
+        budget::Budget,
+        store::{PAGE_BYTES, SMALL_BYTES},
+    },
     wire::{
         self, MAX_BATCH,
         proto::{Record, Request, Route},
@@ -35,6 +38,10 @@ pub(super) enum Kind {
     Writes,
     /// Writes that this node is the primary of, with the same followers.
     Led,
+    /// One transaction that it is the primary of.
+    Transaction,
+    /// One page of keys.
+    Listing,
 }
 
 impl Kind {
@@ -43,6 +50,8 @@ impl Kind {
             Self::Lookups(..=SMALL_BYTES) | Self::Unlimited => "lookup",
             Self::Lookups(_) => "value",
             Self::Writes | Self::Led => "write",
+            Self::Transaction => "transaction",
+            Self::Listing => "listing",
         }
     }
 }
@@ -59,6 +68,13 @@ impl Group {
             Kind::Lookups(max_bytes) => (&budget.values, 2 * keys * max_bytes),
             Kind::Writes => (&budget.writes, self.requests.iter().map(wire::write_bytes).sum()),
             Kind::Led => (&budget.led, self.requests.iter().map(wire::write_bytes).sum()),
+            // Room for its records and for its reply.
+            Kind::Transaction => {
+                let bytes = self.requests.iter().map(|it| wire::write_bytes(it) + 2 * it.room());
+                (&budget.led, bytes.sum())
+            }
+            // A page may end with the largest value.
+            Kind::Listing => (&budget.scans, PAGE_BYTES + MAX_VALUE_BYTES),
         }
     }
 
@@ -72,10 +88,20 @@ pub(super) fn sort(
     node: &Node,
     arrived: Vec<Result<Request, Status>>,
 ) -> Result<Vec<Group>, Status> {
-    let requests: Vec<_> = arrived.into_iter().map(|request| check(request?)).try_collect()?;
-    let (lookups, writes): (Vec<_>, Vec<_>) =
-        requests.into_iter().partition(|request| request.writes.is_empty());
-    let mut groups = group_lookups(lookups);
+    let (mut groups, mut lookups, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+    for request in arrived {
+        match check(request?)? {
+            request if request.transaction.is_some() => {
+                groups.push(Group { kind: Kind::Transaction, requests: vec![request] });
+            }
+            request if request.listing.is_some() => {
+                groups.push(Group { kind: Kind::Listing, requests: vec![request] });
+            }
+            request if request.writes.is_empty() => lookups.push(request),
+            request => writes.push(request),
+        }
+    }
+    groups.extend(group_lookups(lookups));
     let (direct, led) = writes.into_iter().partition(|request| request.route() == Route::Direct);
     let led = group_led(led).into_iter().map(|requests| (Kind::Led, requests));
     for (kind, writes) in [(Kind::Writes, direct)].into_iter().chain(led) {
@@ -147,12 +173,15 @@ fn expiring_sizes(request: &Request) -> impl Iterator<Item = usize> {
 }
 
 fn check(request: Request) -> Result<Request, Status> {
-    let Request { keys, writes, writers, route, .. } = &request;
+    let Request { keys, writes, writers, route, transaction, listing, .. } = &request;
+    let parts = [!keys.is_empty(), !writes.is_empty(), transaction.is_some(), listing.is_some()];
     check_records(writes)?;
     let problem = if keys.len().max(writes.len()) > MAX_BATCH {
         format!("a request has more than {MAX_BATCH} keys or writes")
     } else if !keys.is_empty() && !writes.is_empty() {
         "a request has both keys and writes".to_owned()
+    } else if parts.into_iter().filter(|&is_there| is_there).count() > 1 {
+        "a request has a transaction or a listing, and more".to_owned()
     } else if keys.iter().any(|key| key.len() > MAX_KEY_BYTES) {
         format!("a key is longer than {MAX_KEY_BYTES} bytes")
     } else if writers.len() > MAX_WRITERS || writers.iter().any(|it| it.len() > MAX_NAME_BYTES) {

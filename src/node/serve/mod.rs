@@ -3,6 +3,7 @@
 mod admission;
 mod exchange;
 mod intake;
+mod listing;
 mod lookup;
 mod outflow;
 mod replica;

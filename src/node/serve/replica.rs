@@ -37,9 +37,11 @@ impl replica_server::Replica for Service {
     async fn forward(&self, request: Request<ForwardRequest>) -> Result<Response<Reply>, Status> {
         let (node, request) = (self.0.clone(), request.into_inner());
         intake::check_records(&request.records)?;
-        if request.records.len().max(request.links.len()) > MAX_LISTED {
+        if request.records.len().max(request.links.len()).max(request.completions.len())
+            > MAX_LISTED
+        {
             return Err(Status::invalid_argument(format!(
-                "records or links has over {MAX_LISTED}"
+                "records, links or completions has over {MAX_LISTED}"
             )));
         }
         // In a task of its own, so that a primary that hangs up leaves no put half done.
@@ -77,7 +79,7 @@ impl replica_server::Replica for Service {
 }
 
 async fn follow(node: &Node, request: ForwardRequest) -> Result<Vec<Version>, Failure> {
-    let ForwardRequest { fence, records, links } = request;
+    let ForwardRequest { fence, records, links, completions } = request;
     let mut reserved = node.budget.forwarded.reserve(wire::record_bytes(&records)).await;
     node.admission.reach(fence.as_ref().map_or(0, |fence| fence.sequence)).await;
     let permit = node.permit_to_write().await;
@@ -85,6 +87,8 @@ async fn follow(node: &Node, request: ForwardRequest) -> Result<Vec<Version>, Fa
     {
         let mut journal = node.replication.journal.lock();
         links.into_iter().for_each(|link| journal.note(link.into()));
+        let mut known = node.replication.completions.lock();
+        completions.into_iter().for_each(|completion| known.note(&completion.into()));
     }
     let records = records.into_iter().map(Record::from).collect();
     exchange::store(node, records, permit, &mut reserved).await

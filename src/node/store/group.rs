@@ -88,16 +88,15 @@ impl Queue {
         slot_bytes: Vec<usize>,
         record_limit: usize,
     ) -> Result<Vec<Version>, Error> {
-        let mut rest = records.into_iter().zip(slot_bytes);
+        let mut rest = records.into_iter().zip(slot_bytes).peekable();
         let (mut versions, limit) = (Vec::new(), record_limit.min(PAGE_RECORDS));
         loop {
             let (mut piece, mut bytes) = (Vec::with_capacity(rest.len().min(limit)), 0);
-            for (record, slot_bytes) in rest.by_ref().take(limit) {
+            while let Some((record, slot_bytes)) = rest.next_if(|(next, _)| {
+                piece.len() < limit && bytes < GROUP_BYTES || continues_transaction(&piece, next)
+            }) {
                 bytes += record.size() + slot_bytes;
                 piece.push(record);
-                if bytes >= GROUP_BYTES {
-                    break;
-                }
             }
             versions.extend(self.submit(change(piece), bytes).await?);
             if rest.len() == 0 {
@@ -111,6 +110,14 @@ impl Queue {
         self.0.send(Waiting { change, bytes, reply }).await.map_err(Error::failed)?;
         answer.await.map_err(Error::failed)?
     }
+}
+
+/// The writes of a transaction follow each other, and have one position and one time.
+fn continues_transaction(piece: &[Record], next: &Record) -> bool {
+    piece.last().is_some_and(|last| {
+        (last.position, last.version.time) == (next.position, next.version.time)
+            && last.version.id() != next.version.id()
+    })
 }
 
 pub fn keys_of(records: &[Record]) -> Vec<Bytes> {

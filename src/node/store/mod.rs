@@ -87,6 +87,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Durably keeps each record unless one with its position and key has that version or a
     /// higher one. Answers, for each, with the version held once it was applied.
+    ///
+    /// Neighbours with one position and one time in their versions are a transaction's. Apply all of
+    /// them or none, or a crash can leave half of it.
     async fn put(&self, records: Vec<Record>) -> Result<Vec<Version>, Error>;
 
     /// The next page of the records in `span`, in order of position and key, starting after

@@ -4,7 +4,8 @@ use std::{collections::VecDeque, io::IoSlice};
 
 use bytes::{Buf, BytesMut};
 
-use super::reply::{Protocol, Reply};
+use super::reply::{Protocol, begin_array};
+use crate::engine::command::Reply;
 
 /// Small replies share a chunk of this size. A large one gets its own.
 const CHUNK_BYTES: usize = 4 << 10;
@@ -25,12 +26,20 @@ impl Buffer {
     }
 
     pub fn push(&mut self, reply: &Reply, protocol: Protocol) {
-        let size = reply.size();
+        self.write(reply.size(), |chunk| protocol.encode(reply, chunk));
+    }
+
+    /// The next so many replies are the items of one.
+    pub fn begin_array(&mut self, items: usize) {
+        self.write(Reply::Null.size(), |chunk| begin_array(items, chunk));
+    }
+
+    fn write(&mut self, size: usize, encode: impl FnOnce(&mut BytesMut)) {
         let last = self.chunks.pop_back_if(|last| last.capacity() - last.len() >= size);
         let before = last.as_ref().map_or((0, 0), |last| (last.len(), last.capacity()));
         let capacity = if size < CHUNK_BYTES / 4 { CHUNK_BYTES } else { size };
         let mut chunk = last.unwrap_or_else(|| BytesMut::with_capacity(capacity));
-        reply.encode(protocol, &mut chunk);
+        encode(&mut chunk);
         self.unsent += chunk.len() - before.0;
         self.memory += chunk.capacity() - before.1;
         self.chunks.push_back(chunk);

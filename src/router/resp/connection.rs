@@ -5,27 +5,42 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    PATIENCE, Port,
+    PATIENCE, Port, atomic,
+    buffer::Buffer,
+    client::Client,
+    exec,
     execute::Run,
     hangup::Socket,
     inbox::Inbox,
+    multi::Block,
     outbox::{End, Outbox},
-    reply::Reply,
     request::{Need, Next},
     session::{Action, Session},
+    task::Task,
+};
+use crate::engine::command::{
+    Call, Program, Reply,
+    table::{Effect, Verb},
 };
 
-pub async fn serve(stream: impl Socket, port: &Port, stop: &CancellationToken) -> Result<(), End> {
+pub async fn serve(
+    stream: impl Socket,
+    client: Client,
+    port: &Port,
+    stop: &CancellationToken,
+) -> Result<(), End> {
     let mut outbox = Outbox::new(stream, &port.budget.replies);
-    let client = Client {
+    let session = Session::new(&port.config, client, &port.budget.writes);
+    outbox.is_trusted = session.authenticated;
+    let connection = Connection {
         port,
-        session: Session::new(&port.security),
+        session,
         inbox: Inbox::new(&port.budget),
         outbox: &mut outbox,
-        run: Run::Empty,
+        run: Run::default(),
         owing_since: None,
     };
-    match client.converse(stop).await {
+    match connection.converse(stop).await {
         Ok(()) => {}
         Err(End::Io(error)) => return Err(error.into()),
         Err(end) => {
@@ -36,7 +51,7 @@ pub async fn serve(stream: impl Socket, port: &Port, stop: &CancellationToken) -
     outbox.close().await
 }
 
-struct Client<'a, 'b, S> {
+struct Connection<'a, 'b, S> {
     port: &'a Port,
     session: Session<'a>,
     inbox: Inbox<'a>,
@@ -47,7 +62,7 @@ struct Client<'a, 'b, S> {
     owing_since: Option<Instant>,
 }
 
-impl<S: Socket> Client<'_, '_, S> {
+impl<S: Socket> Connection<'_, '_, S> {
     async fn converse(mut self, stop: &CancellationToken) -> Result<(), End> {
         let mut stopped = std::pin::pin!(stop.cancelled());
         while self.answer(stop).await? {
@@ -69,41 +84,90 @@ impl<S: Socket> Client<'_, '_, S> {
     async fn answer(&mut self, stop: &CancellationToken) -> Result<bool, End> {
         loop {
             let action = match self.inbox.next(self.session.limits()) {
-                Ok(Next::Input) if !stop.is_cancelled() && self.read_more_sets()? => continue,
+                Ok(Next::Input) if !stop.is_cancelled() && self.read_more_writes()? => continue,
                 Ok(Next::Input) => return self.finish_run().await.map(|()| true),
                 Ok(Next::Room(need)) => {
                     self.make_room(need).await?;
                     continue;
                 }
-                Ok(Next::Request(request)) => self.session.admit(&request),
+                Ok(Next::Request(request)) => self.session.admit(request),
                 Err(cause) => Action::Close(Reply::error(format!("Protocol error: {cause}"))),
             };
             if self.session.authenticated {
                 self.owing_since = None;
             }
-            if !matches!(&action, Action::Run(data) if self.run.admits(data)) {
-                self.finish_run().await?;
-            }
-            self.outbox.protocol = self.session.protocol;
-            self.outbox.is_trusted = self.session.authenticated;
             match action {
-                Action::Run(data) => self.run.push(data),
-                Action::Reply(reply) => self.outbox.reply(&reply).await?,
-                Action::Close(reply) => return self.outbox.reply(&reply).await.map(|()| false),
+                Action::Run(call) => self.perform(call).await?,
+                Action::Exec(block) => Box::pin(self.exec(block)).await?,
+                Action::Reply(reply) => self.reply(&reply).await?,
+                Action::Close(reply) => return self.reply(&reply).await.map(|()| false),
             }
         }
     }
 
+    /// Adds a call to the run, which it first finishes if it must.
+    async fn perform(&mut self, call: Call) -> Result<(), End> {
+        if let Some(reply) = self.session.answer(&call) {
+            return self.reply(&reply).await;
+        } else if let Effect::Router(Verb::Watch) = call.command.effect {
+            return Box::pin(self.watch(call)).await;
+        }
+        let (name, is_watched) = (call.command.name, self.session.multi.is_watching(&call));
+        let mut task = match Task::of(call, &self.port.router.0, is_watched) {
+            Ok(task) => task,
+            Err(reply) => return self.reply(&reply).await,
+        };
+        while let Some(later) = self.run.push(name, task) {
+            self.finish_run().await?;
+            task = later;
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self, call: Call) -> Result<(), End> {
+        self.finish_run().await?;
+        let answer = atomic::run(self.port, Program::of(call.clone()), self.outbox).await?;
+        let outcome = self.session.multi.watch(&call, atomic::only_reply(answer, &call));
+        self.outbox.reply(&outcome.unwrap_or_else(|error| error)).await
+    }
+
+    async fn exec(&mut self, mut block: Block<'_>) -> Result<(), End> {
+        self.finish_run().await?;
+        let began = Instant::now();
+        if exec::is_pipeline(self.port, &block) {
+            let mut array = Buffer::default();
+            array.begin_array(block.calls.len());
+            self.outbox.append(array);
+            for call in block.calls.drain(..) {
+                self.perform(call).await?;
+            }
+            self.finish_run().await?;
+        } else {
+            let reply = exec::run(self.port, &block, &mut self.session, self.outbox).await?;
+            self.outbox.reply(&reply).await?;
+        }
+        self.port.metrics.note_commands("exec", 1, began.elapsed());
+        Ok(())
+    }
+
+    /// Adds a reply that needs no node, after those of the run.
+    async fn reply(&mut self, reply: &Reply) -> Result<(), End> {
+        self.finish_run().await?;
+        self.outbox.protocol = self.session.protocol;
+        self.outbox.is_trusted = self.session.authenticated;
+        self.outbox.reply(reply).await
+    }
+
     /// Writes that go together share their commits, so they take in what else has come already.
-    fn read_more_sets(&mut self) -> Result<bool, End> {
-        if !matches!(self.run, Run::Sets(..)) || !self.outbox.is_empty() {
+    fn read_more_writes(&mut self) -> Result<bool, End> {
+        if !self.run.has_writes() || !self.outbox.is_empty() {
             return Ok(false);
         }
         self.outbox.receive(self.inbox.input()).now_or_never().unwrap_or(Ok(false))
     }
 
     async fn finish_run(&mut self) -> Result<(), End> {
-        std::mem::take(&mut self.run).finish(self.port, self.outbox).await?;
+        self.run.finish(self.port, self.outbox).await?;
         self.inbox.release_earlier();
         Ok(())
     }

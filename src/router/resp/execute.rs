@@ -1,188 +1,174 @@
 //! Carries commands out, together where no client could tell the difference from its replies.
 
-use std::{
-    collections::HashSet,
-    slice,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{collections::HashSet, mem};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use tokio::time::Instant;
 
 use super::{
-    Port,
-    command::{Data, Write},
+    Port, atomic,
     hangup::Socket,
-    memory::{Allowance, WRITE_BYTES},
+    listing,
     outbox::{End, Outbox},
-    reply::Reply,
+    spread,
+    task::{Task, Way},
     values,
 };
 use crate::{
-    engine::record::Record,
-    router::{Error, Explanation, Inner, PutOptions, write::Call},
+    engine::{
+        command::{Call, Reply, table::Verb},
+        protocol::Change,
+    },
+    router::{Explanation, Inner},
 };
 
-const READS_AT_ONCE: usize = 64;
-const WRITES_AT_ONCE: usize = 1024;
+const CALLS_AT_ONCE: usize = 64;
+pub const WRITES_AT_ONCE: usize = 1024;
 
-/// Consecutive commands of a pipeline that run as one.
+/// Consecutive commands of a pipeline that run as one. They have one name.
 #[derive(Default)]
-pub enum Run {
+pub struct Run {
+    name: &'static str,
+    tasks: Tasks,
+    /// Of those that write, which all differ.
+    keys: HashSet<Bytes>,
+}
+
+#[derive(Default)]
+enum Tasks {
     #[default]
-    Empty,
-    Gets(Vec<Bytes>),
-    /// With their keys, which all differ.
-    Sets(Vec<Write>, HashSet<Bytes>),
-    Alone(Data),
+    None,
+    Reads(Vec<Call>),
+    Puts(Vec<Change>),
+    Imports(Vec<Change>),
+    Updates(Vec<Call>),
+    Alone(Way, Call),
 }
 
 impl Run {
-    pub fn admits(&self, next: &Data) -> bool {
-        match (self, next) {
-            (Self::Empty, _) => true,
-            (Self::Gets(keys), Data::Get(_)) => keys.len() < READS_AT_ONCE,
-            (Self::Sets(_, keys), Data::Set(write)) => {
-                keys.len() < WRITES_AT_ONCE && !keys.contains(&write.key)
-            }
-            _ => false,
+    /// Adds a task of the command `name`, or hands it back if that must wait for those before it.
+    pub fn push(&mut self, name: &'static str, task: Task) -> Option<Task> {
+        let Self { tasks, keys, .. } = self;
+        if let Tasks::None = tasks {
+            self.name = name;
+            *tasks = match task {
+                Task::Read(_) => Tasks::Reads(Vec::new()),
+                Task::Put(_) => Tasks::Puts(Vec::new()),
+                Task::Import(_) => Tasks::Imports(Vec::new()),
+                Task::Update(_) => Tasks::Updates(Vec::new()),
+                Task::Alone(way, call) => {
+                    *tasks = Tasks::Alone(way, call);
+                    return None;
+                }
+            };
         }
+        let mut admits = |key: &Bytes, most| keys.len() < most && keys.insert(key.clone());
+        match (tasks, task) {
+            (_, task) if name != self.name => return Some(task),
+            (Tasks::Reads(calls), Task::Read(call)) if calls.len() < CALLS_AT_ONCE => {
+                calls.push(call)
+            }
+            (Tasks::Puts(changes), Task::Put(change))
+            | (Tasks::Imports(changes), Task::Import(change))
+                if admits(&change.key, WRITES_AT_ONCE) =>
+            {
+                changes.push(change);
+            }
+            (Tasks::Updates(calls), Task::Update(call))
+                if call.keys().all(|key| admits(key, CALLS_AT_ONCE)) =>
+            {
+                calls.push(call);
+            }
+            (_, task) => return Some(task),
+        }
+        None
     }
 
-    /// Adds a command that it [`admits`](Self::admits).
-    pub fn push(&mut self, next: Data) {
-        match (&mut *self, next) {
-            (Self::Gets(keys), Data::Get(key)) => keys.push(key),
-            (Self::Sets(writes, keys), Data::Set(write)) => {
-                keys.insert(write.key.clone());
-                writes.push(write);
-            }
-            (_, Data::Get(key)) => *self = Self::Gets(vec![key]),
-            (_, Data::Set(write)) => {
-                let keys = HashSet::from([write.key.clone()]);
-                *self = Self::Sets(vec![write], keys);
-            }
-            (_, other) => *self = Self::Alone(other),
-        }
+    /// Whether its commands share their commits, so that it pays to look for more.
+    pub fn has_writes(&self) -> bool {
+        !self.keys.is_empty()
     }
 
     /// Runs the commands, and adds their replies.
     pub async fn finish(
-        self,
+        &mut self,
         port: &Port,
         outbox: &mut Outbox<'_, impl Socket>,
     ) -> Result<(), End> {
-        let (name, count) = match &self {
-            Self::Empty => return Ok(()),
-            Self::Gets(keys) => ("get", keys.len()),
-            Self::Sets(writes, _) => ("set", writes.len()),
-            Self::Alone(data) => (data.name(), 1),
+        let Self { name, tasks, .. } = mem::take(self);
+        let count = match &tasks {
+            Tasks::None => return Ok(()),
+            Tasks::Reads(calls) | Tasks::Updates(calls) => calls.len(),
+            Tasks::Puts(changes) | Tasks::Imports(changes) => changes.len(),
+            Tasks::Alone(..) => 1,
         };
         let (router, began) = (&*port.router.0, Instant::now());
-        match self {
-            Self::Empty => {}
-            Self::Gets(keys) => values::get_each(router, keys, outbox).await?,
-            Self::Sets(writes, _) => {
-                let call = router.begin();
-                let sets = stream::iter(writes).map(|write| set(router, write, &call));
-                let sets = sets.buffered(WRITES_AT_ONCE).collect::<Vec<_>>();
-                for outcome in outbox.await_nodes(&call.held_up, sets).await? {
+        // All but the commonest are boxed, so that they do not enlarge the future of every GET.
+        match tasks {
+            Tasks::None => {}
+            Tasks::Reads(calls) => values::read_each(router, calls, outbox).await?,
+            Tasks::Puts(changes) => {
+                let errand = router.begin();
+                let put = |change| router.write(change, &errand).map_ok(|_| Reply::OK);
+                let puts = stream::iter(changes).map(put).buffered(WRITES_AT_ONCE);
+                for outcome in outbox.await_nodes(&errand.held_up, puts.collect::<Vec<_>>()).await?
+                {
                     outbox.reply(&outcome.unwrap_or_else(Reply::error)).await?;
                 }
             }
-            // Boxed, so that rare commands do not enlarge the future of every GET.
-            Self::Alone(data) => Box::pin(alone(port, data, outbox)).await?,
+            Tasks::Imports(changes) => Box::pin(import(router, changes, outbox)).await?,
+            Tasks::Updates(calls) => Box::pin(atomic::run_each(port, calls, outbox)).await?,
+            Tasks::Alone(way, call) => Box::pin(alone(port, way, call, outbox)).await?,
         }
         port.metrics.note_commands(name, count, began.elapsed());
         outbox.hurry(began)
     }
 }
 
-async fn alone(port: &Port, data: Data, outbox: &mut Outbox<'_, impl Socket>) -> Result<(), End> {
-    let router = &*port.router.0;
-    let call = router.begin();
-    let work = match data {
-        Data::Get(key) => return values::get_each(router, vec![key], outbox).await,
-        Data::MGet(keys) => return values::get_all(router, keys, outbox).await,
-        Data::Set(write) => set(router, write, &call).boxed(),
-        Data::Ttl(key) => ttl(router, key).boxed(),
-        Data::Exists(keys) => exists(router, keys).boxed(),
-        Data::Del(keys) => delete(port, keys, &call).boxed(),
-        Data::MSet(writes) => set_all(port, writes, &call).boxed(),
-        Data::Explain(key) => router.explain(key).map_ok(explained).boxed(),
-    };
-    let outcome = outbox.await_nodes(&call.held_up, work).await?;
-    outbox.reply(&outcome.unwrap_or_else(Reply::error)).await
+async fn import(
+    router: &Inner,
+    changes: Vec<Change>,
+    outbox: &mut Outbox<'_, impl Socket>,
+) -> Result<(), End> {
+    let errand = router.begin();
+    let imports = stream::iter(changes).map(|change| router.import(change, &errand));
+    let imports = imports.buffered(WRITES_AT_ONCE).collect::<Vec<_>>();
+    for outcome in outbox.await_nodes(&errand.held_up, imports).await? {
+        outbox.reply(&outcome.map_or_else(Reply::error, Reply::from)).await?;
+    }
+    Ok(())
 }
 
-async fn ttl(router: &Inner, key: Bytes) -> Result<Reply, Error> {
-    let found = router.get_many(slice::from_ref(&key), false).await.swap_remove(0)?;
-    Ok(Reply::Integer(found.map_or(-2, |record| seconds_left(record, router.clock.now().earliest))))
-}
-
-async fn exists(router: &Inner, keys: Vec<Bytes>) -> Result<Reply, Error> {
-    let found = router.get_many(&keys, false).await.into_iter();
-    found.map(|found| Ok(i64::from(found?.is_some()))).sum::<Result<_, _>>().map(Reply::Integer)
-}
-
-async fn delete(port: &Port, keys: Vec<Bytes>, call: &Call) -> Result<Reply, Error> {
-    let distinct: HashSet<Bytes> = keys.into_iter().collect();
-    let delete = |key| port.router.0.write(key, None, PutOptions::default(), call);
-    let deleted = all(port, distinct.into_iter(), delete).await?;
-    Ok(Reply::Integer(deleted.into_iter().map(i64::from).sum()))
-}
-
-async fn set(router: &Inner, write: Write, call: &Call) -> Result<Reply, Error> {
-    let Write { key, value, position, ttl } = write;
-    router.write(key, Some(value), PutOptions { position, ttl }, call).await?;
-    Ok(Reply::OK)
-}
-
-async fn set_all(port: &Port, mut writes: Vec<Write>, call: &Call) -> Result<Reply, Error> {
-    let mut later = HashSet::new();
-    writes.reverse();
-    writes.retain(|write| later.insert(write.key.clone()));
-    all(port, writes.into_iter(), |write| set(&port.router.0, write, call)).await?;
-    Ok(Reply::OK)
-}
-
-/// Runs as many writes at once as there is spare memory for. It starts none once one has failed, but
-/// lets those under way end, so that none overtakes the client's next command.
-async fn all<Item, T, Done: Future<Output = Result<T, Error>>>(
+async fn alone(
     port: &Port,
-    items: impl ExactSizeIterator<Item = Item>,
-    write: impl FnMut(Item) -> Done,
-) -> Result<Vec<T>, Error> {
-    let mut memory = Allowance::new(&port.budget.writes);
-    let mut at_once = items.len().clamp(1, WRITES_AT_ONCE);
-    while !memory.try_grow(at_once * WRITE_BYTES) {
-        at_once /= 2;
-    }
-    let has_failed = AtomicBool::new(false);
-    let writes = items.take_while(|_| !has_failed.load(Relaxed)).map(write);
-    let mut outcomes = stream::iter(writes).buffer_unordered(at_once);
-    let mut ended = Vec::new();
-    while let Some(outcome) = outcomes.next().await {
-        has_failed.fetch_or(outcome.is_err(), Relaxed);
-        ended.push(outcome);
-    }
-    ended.into_iter().collect()
-}
-
-/// Rounded to the nearest, as in Redis.
-fn seconds_left(record: Record, now_ms: u64) -> i64 {
-    let left_ms = record.expires_at.map(|expiry| expiry.saturating_sub(now_ms));
-    left_ms.map_or(-1, |ms| (ms.saturating_add(500) / 1000).cast_signed())
+    way: Way,
+    call: Call,
+    outbox: &mut Outbox<'_, impl Socket>,
+) -> Result<(), End> {
+    let reply = match way {
+        Way::OnPrimary => return atomic::run_one(port, call, outbox).await,
+        Way::KeyByKey(each) => return spread::run(port, each, call, outbox).await,
+        Way::ByRouter(Verb::Explain) => {
+            let explanation = port.router.0.explain(call.words()[1].clone());
+            explanation.map(|outcome| outcome.map_or_else(Reply::error, explained)).boxed()
+        }
+        Way::ByRouter(verb) if verb.needs_nodes() => {
+            return listing::run(port, verb, call.words(), outbox).await;
+        }
+        Way::ByRouter(verb) => port.answer(verb, call.words()).boxed(),
+    };
+    let reply = outbox.await_more(Instant::now(), reply).await?;
+    outbox.reply(&reply).await
 }
 
 fn explained(Explanation { sequence, position, shards, readers, nodes }: Explanation) -> Reply {
-    let texts = |texts: Vec<String>| Reply::Array(texts.into_iter().map(Reply::text).collect());
+    let texts = |texts: Vec<String>| texts.into_iter().map(Reply::text).collect();
     let findings = nodes.into_iter().map(|(node, finding)| match finding {
         Ok(finding) => format!("{node}: {finding}"),
         Err(error) => error.to_string(),
     });
-    Reply::Map(vec![
+    Reply::map([
         ("sequence", Reply::Integer(sequence.cast_signed())),
         ("position", position.map_or(Reply::Null, Reply::Integer)),
         ("shards", texts(shards)),

@@ -3,9 +3,8 @@
 use bytes::BytesMut;
 
 use super::{
-    command::is_read,
     memory::{Allowance, Budget, WRITE_BYTES},
-    request::{Limits, Malformed, Need, Next, Reader, cost},
+    request::{Limits, Malformed, Need, Next, Reader, cost, is_read},
 };
 use crate::budget::Reservation;
 

@@ -18,8 +18,9 @@ use super::{
     buffer::Buffer,
     hangup::{Socket, abandoned},
     memory::{Allowance, Pool},
-    reply::{Protocol, Reply},
+    reply::Protocol,
 };
+use crate::engine::command::Reply;
 
 /// Requests wait while this much is unread. Many clients send a whole pipeline before they read.
 const MAX_UNREAD_BYTES: usize = 16 << 20;
@@ -157,6 +158,15 @@ impl<'a, S: Socket> Outbox<'a, S> {
         // A hang-up may have been stuck behind the request that waited.
         let began = self.queued_at.take().unwrap_or_else(Instant::now);
         self.attend(self.unsent.buffer.remaining() > PROGRESS_BYTES, held_up, began, work).await
+    }
+
+    /// The same for one of the many waits of a command that `began` then.
+    pub async fn await_more<T>(
+        &mut self,
+        began: Instant,
+        work: impl Future<Output = T>,
+    ) -> Result<T, End> {
+        self.attend(true, &Notify::new(), began, work).await
     }
 
     /// Sends what the socket takes at once, if that is much or if the command that `began` was slow.

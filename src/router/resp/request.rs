@@ -5,9 +5,9 @@
 //! length as soon as it sees it.
 
 use bytes::{Buf, Bytes, BytesMut};
-use smallvec::SmallVec;
 
-use super::command::is_read;
+use super::inline::split;
+use crate::engine::command::{Words, table, words::keyword};
 
 /// The longest inline request.
 const MAX_LINE_BYTES: usize = 4 << 10;
@@ -16,9 +16,6 @@ const MAX_HEADER_BYTES: usize = 24;
 
 /// About what a word takes beside its bytes, as part of its command.
 const WORD_BYTES: usize = 256;
-
-/// A command's name and its arguments.
-pub type Request = SmallVec<[Bytes; 3]>;
 
 /// How large a request may be.
 #[derive(Clone, Copy)]
@@ -38,23 +35,27 @@ impl Limits {
 pub enum Malformed {
     #[error("expected '{}', got '{}'", char::from(*.expected), .found.escape_ascii())]
     Marker { expected: u8, found: u8 },
-    #[error("invalid length")]
+    #[error("invalid multibulk length")]
+    Count,
+    #[error("invalid bulk length")]
     Length,
     #[error("a string does not end where its length says")]
     Unterminated,
-    #[error("a request may have at most {0} words")]
+    #[error("invalid multibulk length: a request may have at most {0} words")]
     TooManyWords(usize),
-    #[error("a request may have at most {0} bytes")]
+    #[error("invalid bulk length: a request may have at most {0} bytes")]
     TooLarge(usize),
-    #[error("an inline request may not have quotes; send an array")]
-    Quoted,
+    #[error("too big inline request: it may have at most {MAX_LINE_BYTES} bytes")]
+    LongLine,
+    #[error("unbalanced quotes in request")]
+    Quotes,
     #[error("this port speaks the Redis protocol, not HTTP")]
     Http,
 }
 
 /// What has come of the input so far.
 pub enum Next {
-    Request(Request),
+    Request(Words),
     /// It needs more input.
     Input,
     /// It needs more memory.
@@ -79,7 +80,7 @@ pub fn cost(words: &[Bytes]) -> usize {
 /// Keeps its place in an unfinished request, so that a trickle of bytes is read only once.
 #[derive(Default)]
 pub struct Reader {
-    words: Request,
+    words: Words,
     missing_words: usize,
     /// The word that is arriving, with its line end, and how much of that is missing.
     partial: Vec<u8>,
@@ -114,6 +115,8 @@ impl Reader {
                 }
             }
             let Some((words, header)) = length(input, b'*')? else { return Ok(Next::Input) };
+            // A count below 1 is an empty request, which gets no reply.
+            let words = usize::try_from(words).unwrap_or(0);
             if words > limits.words {
                 return Err(Malformed::TooManyWords(limits.words));
             }
@@ -123,6 +126,7 @@ impl Reader {
         while self.is_midway() {
             if self.missing_bytes == 0 {
                 let Some((bytes, header)) = length(input, b'$')? else { return Ok(Next::Input) };
+                let bytes = usize::try_from(bytes).map_err(|_| Malformed::Length)?;
                 if self.bytes.saturating_add(bytes) > limits.bytes {
                     return Err(Malformed::TooLarge(limits.bytes));
                 }
@@ -170,25 +174,28 @@ impl Reader {
     }
 }
 
+/// Whether the command of this name only reads. That is known before its arguments have come.
+pub fn is_read(name: &[u8]) -> bool {
+    table::find(&keyword(name)).is_some_and(|command| command.only_reads())
+}
+
 /// The number after `marker`, and the size of its line.
-fn length(input: &[u8], marker: u8) -> Result<Option<(usize, usize)>, Malformed> {
+fn length(input: &[u8], marker: u8) -> Result<Option<(i64, usize)>, Malformed> {
     if let Some(&found) = input.first().filter(|&&found| found != marker) {
         return Err(Malformed::Marker { expected: marker, found });
     }
-    let Some(line) = line(input, MAX_HEADER_BYTES, Malformed::Length)? else { return Ok(None) };
+    let invalid = || if marker == b'*' { Malformed::Count } else { Malformed::Length };
+    let Some(line) = line(input, MAX_HEADER_BYTES, invalid())? else { return Ok(None) };
     let digits = line[1..].strip_suffix(b"\r\n").and_then(|digits| str::from_utf8(digits).ok());
-    let number = digits.and_then(|digits| digits.parse().ok()).ok_or(Malformed::Length)?;
+    let number = digits.and_then(|digits| digits.parse().ok()).ok_or_else(invalid)?;
     Ok(Some((number, line.len())))
 }
 
 fn inline(input: &mut BytesMut, room: usize) -> Result<Next, Malformed> {
-    let too_long = Malformed::TooLarge(MAX_LINE_BYTES);
-    let Some(line) = line(input, MAX_LINE_BYTES, too_long)? else { return Ok(Next::Input) };
-    if line.iter().any(|byte| b"\"'".contains(byte)) {
-        return Err(Malformed::Quoted);
-    }
-    let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let words: Request = words.map(Bytes::copy_from_slice).collect();
+    let Some(line) = line(input, MAX_LINE_BYTES, Malformed::LongLine)? else {
+        return Ok(Next::Input);
+    };
+    let words = split(line).ok_or(Malformed::Quotes)?;
     // A web page can make a browser post to loopback, and the body's lines would be commands.
     if words.first().is_some_and(|name| name == "POST" || name.eq_ignore_ascii_case(b"host:")) {
         return Err(Malformed::Http);

@@ -8,15 +8,18 @@ use redis_protocol::{
 };
 
 use super::{
-    command::Data,
-    reply::{Protocol, Reply},
+    Config,
+    client::Client,
+    memory::Budget,
+    reply::Protocol,
     request::{Limits, Malformed, Next, Reader, cost},
+    server,
     session::{Action, Session},
 };
-use crate::wire::security::Security;
+use crate::{engine::command::Reply, wire::security::Security};
 
 const NAMES: &str = "GET set DEL exists TTL MGET MSET SHARDMAP.SETAT shardmap.explain PING ECHO \
-    AUTH HELLO SELECT CLIENT CONFIG COMMAND INFO MULTI EXEC QUIT EX px SETINFO default save \
+    AUTH HELLO SELECT CLIENT CONFIG COMMAND INFO MULTI EXEC QUIT RESET ID HELP GETKEYS EX px SETINFO default save \
     0 1 2 3 -1 9223372036854775807 -9223372036854775808 18446744073709551616 a\r\n+OK";
 
 fn request() -> impl Strategy<Value = Vec<Bytes>> {
@@ -61,6 +64,25 @@ fn words(line: &'static str) -> Vec<Bytes> {
     line.split(' ').map(Bytes::from).collect()
 }
 
+/// What becomes of each request, without any that is for the nodes.
+fn admit(config: &Config, requests: Vec<Vec<Bytes>>) -> Vec<(Option<Reply>, Protocol)> {
+    let budget = Budget::new(config.memory_budget, &Default::default());
+    let mut session =
+        Session::new(config, Client::new(1, ([127, 0, 0, 1], 1).into()), &budget.writes);
+    let admit = |request: Vec<Bytes>| {
+        let reply = match session.admit(request.into()) {
+            Action::Reply(reply) | Action::Close(reply) => Some(reply),
+            Action::Run(call) if call.command.name == "command" => {
+                server::command(call.words()).ok()
+            }
+            Action::Run(call) => session.answer(&call),
+            Action::Exec(_) => None,
+        };
+        (reply, session.protocol)
+    };
+    requests.into_iter().map(admit).collect()
+}
+
 fn with_token() -> Security {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "a-token-that-no-test-guesses").unwrap();
@@ -95,15 +117,10 @@ proptest! {
 
     #[test]
     fn every_reply_is_exactly_one_frame(sent in vec(request(), 1..5)) {
-        let security = Security::default();
-        let mut session = Session::new(&security);
-        for request in sent {
-            let (Action::Reply(reply) | Action::Close(reply)) = session.admit(&request) else {
-                continue;
-            };
-            let mut bytes = BytesMut::new();
-            reply.encode(session.protocol, &mut bytes);
-            let size = match session.protocol {
+        for (reply, protocol) in admit(&Config::default(), sent) {
+            let (Some(reply), mut bytes) = (reply, BytesMut::new()) else { continue };
+            protocol.encode(&reply, &mut bytes);
+            let size = match protocol {
                 Protocol::Resp2 => resp2::decode::decode(&bytes)?.map(|(_, size)| size),
                 Protocol::Resp3 => resp3::decode::complete::decode(&bytes)?.map(|(_, size)| size),
             };
@@ -114,11 +131,9 @@ proptest! {
 
     #[test]
     fn nothing_runs_without_the_token(sent in vec(request(), 1..8)) {
-        let security = with_token();
-        let mut session = Session::new(&security);
-        for request in sent {
-            let action = session.admit(&request);
-            prop_assert!(matches!(action, Action::Reply(Reply::Error(_)) | Action::Close(_)));
+        for (reply, _) in admit(&Config { security: with_token(), ..Config::default() }, sent) {
+            // QUIT and RESET need none.
+            prop_assert!(matches!(reply, Some(Reply::Error(_) | Reply::Status(_))));
         }
     }
 }
@@ -127,12 +142,13 @@ proptest! {
 fn a_bad_header_is_refused_before_its_body_arrives() {
     for (bytes, expected) in [
         ("*999999999\r\n", Malformed::TooManyWords(Limits::TRUSTED.words)),
-        ("*1\r\n$18446744073709551615\r\n", Malformed::TooLarge(Limits::TRUSTED.bytes)),
+        ("*1\r\n$9223372036854775807\r\n", Malformed::TooLarge(Limits::TRUSTED.bytes)),
         ("*1\r\n$99999999999999999999999999", Malformed::Length),
-        ("*-5\r\n", Malformed::Length),
+        ("*x\r\n", Malformed::Count),
+        ("*1\r\n$-5\r\n", Malformed::Length),
         ("*1\r\n*", Malformed::Marker { expected: b'$', found: b'*' }),
         ("*1\r\n$1\r\nabc", Malformed::Unterminated),
-        ("SET a \"b c\"\r\n", Malformed::Quoted),
+        ("SET a \"b c\"d\r\n", Malformed::Quotes),
         ("POST / HTTP/1.1\r\n", Malformed::Http),
     ] {
         assert_eq!(read(bytes.as_bytes(), 1), (vec![], Some(expected)), "{bytes:?}");
@@ -142,15 +158,21 @@ fn a_bad_header_is_refused_before_its_body_arrives() {
 #[test]
 fn inline_requests_are_words_on_a_line() {
     let expected = vec![words("PING"), words("SET a b")];
-    assert_eq!(read(b"PING\r\n\r\n*0\r\n  SET  a b\n", 3), (expected, None));
+    assert_eq!(read(b"PING\r\n\r\n*0\r\n*-1\r\n  SET  a b\n", 3), (expected, None));
+    let quoted = ["a b", "", "\n\0\"", "it's \\n", "xy z"].map(Bytes::from).to_vec();
+    let line = [br#""a b" '' "\n\x00\"" 'it\'s \n' x"y z""#, &b"\n"[..]].concat();
+    assert_eq!(read(&line, 3), (vec![quoted], None));
 }
 
 #[test]
-fn no_part_of_a_refused_transaction_runs() {
-    let security = Security::default();
-    let mut session = Session::new(&security);
-    for line in ["MULTI", "SET a b", "EXEC"] {
-        assert!(matches!(session.admit(&words(line)), Action::Reply(Reply::Error(_))), "{line}");
-    }
-    assert_eq!(session.admit(&words("GET a")), Action::Run(Data::Get("a".into())));
+fn no_part_of_a_transaction_runs_once_a_command_of_it_is_refused() {
+    let lines = ["MULTI", "SET a b", "HSET a b c", "SET c d", "EXEC", "GET a"];
+    let replies = admit(&Config::default(), lines.map(words).into());
+    let code = |(reply, _)| match reply {
+        Some(Reply::Status(word)) => word.into_owned(),
+        Some(Reply::Error(text)) => text.split(' ').take(1).collect(),
+        _ => "runs".to_owned(),
+    };
+    let codes: Vec<_> = replies.into_iter().map(code).collect();
+    assert_eq!(codes, ["OK", "QUEUED", "ERR", "QUEUED", "EXECABORT", "runs"]);
 }

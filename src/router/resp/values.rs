@@ -1,4 +1,4 @@
-//! `GET` and `MGET`, whose replies may be large: each portion is fetched once there is room for it.
+//! Reads, whose replies may be large: each portion is fetched once there is room for it.
 //!
 //! Time spent waiting for room, or for the client, does not count towards a command's deadline.
 
@@ -11,10 +11,15 @@ use super::{
     buffer::Buffer,
     hangup::Socket,
     outbox::{End, Outbox},
-    reply::Reply,
 };
 use crate::{
-    engine::record::{MAX_VALUE_BYTES, Record},
+    engine::{
+        command::{
+            Call, Keyspace, Reply,
+            table::{Effect, Spread},
+        },
+        record::{MAX_VALUE_BYTES, Record},
+    },
     router::{Inner, read::Reading},
     wire::SMALL_BYTES,
 };
@@ -25,19 +30,26 @@ const MAX_MGET_BYTES: usize = 16 << 20;
 /// The most room that one key needs, unless it has large values at several positions.
 const LARGEST_KEY_BYTES: usize = MAX_VALUE_BYTES + SMALL_BYTES;
 
-/// A reply for each key, as for as many `GET`s.
-pub async fn get_each(
+/// A reply for each call. They are of one command, which reads one key.
+pub async fn read_each(
     router: &Inner,
-    keys: Vec<Bytes>,
+    calls: Vec<Call>,
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<(), End> {
-    let mut reading = Reading::new(keys, true);
+    let needs_values =
+        !matches!(calls[0].command.effect, Effect::Inspect(_) | Effect::Spread(Spread::Exists, _));
+    let mut reading = Reading::new(calls.iter().map(|call| call.words()[1].clone()), needs_values);
+    let mut calls = calls.iter();
     while reading.len() > 0 {
         let began = Instant::now();
         let room = make_room(&reading, 0, 0, outbox).await?;
         outbox.await_nodes(&Notify::new(), reading.advance(router, room, router.deadline)).await?;
-        while let Some(read) = reading.pop() {
-            outbox.push(&read.map_or_else(Reply::error, value));
+        let now = router.clock.now();
+        for (read, call) in std::iter::from_fn(|| reading.pop()).zip(&mut calls) {
+            outbox.push(&read.map_or_else(Reply::error, |found| {
+                let mut keyspace = Keyspace::new(now, [(&call.words()[1], found.as_ref())]);
+                call.run(&mut keyspace).unwrap_or_else(|| whole_record(router, found))
+            }));
         }
         outbox.keep_room(reading.held_bytes());
         outbox.hurry(began)?;
@@ -52,7 +64,7 @@ pub async fn get_all(
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<(), End> {
     let (mut array, mut bytes, mut spent) = (Buffer::default(), 0, Duration::ZERO);
-    array.push(&Reply::ArrayOf(keys.len()), outbox.protocol);
+    array.begin_array(keys.len());
     let mut reading = Reading::new(keys, true);
     while reading.len() > 0 {
         let to_come =
@@ -70,7 +82,7 @@ pub async fn get_all(
                 let limit = format!("the reply would have more than {MAX_MGET_BYTES} bytes");
                 return outbox.reply(&Reply::error(limit)).await;
             }
-            array.push(&value(found), outbox.protocol);
+            array.push(&found.and_then(|record| record.value).into(), outbox.protocol);
         }
     }
     outbox.append(array);
@@ -100,6 +112,11 @@ async fn make_room(
     Ok(least)
 }
 
-fn value(found: Option<Record>) -> Reply {
-    found.and_then(|record| record.value).map_or(Reply::Null, Reply::Bulk)
+/// The reply of `SHARDMAP.RECORD`: a value, its expiry, and its position unless the key tells that.
+fn whole_record(router: &Inner, found: Option<Record>) -> Reply {
+    let Some(Record { value, expires_at, position, .. }) = found else { return Reply::Null };
+    let expires_at = expires_at.map(|at| at.try_into().unwrap_or(i64::MAX));
+    let position = router.table.view().placement().uses_filters().then_some(position);
+    let numbers = [expires_at, position].map(|it| it.map_or(Reply::Null, Reply::Integer));
+    [value.into()].into_iter().chain(numbers).collect()
 }

@@ -36,9 +36,9 @@ impl Kind {
     pub(in crate::router) const ALL: [Self; 3] = [Self::Lookup, Self::Value, Self::Write];
 
     pub(super) fn of(request: &Request) -> Self {
-        if !request.writes.is_empty() {
+        if !request.writes.is_empty() || request.transaction.is_some() {
             Self::Write
-        } else if request.max_bytes > SMALL_BYTES as u64 {
+        } else if request.max_bytes > SMALL_BYTES as u64 || request.listing.is_some() {
             Self::Value
         } else {
             Self::Lookup
@@ -100,7 +100,7 @@ impl Lane {
         address: &str,
         request: Request,
     ) -> Result<Reply, String> {
-        let bytes = wire::write_bytes(&request) + request.keys.len() * request.max_bytes as usize;
+        let bytes = wire::write_bytes(&request) + wire::reply_bytes(&request);
         if bytes > SHARED_BYTES && self.kind != Kind::Lookup {
             let _reserved = self.large_window.reserve(bytes).await;
             let client = self.stream(dialer, address)?.client.clone();

@@ -1,5 +1,6 @@
-//! The docs against the product. `deploy::backup` runs the page on backups.
+//! The docs against the product. `deploy::backup` runs the page on backups, and `transfer::guide` that on imports.
 
+mod commands;
 mod metrics;
 mod tutorial;
 

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::atomics::Atomics;
 use super::history::{Action, Operation, wrong_answers};
 use super::shape::Shape;
 use crate::harness::{eventually, valkey};
@@ -34,6 +35,10 @@ const DOUBT: Duration = Duration::from_secs(5);
 
 pub struct Clients {
     shared: Arc<Shared>,
+    /// Where keys have primaries.
+    atomics: Option<Atomics>,
+    /// How many commands of theirs were linearizable.
+    conditional: usize,
     tasks: JoinSet<()>,
     stop: CancellationToken,
 }
@@ -61,12 +66,15 @@ struct Write {
 pub struct Tally {
     pub reads: usize,
     pub writes: usize,
+    pub conditional: usize,
     pub errors: usize,
 }
 
 impl Clients {
     /// Readers are apart from writers, so that reads go on while a fault holds up writes.
     pub fn start(shape: Shape, ports: Vec<u16>, seed: u64) -> Self {
+        let is_atomic = shape.has_primaries && !shape.placement.uses_filters();
+        let atomics = is_atomic.then(|| Atomics::start(&ports, 2, PAUSE, seed));
         let shared = Arc::new(Shared {
             shape,
             connected: Mutex::new(vec![Duration::ZERO; ports.len()]),
@@ -83,7 +91,7 @@ impl Clients {
             let random = StdRng::seed_from_u64(seeds.random());
             tasks.spawn(shared.clone().work(router, writes, random, stop.clone()));
         }
-        Self { shared, tasks, stop }
+        Self { shared, atomics, conditional: 0, tasks, stop }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -111,6 +119,9 @@ impl Clients {
     pub async fn stop(&mut self) {
         self.stop.cancel();
         std::mem::take(&mut self.tasks).join_all().await;
+        if let Some(atomics) = self.atomics.take() {
+            self.conditional = atomics.finish().await.0;
+        }
     }
 
     /// Reads every key through `router`, each until it gets an answer.
@@ -136,7 +147,7 @@ impl Clients {
         let history = self.shared.history.lock();
         let wrong = wrong_answers(&history);
         assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.iter().take(5).join(""));
-        let mut tally = Tally::default();
+        let mut tally = Tally { conditional: self.conditional, ..Tally::default() };
         for operation in history.iter() {
             *match (operation.end, operation.action) {
                 (None, _) => &mut tally.errors,

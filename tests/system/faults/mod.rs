@@ -2,6 +2,7 @@
 //!
 //! They need Linux, for `prlimit`, `/proc` and a preloaded clock.
 
+mod atomics;
 mod clients;
 mod clocks;
 mod collection;

@@ -58,9 +58,10 @@ impl Totals {
         let listed = versions.iter().filter_map(|map| Some(map.status.as_ref()?.out_of_sync.len()));
         self.left_out += listed.tuple_windows().filter(|(before, after)| before < after).count();
         self.purged += rig.purged().await;
-        let Tally { reads, writes, errors } = rig.finish().await;
+        let Tally { reads, writes, conditional, errors } = rig.finish().await;
         self.tally.reads += reads;
         self.tally.writes += writes;
+        self.tally.conditional += conditional;
         self.tally.errors += errors;
         eprintln!("{self}");
     }
@@ -143,9 +144,15 @@ impl Run<'_> {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tally: Tally { reads, writes, errors }, completed, rolled_back, .. } = self;
+        let Self {
+            tally: Tally { reads, writes, conditional, errors },
+            completed,
+            rolled_back,
+            ..
+        } = self;
         writeln!(f, "migrations: {completed} completed, {rolled_back} rolled back")?;
         writeln!(f, "operations: {reads} reads, {writes} writes, {errors} errors")?;
+        writeln!(f, "linearizable: {conditional} conditional commands")?;
         writeln!(f, "purges: {} records or more", self.purged)?;
         writeln!(f, "nodes left out: {}", self.left_out)?;
         writeln!(f, "faults: {} {:?}", self.faults.values().sum::<usize>(), self.faults)?;
@@ -160,7 +167,7 @@ async fn short_run(shape: Shape, is_met: fn(Fault) -> bool, seed: u64) {
     assert_eq!(totals.faults.len(), faults.len());
     assert!(totals.steps.keys().any(|&step| step != "none"), "no fault hit a migration");
     assert!(totals.completed > 0 && totals.purged > 0 && totals.tally.errors > 0, "{totals}");
-    assert_eq!(totals.left_out > 0, shape.has_primaries);
+    assert_eq!([totals.left_out > 0, totals.tally.conditional > 0], [shape.has_primaries; 2]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use redis::FromRedisValue;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Process, eventually, free_port, reaper::REAPER};
@@ -84,4 +85,25 @@ pub async fn connect(
         .set_connection_timeout(Some(super::PATIENCE))
         .set_response_timeout(Some(super::PATIENCE));
     redis::Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await
+}
+
+/// A proxy over the servers, with its port. Its settings go to the file `config`.
+pub async fn twemproxy(backends: &[Valkey], config: &Path) -> (u16, Process) {
+    let port = free_port();
+    let servers = backends.iter().map(|backend| format!("127.0.0.1:{}:1", backend.port));
+    let pool = json!({"pool": {
+        "listen": format!("127.0.0.1:{port}"),
+        "hash": "murmur",
+        "distribution": "ketama",
+        "redis": true,
+        "servers": servers.collect::<Value>(),
+    }});
+    std::fs::write(config, serde_yaml::to_string(&pool).unwrap()).unwrap();
+    let mut command = Command::new("nutcracker");
+    command.arg("-c").arg(config).args(["-a", "127.0.0.1", "-s", &free_port().to_string()]);
+    // Debian's defaults are in folders that only an installed package has.
+    command.args(["-o", "/dev/stderr", "-p"]).arg(config.with_extension("pid"));
+    let process = Process::spawn(&mut command);
+    eventually("twemproxy", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await;
+    (port, process)
 }

@@ -26,13 +26,13 @@ async fn a_bad_command_gets_an_error_that_names_the_cause_and_changes_nothing() 
     call::<()>(&client, &format!("SET 1 {largest}")).await.unwrap();
 
     for (line, cause) in [
-        ("INCR 1", "unknown command 'INCR'"),
+        ("NOTHING 1", "unknown command 'NOTHING'"),
         ("GET", "wrong number of arguments"),
         ("MSET 1 a 2", "wrong number of arguments"),
-        ("SET 1 a NX", "the only options are EX"),
+        ("SET 1 a NEVER", "syntax error"),
         ("SET 1 a EX 0", "expire time"),
         ("SET 1 a EX 9223372036854775807", "expire time"),
-        ("SHARDMAP.SETAT soon 1 a", "position 'soon'"),
+        ("SHARDMAP.SETAT soon 1 a", "the position is not"),
         ("SHARDMAP.SETAT 2 1 a", "position"),
         ("GET 10", "position 10"),
         ("GET text", "integer"),

@@ -22,7 +22,7 @@ def main(port: int) -> None:
         client.pipeline().set("py", "in a transaction").execute()
     except redis.ResponseError as error:
         refusal = str(error)
-    assert "transactions are not supported" in refusal
+    assert "needs spec.replication" in refusal
     assert client.get("py") is None
 
 

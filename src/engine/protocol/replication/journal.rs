@@ -10,10 +10,6 @@ use crate::engine::record::{Record, Version};
 
 /// A journal has up to twice this many links, in about 7 MB.
 const GENERATION: usize = 50_000;
-/// A version's writer is the id of its write, but for these low bits. The lowest is left to the
-/// tombstone of an expired value. The others have the sequence, so that two primaries which each
-/// order the same write give it different versions.
-const SEQUENCE_BITS: u32 = 16;
 
 /// A write that a primary is asked to order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,16 +42,14 @@ pub struct Link {
 
 /// Nobody can tell whether an earlier try of a write has taken effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "its key was written again during a failover, which may or may not have included this write"
-)]
+#[error("a failover has left no trace of whether this write took effect, or of its reply")]
 pub struct OutcomeUnknown;
 
-/// The latest links that a node knows of, by the id of their write.
+/// The latest links that a node knows of, by the writer and the time of their version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Journal {
-    young: BTreeMap<u64, Link>,
-    old: BTreeMap<u64, Link>,
+    young: BTreeMap<(u64, u64), Version>,
+    old: BTreeMap<(u64, u64), Version>,
 }
 
 impl Journal {
@@ -69,70 +63,95 @@ impl Journal {
         current: Option<&Record>,
         sequence: u64,
     ) -> Result<Ordered, OutcomeUnknown> {
-        let Proposal { record, outbid_by, .. } = proposal;
-        let record = match current {
-            Some(current) if self.has_taken_effect(proposal, current.version)? => {
-                if Some(current.version) >= *outbid_by {
-                    return Ok(Ordered { record: current.clone(), link: None });
-                }
-                current
+        let &Proposal { ref record, is_retry, outbid_by } = proposal;
+        Ok(match current {
+            Some(current) if self.find(record.version, is_retry, current.version)?.is_some() => {
+                self.keep(current.clone(), outbid_by, sequence)
             }
-            _ => record,
-        };
-        let replaced = current.map(|current| current.version);
-        let above = replaced.max(*outbid_by).map_or(0, |it| it.time.saturating_add(1));
-        let version = Version {
-            time: record.version.time.max(above),
-            writer: (id(record.version) << SEQUENCE_BITS)
-                | ((sequence << 1) % (1 << SEQUENCE_BITS)),
-        };
-        let link = Link { version, replaced: replaced.unwrap_or_default() };
-        self.note(link);
-        Ok(Ordered { record: Record { version, ..record.clone() }, link: Some(link) })
+            _ => self.append(record.clone(), current.map(|it| it.version), outbid_by, sequence),
+        })
     }
 
     /// Takes a link that a primary has sent. Losing one costs no more than an unknown outcome.
-    pub fn note(&mut self, mut link: Link) {
-        // The same record under a higher version has the same ancestors.
-        if let Some(earlier) =
-            self.link_of(link.replaced).filter(|it| id(it.version) == id(link.version))
-        {
-            link.replaced = earlier.replaced;
-        }
+    pub fn note(&mut self, Link { version, replaced }: Link) {
         if self.young.len() >= GENERATION {
             self.old = mem::take(&mut self.young);
         }
-        self.young.insert(id(link.version), link);
+        self.young.insert((version.writer, version.time), replaced);
     }
 
-    fn has_taken_effect(&self, proposal: &Proposal, last: Version) -> Result<bool, OutcomeUnknown> {
-        let own = proposal.record.version;
+    /// The version that the write which came with `own` first got, if it is `last` or an ancestor.
+    pub(super) fn find(
+        &self,
+        own: Version,
+        is_retry: bool,
+        last: Version,
+    ) -> Result<Option<Version>, OutcomeUnknown> {
         // A first try may still arrive after a retry has overtaken it.
-        if !proposal.is_retry && self.get(id(own)).is_none() {
-            return Ok(id(last) == id(own));
+        if !is_retry && !self.knows(own.id()) && last.id() != own.id() {
+            return Ok(None);
         }
-        let mut version = last;
-        while id(version) != id(own) {
+        let mut version = of_value(last);
+        while version.id() != own.id() {
             if version.time < own.time || version == Version::default() {
-                return Ok(false);
+                return Ok(None);
             }
-            let link = self.link_of(version).filter(|link| link.replaced < link.version);
-            version = link.ok_or(OutcomeUnknown)?.replaced;
+            version = self.replaced_by(version).ok_or(OutcomeUnknown)?;
         }
-        Ok(true)
+        while let Some(lower) = self.replaced_by(version).filter(|it| it.id() == own.id()) {
+            version = lower;
+        }
+        Ok(Some(version))
     }
 
-    /// The link of the record with this version, or of the value that it is the tombstone of.
-    fn link_of(&self, version: Version) -> Option<Link> {
-        self.get(id(version))
-            .filter(|it| it.version == Version { writer: version.writer & !1, ..version })
+    /// The last record of a key as it is, or under a version above the one that it was `outbid_by`.
+    pub(super) fn keep(
+        &mut self,
+        last: Record,
+        outbid_by: Option<Version>,
+        sequence: u64,
+    ) -> Ordered {
+        match last.version {
+            version if Some(version) >= outbid_by => Ordered { record: last, link: None },
+            version => self.append(last, Some(version), outbid_by, sequence),
+        }
     }
 
-    fn get(&self, id: u64) -> Option<Link> {
-        self.young.get(&id).or_else(|| self.old.get(&id)).copied()
+    /// Gives a record a version above both the one that it has `replaced` and `floor`.
+    pub(super) fn append(
+        &mut self,
+        record: Record,
+        replaced: Option<Version>,
+        floor: Option<Version>,
+        sequence: u64,
+    ) -> Ordered {
+        let above = replaced.max(floor).map_or(0, |it| it.time.saturating_add(1));
+        // With the sequence in it, two primaries that each order the same write give it two versions.
+        let spare = (sequence << 1) % (1 << Version::SPARE_BITS);
+        let version = Version {
+            time: record.version.time.max(above),
+            writer: record.version.id() << Version::SPARE_BITS | spare,
+        };
+        let link = Link { version, replaced: replaced.unwrap_or_default() };
+        self.note(link);
+        Ordered { record: Record { version, ..record }, link: Some(link) }
+    }
+
+    fn replaced_by(&self, version: Version) -> Option<Version> {
+        let key = (version.writer, version.time);
+        let replaced = self.young.get(&key).or_else(|| self.old.get(&key));
+        replaced.copied().filter(|&replaced| replaced < version).map(of_value)
+    }
+
+    fn knows(&self, id: u64) -> bool {
+        [&self.young, &self.old].into_iter().any(|links| {
+            let next = links.range((id << Version::SPARE_BITS, 0)..).next();
+            next.is_some_and(|(&(writer, time), _)| Version { time, writer }.id() == id)
+        })
     }
 }
 
-fn id(version: Version) -> u64 {
-    version.writer >> SEQUENCE_BITS
+/// The version of the value that has expired, if this is that of its tombstone.
+fn of_value(version: Version) -> Version {
+    Version { writer: version.writer & !1, ..version }
 }

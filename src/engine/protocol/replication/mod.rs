@@ -6,17 +6,21 @@
 
 pub mod compare;
 
+mod completions;
 mod detector;
 mod doubts;
 mod journal;
 mod leases;
 mod roles;
+mod transaction;
 
 pub(super) use self::roles::joined;
 pub use self::{
+    completions::{Completion, Completions},
     detector::{Detector, PROBE_INTERVAL, Trouble},
     doubts::Doubts,
     journal::{Journal, Link, Ordered, OutcomeUnknown, Proposal},
     leases::{Ask, Leases, PEER_LEASE},
     roles::Route,
+    transaction::{Committed, Declined, Draft, Last, NoPrimary, Transaction},
 };

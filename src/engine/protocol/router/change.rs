@@ -89,7 +89,7 @@ impl Change {
         Ok(positions)
     }
 
-    pub(super) fn record(&self, position: i64, version: Version) -> Record {
+    pub(in crate::engine::protocol) fn record(&self, position: i64, version: Version) -> Record {
         let Self { key, value, expires_at, .. } = self;
         Record {
             position,

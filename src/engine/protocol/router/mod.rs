@@ -1,5 +1,7 @@
 //! A router's half of the protocol.
 
+pub mod scan;
+
 mod change;
 mod lookup;
 mod subscription;

@@ -1,0 +1,102 @@
+//! How far a run has come, so that the same command goes on from there after a kill.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::{ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{TransferFlags, source::Source, tally::Tally};
+use crate::cli::output;
+
+const FORMAT_VERSION: u32 = 1;
+const INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Checkpoint {
+    path: PathBuf,
+    pub saved: Saved,
+    pub is_resumed: bool,
+    saved_at: Instant,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Saved {
+    format_version: u32,
+    /// The sources and the target, as they were when it began.
+    parties: Vec<String>,
+    /// How many sources are done, and where it is in the next.
+    pub source: usize,
+    pub bookmark: Option<String>,
+    /// The length of the file that it writes.
+    pub written: u64,
+    pub tally: Tally,
+}
+
+impl Checkpoint {
+    /// The checkpoint of an earlier run between these very parties, or else a new one.
+    pub fn open(sources: &[Source], target: String, flags: &TransferFlags) -> Result<Self> {
+        let parties = sources.iter().map(Source::identity).chain([Ok(target)]);
+        let parties: Vec<_> = parties.collect::<Result<_>>()?;
+        let path = flags.checkpoint.clone().unwrap_or_else(|| {
+            let digest = xxh3_64(parties.join("\n").as_bytes());
+            std::env::temp_dir().join(format!("shardmap-{digest:016x}.checkpoint"))
+        });
+        let read = || match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            bytes => {
+                let saved: Saved = serde_json::from_slice(&bytes?)?;
+                ensure!(saved.format_version == FORMAT_VERSION, "a later release has written it");
+                Ok(Some(saved))
+            }
+        };
+        let earlier =
+            read().with_context(|| format!("cannot use the checkpoint {}", path.display()))?;
+        let earlier = earlier.filter(|earlier| earlier.parties == parties && !flags.restart);
+        if let Some(Saved { tally, .. }) = &earlier {
+            output::note(&format!(
+                "Going on after {} keys of a run that was cut short.",
+                tally.seen()
+            ));
+        }
+        let is_resumed = earlier.is_some();
+        let saved = earlier.unwrap_or(Saved {
+            format_version: FORMAT_VERSION,
+            parties,
+            ..Saved::default()
+        });
+        Ok(Self { path, saved, is_resumed, saved_at: Instant::now() })
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.saved_at.elapsed() >= INTERVAL
+    }
+
+    /// Replaces the file in one step.
+    pub fn save(&mut self, written: u64) -> Result<()> {
+        (self.saved.written, self.saved_at) = (written, Instant::now());
+        let draft = self.path.with_added_extension("new");
+        let save = || {
+            _ = fs::remove_file(&draft);
+            let mut file =
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec(&self.saved)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, &self.path)
+        };
+        save().with_context(|| format!("cannot write {}; see --checkpoint", self.path.display()))
+    }
+
+    /// The run is over, so the next starts anew.
+    pub fn finish(self) -> Result<Tally> {
+        fs::remove_file(&self.path)
+            .with_context(|| format!("cannot remove {}", self.path.display()))?;
+        Ok(self.saved.tally)
+    }
+}
