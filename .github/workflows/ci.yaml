@@ -16,6 +16,7 @@ jobs:
         command:
           - scripts/lint
           - scripts/test
+          - scripts/test-libraries
           - scripts/test-upgrade
           - tests/install/run
           - tests/e2e/run

@@ -16,6 +16,8 @@ jobs:
         command:
           - cargo test --locked --test model -- --ignored --nocapture --test-threads 1
           - scripts/test-mutants
+          - scripts/fuzz
+          - SEEDS=100 scripts/test --test system random_commands
           - scripts/test --test system the_long_run -- --ignored --nocapture
           - scripts/test --test system 7_gb_of_filters -- --ignored --nocapture
           - scripts/test --test system the_largest_maps -- --ignored --nocapture

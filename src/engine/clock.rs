@@ -1,6 +1,6 @@
 //! The time, as far as it can be known when any one clock may be wrong.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 /// Two clocks that differ by no more than this show the same time.
 const ALIKE_MS: u64 = 1000;
@@ -24,6 +24,13 @@ impl Now {
     /// A time that is not in doubt.
     pub fn exactly(time: u64) -> Self {
         Self { earliest: time, latest: time, likeliest: time }
+    }
+
+    /// The same bounds, when so much more time has passed.
+    pub(crate) fn after(self, passed: Duration) -> Self {
+        let later = |time: u64| time.saturating_add(passed.as_millis() as u64);
+        let Self { earliest, latest, likeliest } = self;
+        Self { earliest: later(earliest), latest: later(latest), likeliest: later(likeliest) }
     }
 
     /// Weighs a process's `own` clock against the API server's, which is only known to lie in a

@@ -1,11 +1,12 @@
 //! Runs the scripts of `EVAL`, each in a new Lua 5.1 state that has no files, network or other code.
 //!
 //! A hook stops a script that has used up its steps or its time. No hook runs inside a function of
-//! Lua's own library, where a pattern can backtrack for hours. So a script has a thread of its own,
-//! which its caller leaves behind at the deadline.
+//! Lua's own library. So a `pattern` is paid for before it is matched, and in case another function
+//! takes long, a script has a thread of its own, which its caller leaves behind at the deadline.
 
 mod convert;
 mod json;
+mod pattern;
 mod sandbox;
 
 use std::{

@@ -7,13 +7,15 @@ use mlua::{
     chunk::ChunkMode,
 };
 
-use super::{convert, digest, json, out_of_time};
+use super::{convert, digest, json, out_of_time, pattern};
 use crate::engine::command::{Keyspace, Limit, Reply, Script};
 
-const MEMORY_BYTES: usize = 32 << 20;
+const MEMORY_BYTES: usize = 16 << 20;
 const STEPS_BETWEEN_HOOKS: u32 = 200;
 /// Making a state takes about as long as this many instructions.
 const START_STEPS: usize = 10_000;
+/// A step of a script takes about as long as this many of a pattern.
+const PATTERN_STEPS: usize = 4;
 const CHUNK_NAME: &str = "@user_script";
 
 /// What the script's calls share.
@@ -28,8 +30,7 @@ pub(super) fn run(script: Script, mut keyspace: Keyspace, deadline: Instant) -> 
     let outcome = state().and_then(|lua| execute(&lua, &context, deadline));
     let mut keyspace = context.keyspace.borrow().clone();
     if let Err(mlua::Error::MemoryError(_)) = outcome {
-        let limit = format!("a script may take {MEMORY_BYTES} bytes of memory");
-        keyspace.exceed(Limit::Interpreter(limit));
+        keyspace.exceed(out_of_memory());
     }
     (outcome.unwrap_or_else(Reply::error), keyspace)
 }
@@ -88,17 +89,33 @@ fn execute(lua: &Lua, context: &Rc<Context>, deadline: Instant) -> mlua::Result<
 
 /// The functions that the prelude builds `redis` and `cjson` from.
 fn host(lua: &Lua, context: &Rc<Context>) -> mlua::Result<Table> {
-    let (host, calling, asking) = (lua.create_table()?, context.clone(), context.clone());
+    let (host, own) = (lua.create_table()?, context.clone());
     let call = move |lua: &Lua, (arguments, count): (Table, usize)| {
         let reply = match convert::to_words(&arguments, count)? {
-            Ok(words) => calling.script.call(words, &mut calling.keyspace.borrow_mut()),
+            Ok(words) => own.script.call(words, &mut own.keyspace.borrow_mut()),
             Err(error) => error,
         };
         convert::to_lua(lua, reply)
     };
-    let is_over = move |_: &Lua, ()| Ok(asking.keyspace.borrow().check().is_err());
+    let own = context.clone();
+    let may_go_on = move |_: &Lua, (steps, lacks_memory): (usize, bool)| {
+        let mut keyspace = own.keyspace.borrow_mut();
+        keyspace.spend(steps);
+        if lacks_memory {
+            keyspace.exceed(out_of_memory());
+        }
+        Ok(keyspace.check().is_ok())
+    };
+    let own = context.clone();
+    let steps = move |_: &Lua, (text, pattern, start, every): (LuaString, LuaString, _, _)| {
+        let budget = (own.keyspace.borrow().steps_left() + 1) * PATTERN_STEPS;
+        let cost = pattern::cost(&text.as_bytes(), &pattern.as_bytes(), start, every, budget);
+        Ok(cost / PATTERN_STEPS)
+    };
     host.set("call", lua.create_function(call)?)?;
-    host.set("is_over", lua.create_function(is_over)?)?;
+    host.set("may_go_on", lua.create_function(may_go_on)?)?;
+    host.set("steps_to_match", lua.create_function(steps)?)?;
+    host.set("max_pattern_bytes", pattern::MAX_PATTERN_BYTES)?;
     host.set("line", lua.create_function(|lua, ()| Ok(line(lua)))?)?;
     host.set("sha1hex", lua.create_function(|_, it: LuaString| Ok(digest(&it.as_bytes())))?)?;
     host.set("encode", lua.create_function(json::encode)?)?;
@@ -115,4 +132,8 @@ fn line(lua: &Lua) -> Option<usize> {
         })
     });
     frames.flatten().next()
+}
+
+fn out_of_memory() -> Limit {
+    Limit::Interpreter(format!("a script may take {MEMORY_BYTES} bytes of memory"))
 }

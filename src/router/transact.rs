@@ -32,11 +32,12 @@ pub(super) enum Progress {
     Cramped,
     /// It needs more than a transaction may have, and has done nothing.
     TooLarge,
+    /// Replication has been turned off, and it has done nothing.
+    NoPrimary,
 }
 
 impl Transacting {
     pub(super) fn new(router: &Inner, program: Program, position: i64) -> Self {
-        router.metrics.writes.inc_by(program.writes().into());
         let version = router.next_version(router.clock.now());
         let room = program.size().next_multiple_of(SMALL_BYTES).min(MAX_TRANSACTION_BYTES);
         Self { program, position, version, is_in_doubt: false, room }
@@ -54,7 +55,11 @@ impl Transacting {
         let mut tries = router.tries(errand);
         loop {
             match self.try_once(router, tries.current(), errand).await {
-                Ok(progress) => return Ok(progress),
+                Ok(progress) => {
+                    let has_run = matches!(progress, Progress::Answered(_));
+                    router.metrics.writes.inc_by((has_run && self.program.writes()).into());
+                    return Ok(progress);
+                }
                 Err(error) => tries.after(error, self.is_in_doubt).await?,
             }
         }
@@ -66,6 +71,9 @@ impl Transacting {
         Try { view, deadline, .. }: Try<'_>,
         errand: &Errand,
     ) -> Result<Progress, Error> {
+        if view.route() != Route::Order && !self.is_in_doubt {
+            return Ok(Progress::NoPrimary);
+        }
         let (primary, now) = (view.primary(self.position)?, router.clock.now());
         let transaction = proto::Transaction::new(&self.program, self.position, self.version, now);
         let route = if self.is_in_doubt { Route::Retry } else { Route::Order };

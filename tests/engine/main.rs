@@ -1,5 +1,6 @@
 //! Tests of the pure engine. They need no server, and pass with `--no-default-features`.
 
+mod export;
 mod filter;
 mod layouts;
 mod migration;

@@ -10,12 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use shardmap::engine::export::Item;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{TransferFlags, source::Source, tally::Tally};
-use crate::cli::output;
+use super::{TransferFlags, source::Source, tally::Tally, target::Verdict};
 
 const FORMAT_VERSION: u32 = 1;
+const WITNESSES: usize = 32;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Checkpoint {
@@ -37,6 +38,8 @@ pub struct Saved {
     /// The length of the file that it writes.
     pub written: u64,
     pub tally: Tally,
+    /// Some of the first keys that it has stored. A server that lacks one may have been emptied.
+    pub witnesses: Vec<Vec<u8>>,
 }
 
 impl Checkpoint {
@@ -59,12 +62,6 @@ impl Checkpoint {
         let earlier =
             read().with_context(|| format!("cannot use the checkpoint {}", path.display()))?;
         let earlier = earlier.filter(|earlier| earlier.parties == parties && !flags.restart);
-        if let Some(Saved { tally, .. }) = &earlier {
-            output::note(&format!(
-                "Going on after {} keys of a run that was cut short.",
-                tally.seen()
-            ));
-        }
         let is_resumed = earlier.is_some();
         let saved = earlier.unwrap_or(Saved {
             format_version: FORMAT_VERSION,
@@ -72,6 +69,20 @@ impl Checkpoint {
             ..Saved::default()
         });
         Ok(Self { path, saved, is_resumed, saved_at: Instant::now() })
+    }
+
+    pub fn start_over(&mut self) {
+        let parties = std::mem::take(&mut self.saved.parties);
+        self.saved = Saved { format_version: FORMAT_VERSION, parties, ..Saved::default() };
+        self.is_resumed = false;
+    }
+
+    pub fn note(&mut self, item: &Item, verdict: Verdict) {
+        let Saved { tally, witnesses, .. } = &mut self.saved;
+        tally.note(item, verdict);
+        if verdict == Verdict::Stored && witnesses.len() < WITNESSES {
+            witnesses.push(item.key.to_vec());
+        }
     }
 
     pub fn is_due(&self) -> bool {

@@ -18,7 +18,10 @@ use anyhow::Result;
 
 pub use self::{checkpoint::Checkpoint, progress::Progress};
 use self::{server::Credentials, source::Source, target::Target};
-use super::{flags::rate, output::Output};
+use super::{
+    flags::rate,
+    output::{self, Output},
+};
 
 /// The flags of both verbs.
 #[derive(clap::Args)]
@@ -65,16 +68,20 @@ pub async fn copy(
     checkpoint: &mut Checkpoint,
     flags: &TransferFlags,
 ) -> Result<()> {
-    let mut progress = Progress::new("Copying", flags, checkpoint.saved.tally.seen());
+    let done = checkpoint.saved.tally.seen();
+    if checkpoint.is_resumed {
+        output::note(&format!("Going on after {done} keys of a run that was cut short."));
+    }
+    let mut progress = Progress::new("Copying", flags, done);
     while let Some(source) = sources.get_mut(checkpoint.saved.source) {
         source.rewind(checkpoint.saved.bookmark.clone())?;
         while let Some(page) = sources[checkpoint.saved.source].next(progress.portion()).await? {
-            let tally = &mut checkpoint.saved.tally;
-            tally.note_skipped(&page);
+            checkpoint.saved.tally.note_skipped(&page);
             for (item, verdict) in page.items.iter().zip(target.put(&page.items).await?) {
-                tally.note(item, verdict);
+                checkpoint.note(item, verdict);
             }
-            let total = sources.iter().map(|source| source.estimate(tally.seen())).sum();
+            let seen = checkpoint.saved.tally.seen();
+            let total = sources.iter().map(|source| source.estimate(seen)).sum();
             if let Some(bookmark) = sources[checkpoint.saved.source].bookmark()
                 && checkpoint.is_due()
             {

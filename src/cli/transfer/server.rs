@@ -7,6 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use itertools::Itertools;
 use redis::{
     AsyncConnectionConfig, Client, FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline,
     TlsCertificates, Value, aio::MultiplexedConnection,
@@ -103,6 +105,15 @@ impl Server {
         }
         let replies = commands.ignore_errors().query_async(&mut self.connection.clone()).await;
         replies.with_context(|| format!("{self} has failed"))
+    }
+
+    /// The keys for which the command answers 0.
+    pub async fn declined(&self, command: &str, keys: Vec<Bytes>) -> Result<Vec<Bytes>> {
+        let mut commands = redis::pipe();
+        keys.iter().for_each(|key| _ = commands.cmd(command).arg(&key[..]));
+        let replies = keys.into_iter().zip(self.call_all(commands).await?);
+        let answers = replies.map(|(key, reply)| Ok((self.read::<bool>(&key, reply)?, key)));
+        answers.filter_map_ok(|(is_so, key)| (!is_so).then_some(key)).collect()
     }
 
     /// Its reply to a command about `key`.

@@ -1,6 +1,6 @@
 //! Where keys come from.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -135,8 +135,12 @@ impl Scan {
         Ok(Self { server, kind, identity, cursor, listed: VecDeque::new() })
     }
 
-    pub fn server(&self) -> &Server {
-        &self.server
+    /// Those of the keys that it does not have, or not as strings that a map can hold.
+    pub async fn lacking(&self, mut keys: Vec<Bytes>) -> Result<Vec<Bytes>> {
+        let fitting = self.measure(keys.clone(), &mut Page::default()).await?;
+        let fitting: HashSet<_> = fitting.into_iter().map(|(key, _)| key).collect();
+        keys.retain(|key| !fitting.contains(key));
+        Ok(keys)
     }
 
     /// The next keys, with no values. None at the end.
@@ -153,7 +157,7 @@ impl Scan {
             let keys = self.list(portion.keys).await?.unwrap_or_default();
             match self.kind {
                 Kind::Router { .. } => self.listed.extend(keys.into_iter().map(|key| (key, 0))),
-                Kind::Valkey { .. } => self.measure(keys, page).await?,
+                Kind::Valkey { .. } => self.listed = self.measure(keys, page).await?.into(),
             }
         }
         let (mut keys, mut bytes) = (Vec::new(), 0);
@@ -177,9 +181,9 @@ impl Scan {
         Ok(())
     }
 
-    /// Sets aside the keys that a map cannot hold, without reading their values.
-    async fn measure(&mut self, keys: Vec<Bytes>, page: &mut Page) -> Result<()> {
-        let mut commands = redis::pipe();
+    /// The keys that a map can hold, with the sizes of their values. The others go into `page`.
+    async fn measure(&self, keys: Vec<Bytes>, page: &mut Page) -> Result<Vec<(Bytes, usize)>> {
+        let (mut commands, mut fitting) = (redis::pipe(), Vec::new());
         for key in &keys {
             commands.cmd("TYPE").arg(&key[..]).cmd("STRLEN").arg(&key[..]);
         }
@@ -190,13 +194,13 @@ impl Scan {
                 other if other != "string" => page.other_types.push((key, other)),
                 _ => match self.server.read(&key, size)? {
                     size @ ..=MAX_VALUE_BYTES if key.len() <= MAX_KEY_BYTES => {
-                        self.listed.push_back((key, size));
+                        fitting.push((key, size));
                     }
                     _ => page.oversized.push(key),
                 },
             }
         }
-        Ok(())
+        Ok(fitting)
     }
 }
 

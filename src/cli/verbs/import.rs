@@ -94,6 +94,8 @@ impl Importer<'_> {
     async fn compare(&self, sources: &mut [Source], tally: &mut Tally) -> Result<()> {
         let mut progress = Progress::new("Comparing", self.flags, 0);
         let total = tally.seen();
+        // They are counted anew, since the copy may have begun long ago.
+        (tally.other_types, tally.oversized) = Default::default();
         for source in sources {
             source.rewind(None)?;
             while let Some(page) = source.next(progress.portion()).await? {
@@ -108,6 +110,7 @@ impl Importer<'_> {
                         unlike.iter().zip(verdicts).filter(|(_, it)| *it == Verdict::Stored);
                     mended.for_each(|(item, _)| tally.differing.add(&item.key));
                 }
+                tally.note_skipped(&page);
                 tally.compared += page.items.len() as u64;
                 progress.advance(page.keys(), page.bytes(), Some(total)).await;
             }
@@ -123,20 +126,11 @@ impl Importer<'_> {
             progress.advance(keys.len(), keys.iter().map(Bytes::len).sum(), None).await;
             for source in sources {
                 if let Source::Server(source) = source {
-                    keys = declined(source.server(), "EXISTS", keys).await?;
+                    keys = source.lacking(keys).await?;
                 }
             }
-            pruned += keys.len() - declined(&self.router, "SHARDMAP.IMPORT", keys).await?.len();
+            pruned += keys.len() - self.router.declined("SHARDMAP.IMPORT", keys).await?.len();
         }
         Ok(pruned as u64)
     }
-}
-
-/// The keys for which the command answers 0.
-async fn declined(server: &Server, command: &str, keys: Vec<Bytes>) -> Result<Vec<Bytes>> {
-    let mut commands = redis::pipe();
-    keys.iter().for_each(|key| _ = commands.cmd(command).arg(&key[..]));
-    let replies = keys.into_iter().zip(server.call_all(commands).await?);
-    let answers = replies.map(|(key, reply)| Ok((server.read::<bool>(&key, reply)?, key)));
-    answers.filter_map_ok(|(is_done, key)| (!is_done).then_some(key)).collect()
 }

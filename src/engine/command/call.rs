@@ -26,8 +26,10 @@ impl Call {
     pub fn parse(words: Words) -> Result<Self, Reply> {
         let name = keyword(words.first().map_or(&[], |name| name));
         let command = table::find(&name).ok_or_else(|| unknown(&name, &words))?;
-        if !command.takes(words.len()) {
+        if !table::takes(command.arity, words.len()) {
             return Err(arity_error(command.name));
+        } else if words.len() > 1 && !command.subcommands().is_empty() {
+            check_subcommand(command, &words)?;
         }
         let call = Self { command, words };
         call.keys().try_for_each(|key| check_key(key))?;
@@ -77,6 +79,19 @@ impl Call {
             Effect::Script { .. } | Effect::Router(_) => return None,
         };
         Some(outcome.unwrap_or_else(|error| error))
+    }
+}
+
+fn check_subcommand(command: &Command, words: &[Bytes]) -> Result<(), Reply> {
+    let (given, mut known) =
+        (keyword(&words[1]), command.subcommands().iter().chain(&[("help", 2)]));
+    match known.find(|(name, _)| name.as_bytes() == &given[..]) {
+        Some((_, arity)) if table::takes(*arity, words.len()) => Ok(()),
+        Some((name, _)) => Err(arity_error(&format!("{}|{name}", command.name))),
+        None => {
+            let (given, name) = (quoted(&words[1]), command.name.to_uppercase());
+            Err(Reply::error(format!("unknown subcommand '{given}'. Try {name} HELP.")))
+        }
     }
 }
 

@@ -71,7 +71,10 @@ impl Keyspace {
     ) -> Self {
         let slot = |last: &Record| {
             let value = last.value.clone().filter(|_| last.is_live(now.earliest));
-            let stamp = Stamp(last.version.id() << 1 | u64::from(value.is_some()));
+            // An imported value has no id, but each import gives it another time.
+            let is_imported = value.is_some() && last.version.id() == 0;
+            let write = if is_imported { last.version.time } else { last.version.id() };
+            let stamp = Stamp(write << 1 | u64::from(value.is_some()));
             let entry = value.map(|value| Entry { value, expires_at: last.expires_at });
             Slot { entry, stamp, is_clients: import::is_clients(last), is_written: false }
         };
@@ -103,6 +106,11 @@ impl Keyspace {
         if self.steps > MAX_STEPS {
             self.exceed(Limit::Steps);
         }
+    }
+
+    /// How much more work it may do.
+    pub fn steps_left(&self) -> usize {
+        MAX_STEPS.saturating_sub(self.steps)
     }
 
     /// Gives the transaction up.

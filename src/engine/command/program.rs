@@ -46,6 +46,12 @@ impl Program {
         Self { calls: vec![call], watched: Vec::new() }
     }
 
+    /// A program that only looks whether `key` is there.
+    pub fn exists(key: Bytes) -> Self {
+        let call = Call::parse(["exists".into(), key].into_iter().collect());
+        Self { calls: call.into_iter().collect(), watched: Vec::new() }
+    }
+
     /// The keys that it may read or write.
     pub fn keys(&self) -> BTreeSet<&Bytes> {
         self.named_keys().collect()
@@ -122,7 +128,8 @@ impl Script {
         reply
     }
 
-    fn parse(call: &Call, writes: bool) -> Result<Self, Reply> {
+    /// Reads the arguments of an `EVAL`, which may or may not write.
+    pub fn parse(call: &Call, writes: bool) -> Result<Self, Reply> {
         let words = call.words();
         let count = usize::try_from(integer(&words[2])?);
         let count = count.map_err(|_| Reply::error("Number of keys can't be negative"))?;
@@ -144,7 +151,7 @@ impl Script {
             None if super::refused::feature_of(&name).is_none() => {
                 return Err(Reply::error("Unknown command called from script"));
             }
-            Some(command) if !command.takes(words.len()) => {
+            Some(command) if !table::takes(command.arity, words.len()) => {
                 return Err(Reply::error("Wrong number of args calling command from script"));
             }
             Some(command) if command.writes() && !self.writes => {

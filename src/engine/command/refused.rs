@@ -38,7 +38,7 @@ const FEATURES: [(&str, &str); 11] = [
         "psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe \
          unsubscribe",
     ),
-    ("functions, only EVAL", "fcall fcall_ro function"),
+    ("functions, only EVAL", "fcall fcall_ro"),
     ("database but 0", "move swapdb"),
     ("dumps; use shardmap export and import", "dump migrate restore"),
 ];

@@ -90,6 +90,7 @@ pub enum Verb {
     Info,
     Role,
     Script,
+    Function,
     Multi,
     Exec,
     Discard,
@@ -178,6 +179,7 @@ pub static COMMANDS: &[Command] = &[
     row("eval_ro", -3, DECLARED, Script { writes: false }),
     row("evalsha_ro", -3, DECLARED, Script { writes: false }),
     row("script", -2, NONE, Router(Verb::Script)),
+    row("function", -2, NONE, Router(Verb::Function)),
     row("ping", -1, NONE, Read(strings::ping)),
     row("echo", 2, NONE, Read(strings::ping)),
     row("time", 1, NONE, Read(expiry::time)),
@@ -195,6 +197,28 @@ pub static COMMANDS: &[Command] = &[
     row("shardmap.explain", 2, ONE, Router(Verb::Explain)),
     row("shardmap.record", 2, ONE, Router(Verb::Record)),
     row("shardmap.import", -2, ONE, Router(Verb::Import)),
+];
+
+/// The second words of the commands that have one, each with its arity. All of those have `help` too.
+const SUBCOMMANDS: &[(&str, &[(&str, i8)])] = &[
+    (
+        "client",
+        &[
+            ("id", 2),
+            ("getname", 2),
+            ("setname", 3),
+            ("setinfo", 4),
+            ("info", 2),
+            ("list", -2),
+            ("no-evict", 3),
+            ("no-touch", 3),
+            ("capa", -3),
+        ],
+    ),
+    ("command", &[("count", 2), ("list", 2), ("info", -2), ("docs", -2), ("getkeys", -3)]),
+    ("config", &[("get", -3)]),
+    ("function", &[("flush", -2), ("list", -2)]),
+    ("script", &[("load", 3), ("exists", -3), ("flush", -2), ("kill", 2)]),
 ];
 
 /// The command of this name, which is in lower case.
@@ -238,8 +262,15 @@ impl Command {
         )
     }
 
-    pub(super) fn takes(&self, words: usize) -> bool {
-        let least = usize::from(self.arity.unsigned_abs());
-        words == least || self.arity < 0 && words > least
+    /// What its second word may be beside `help`, if that is a subcommand, with the arity of each.
+    pub fn subcommands(&self) -> &'static [(&'static str, i8)] {
+        let listed = SUBCOMMANDS.iter().filter(|_| matches!(self.effect, Router(_)));
+        { listed }.find(|(name, _)| *name == self.name).map_or(&[], |(_, all)| all)
     }
+}
+
+/// Whether a command of this `arity` takes so many `words`.
+pub(super) fn takes(arity: i8, words: usize) -> bool {
+    let least = usize::from(arity.unsigned_abs());
+    words == least || arity < 0 && words > least
 }

@@ -12,7 +12,7 @@ use crate::engine::{
 };
 
 /// In place of the time of a delete, this marks a tombstone that does not keep an import out.
-/// `FLUSHDB` leaves these, so that an import can start over.
+/// `FLUSHDB` leaves these, so that an import can bring back what it has deleted.
 pub const NO_WRITE: u64 = 0;
 
 /// Whether a client has set or deleted the key with this record.

@@ -12,7 +12,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::sequencer::Plan;
+use super::{sequencer::Plan, unsent::Unsent};
 use crate::{
     engine::{
         protocol::{
@@ -30,10 +30,6 @@ use crate::{
 
 /// A follower may have to wait out a peer's lease, and then a router's.
 const DEADLINE: Duration = Duration::from_secs(8);
-/// The links of records that did not get through go along with the next ones, up to this many.
-const UNSENT_LINKS: usize = 4096;
-/// So do the completions of their transactions, up to this many bytes.
-const UNSENT_BYTES: usize = 8 << 20;
 
 /// The versions that a follower holds, or why it has not answered.
 type Answer = Result<Vec<Version>, String>;
@@ -112,8 +108,7 @@ struct Courier {
     node: Arc<Node>,
     follower: String,
     peers: Peers,
-    /// What goes along with the next records. It has none of its own.
-    unsent: ForwardRequest,
+    unsent: Unsent,
 }
 
 impl Courier {
@@ -138,8 +133,8 @@ impl Courier {
 
     /// Answers the parcels, or returns them if their follower's store has refused them together.
     async fn deliver(&mut self, view: &View, parcels: Vec<Parcel>) -> Vec<Parcel> {
-        let fence = view.fence(&self.follower).map(Into::into);
-        let mut request = ForwardRequest { fence, ..self.unsent.clone() };
+        let mut request = self.unsent.request(view, &self.node.config.name, &self.follower);
+        let resent = request.records.len();
         for parcel in &parcels {
             request.records.extend_from_slice(&parcel.records);
             request.links.extend_from_slice(&parcel.links);
@@ -152,15 +147,15 @@ impl Courier {
         };
         match outcome {
             Ok(held) => {
-                self.unsent = ForwardRequest::default();
-                let mut held = held.into_iter().map(Version::from);
+                self.unsent = Unsent::default();
+                let mut held = held.into_iter().skip(resent).map(Version::from);
                 for Parcel { records, answer, .. } in parcels {
                     _ = answer.send(Ok(held.by_ref().take(records.len()).collect()));
                 }
             }
             Err(failure) if failure.of_follower && parcels.len() > 1 => return parcels,
             Err(failure) => {
-                self.unsent = unsent(request);
+                self.unsent.keep(view, request);
                 parcels.into_iter().for_each(|it| _ = it.answer.send(Err(failure.message.clone())));
             }
         }
@@ -193,17 +188,4 @@ impl Courier {
             () = is_silent => "it is silent",
         }
     }
-}
-
-/// The latest links and completions of a request that has failed.
-fn unsent(ForwardRequest { mut links, completions, .. }: ForwardRequest) -> ForwardRequest {
-    links.drain(..links.len().saturating_sub(UNSENT_LINKS));
-    let mut bytes = 0;
-    let latest = completions.into_iter().rev().take(UNSENT_LINKS).take_while(|completion| {
-        bytes += completion.encoded_len();
-        bytes <= UNSENT_BYTES
-    });
-    let mut completions = latest.collect_vec();
-    completions.reverse();
-    ForwardRequest { links, completions, ..ForwardRequest::default() }
 }

@@ -1,6 +1,6 @@
 //! Takes writes and transactions as their primary, and answers once every holder has them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use itertools::Itertools;
 
@@ -68,7 +68,8 @@ pub(in crate::node) async fn transact(
     transaction: Transaction,
 ) -> Result<Result<Reply, Declined>, Failure> {
     let mut rounds = Rounds::begin(node, view, vec![transaction.position])?;
-    let mut attempt = Attempt { transaction: Arc::new(transaction), outbid_by: None };
+    let mut attempt =
+        Attempt { transaction: Arc::new(transaction), outbid_by: None, arrived: Instant::now() };
     loop {
         let Stored { versions, answer, .. } =
             rounds.next(Work::Transaction(attempt.clone())).await?;

@@ -7,6 +7,7 @@
 //! | `sequencer` | Orders and stores those writes, one batch at a time. |
 //! | `transact` | Runs the transactions of a batch. |
 //! | `forward` | Sends them on to each follower, in order. |
+//! | `unsent` | Keeps what a follower needs of the messages that failed. |
 //! | `window` | Answers for this node's store when replicas are compared. |
 //! | `catch_up` | Makes the store of a returning node equal to its primaries'. |
 //! | `repair` | Mends what unfinished writes have left different. |
@@ -20,6 +21,7 @@ pub(super) mod window;
 
 mod forward;
 mod transact;
+mod unsent;
 
 use std::{
     sync::{

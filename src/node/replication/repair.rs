@@ -6,12 +6,18 @@ use tokio::time::{Instant, sleep};
 
 use super::window::{self, WINDOW_BYTES};
 use crate::{
-    engine::{Span, layout::Holders, protocol::View, record::Record},
+    engine::{
+        Span,
+        command::Program,
+        layout::Holders,
+        protocol::View,
+        record::{MAX_VALUE_BYTES, Record},
+    },
     node::{Node, peers::Peers},
     wire::{
-        self, MAX_BATCH,
+        self, MAX_BATCH, SMALL_BYTES,
         compare::{Compared, DEADLINE, Window},
-        proto::{CompareReply, CompareRequest, Request, Route},
+        proto::{self, CompareReply, CompareRequest, Request, Route},
     },
 };
 
@@ -75,9 +81,7 @@ impl Repair<'_> {
                 let Compared { window, difference, .. } =
                     window.compare(|it| self.ask(first, it), |it| self.ask(other, it)).await?;
                 // A clock that is behind only mends more.
-                for mends in difference.mends(self.node.clock.now().earliest).chunks(MAX_BATCH) {
-                    self.mend(first, mends).await?;
-                }
+                self.mend(first, difference.mends(self.node.clock.now().earliest)).await?;
                 drop(reserved);
                 next = window.next();
                 // Lookups wait behind each page.
@@ -98,20 +102,36 @@ impl Repair<'_> {
         self.peers.call(self.node, holder, call).await
     }
 
-    async fn mend(&self, primary: &str, records: &[Record]) -> Result<(), String> {
-        let request = Request {
-            fence: self.view.fence(primary).map(Into::into),
-            writes: records.iter().cloned().map(Into::into).collect(),
-            route: Route::Relay.into(),
-            ..Request::default()
-        };
+    async fn mend(&self, primary: &str, records: Vec<Record>) -> Result<(), String> {
+        let count = records.len();
+        let (parts, whole): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|record| self.view.is_part_of_several(record));
+        for records in whole.chunks(MAX_BATCH) {
+            let writes = records.iter().cloned().map(Into::into).collect();
+            self.send(
+                primary,
+                Request { writes, route: Route::Relay.into(), ..Request::default() },
+            )
+            .await?;
+        }
+        for Record { key, position, version, .. } in parts {
+            let read = Program::exists(key);
+            let read = proto::Transaction::new(&read, position, version, self.node.clock.now());
+            let (transaction, route) = (Some(read.into()), Route::Order.into());
+            let max_bytes = (MAX_VALUE_BYTES + SMALL_BYTES) as u64;
+            self.send(primary, Request { transaction, route, max_bytes, ..Request::default() })
+                .await?;
+        }
+        self.node.metrics.repaired_records.inc_by(count as u64);
+        Ok(())
+    }
+
+    async fn send(&self, primary: &str, request: Request) -> Result<(), String> {
+        let request = Request { fence: self.view.fence(primary).map(Into::into), ..request };
         let call = |channel| {
             wire::within(DEADLINE, wire::exchange_once(wire::node_client(channel), request))
         };
-        if let Some(failure) = self.peers.call(self.node, primary, call).await?.failure {
-            return Err(failure.message);
-        }
-        self.node.metrics.repaired_records.inc_by(records.len() as u64);
-        Ok(())
+        let reply = self.peers.call(self.node, primary, call).await?;
+        reply.failure.map_or(Ok(()), |failure| Err(failure.message))
     }
 }

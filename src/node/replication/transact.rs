@@ -34,6 +34,7 @@ pub(super) struct Attempt {
     pub(super) transaction: Arc<Transaction>,
     /// A version that a holder has kept in the round before.
     pub(super) outbid_by: Option<Version>,
+    pub(super) arrived: Instant,
 }
 
 /// The keys of the batch. A large one is loaded only for a transaction that has room for it.
@@ -43,10 +44,11 @@ struct Keys(HashMap<Bytes, Slot>);
 /// of the batch are not stored yet.
 pub(super) async fn run(
     node: &Arc<Node>,
-    attempts: Vec<Attempt>,
+    mut attempts: Vec<Attempt>,
     earlier: &[Plan],
     sequence: u64,
 ) -> Result<Vec<Plan>, Error> {
+    attempts.truncate(Transaction::in_one_batch(attempts.iter().map(|it| &*it.transaction)));
     let mut keys = Keys::load(node, &attempts, earlier).await?;
     let node = node.clone();
     let run_all = move || {
@@ -94,14 +96,16 @@ impl Keys {
     fn decide(
         &self,
         replication: &Replication,
-        Attempt { transaction, outbid_by }: &Attempt,
+        Attempt { transaction, outbid_by, arrived }: &Attempt,
         sequence: u64,
     ) -> Result<Committed, Declined> {
         let Replication { journal, completions, scripts, .. } = replication;
         let keys = self.of(transaction).ok_or(Declined::NeedsRoom(self.bytes(transaction)))?;
         let recalled = transaction.recall(&keys, &journal.lock(), &completions.lock())?;
-        let draft =
-            recalled.map_or_else(|| transaction.run(&keys, &mut scripts.interpreter()), Ok)?;
+        let draft = recalled.map_or_else(
+            || transaction.run(&keys, arrived.elapsed(), &mut scripts.interpreter()),
+            Ok,
+        )?;
         let memory = (&mut *journal.lock(), &mut *completions.lock());
         Ok(transaction.commit(draft, &keys, *outbid_by, memory, sequence))
     }

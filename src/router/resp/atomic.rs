@@ -19,11 +19,10 @@ use crate::{
     },
 };
 
-/// Why a program has not run.
+/// Why a program has no reply.
 pub enum Refusal {
     NoPrimary(NoPrimary),
     TooLarge,
-    /// Unless its outcome is unknown.
     Failed(Error),
 }
 
@@ -74,8 +73,18 @@ pub async fn run_one(
         Ok(call) => call,
         Err(error) => return outbox.reply(&error).await,
     };
-    match (run(port, Program::of(call.clone()), outbox).await?, call.command.effect) {
-        // These have always taken any keys, so they do what they can.
+    let answer = run(port, Program::of(call.clone()), outbox).await?;
+    reply(port, call, answer, outbox).await
+}
+
+async fn reply(
+    port: &Port,
+    call: Call,
+    answer: Answer,
+    outbox: &mut Outbox<'_, impl Socket>,
+) -> Result<(), End> {
+    match (answer, call.command.effect) {
+        // These take any keys, so they do what they can.
         (Err(Refusal::NoPrimary(_) | Refusal::TooLarge), Effect::Spread(each, _)) => {
             outbox.keep_room(0);
             spread::run(port, each, call, outbox).await
@@ -92,9 +101,8 @@ pub async fn run_each(
 ) -> Result<(), End> {
     let router = &*port.router.0;
     let begun = calls.iter().map(|call| begin(router, &Program::of(call.clone())).ok().flatten());
-    let all = begun.collect::<Option<Vec<_>>>().filter(|all| {
-        all.len() > 1 && outbox.try_make_room(all.iter().map(Transacting::room).sum())
-    });
+    let all = (calls.len() > 1).then(|| begun.collect::<Option<Vec<_>>>()).flatten();
+    let all = all.filter(|all| outbox.try_make_room(all.iter().map(Transacting::room).sum()));
     let Some(mut all) = all else {
         for call in calls {
             run_one(port, call, outbox).await?;
@@ -104,12 +112,15 @@ pub async fn run_each(
     let (errand, room) = (router.begin(), all.iter().map(Transacting::room).sum());
     let advances = join_all(all.iter_mut().map(|each| each.advance(router, &errand)));
     let progress = outbox.await_nodes(&errand.held_up, advances).await?;
-    for (call, transacting, progress) in itertools::izip!(&calls, all, progress) {
+    for (call, transacting, progress) in itertools::izip!(calls, all, progress) {
         let answer = match settle(progress) {
             Some(answer) => answer,
             None => complete(router, transacting, outbox).await?,
         };
-        outbox.push(&only_reply(answer, call));
+        match answer {
+            Ok(_) => outbox.push(&only_reply(answer, &call)),
+            Err(_) => reply(port, call, answer, outbox).await?,
+        }
         outbox.keep_room(room);
     }
     outbox.keep_room(0);
@@ -155,6 +166,7 @@ fn settle(progress: Result<Progress, Error>) -> Option<Answer> {
         Ok(Progress::Cramped) => None,
         Ok(Progress::Answered(reply)) => Some(Ok(reply)),
         Ok(Progress::TooLarge) => Some(Err(Refusal::TooLarge)),
+        Ok(Progress::NoPrimary) => Some(Err(Refusal::NoPrimary(NoPrimary::Unreplicated))),
         Err(error) => Some(Err(Refusal::Failed(error))),
     }
 }

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Instant};
 
 use bytes::Bytes;
 
-use super::{reply::Protocol, server::Subcommand};
+use super::{reply::Protocol, server::help};
 use crate::engine::command::{
     Outcome, Reply,
     words::{check_size, keyword, quoted},
@@ -36,8 +36,7 @@ impl Client {
     }
 
     pub fn answer(&mut self, words: &[Bytes], protocol: Protocol) -> Outcome {
-        let subcommand = Subcommand::of(words);
-        match subcommand.parts() {
+        match (&keyword(&words[1])[..], &words[2..]) {
             (b"id", []) => return Ok(Reply::Integer(self.id)),
             (b"getname", []) if self.name.is_empty() => return Ok(Reply::Null),
             (b"getname", []) => return Ok(Reply::text(&self.name)),
@@ -51,10 +50,7 @@ impl Client {
             },
             // Nothing is evicted, and no command is redirected.
             (b"no-evict" | b"no-touch", [_]) | (b"capa", [_, ..]) => {}
-            _ => {
-                let known = "id getname info list setname setinfo no-evict no-touch capa";
-                return subcommand.otherwise(known);
-            }
+            _ => return help(&words[0]),
         }
         Ok(Reply::OK)
     }

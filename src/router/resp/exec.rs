@@ -8,12 +8,9 @@ use super::{
     outbox::{End, Outbox},
     session::Session,
 };
-use crate::engine::{
-    command::{
-        Call, Program, Reply,
-        table::{Effect, Verb},
-    },
-    protocol::replication::NoPrimary,
+use crate::engine::command::{
+    Call, Program, Reply,
+    table::{Effect, Verb},
 };
 
 /// For the replies of commands such as `INFO`, which no room was made for.
@@ -28,7 +25,7 @@ enum Part<'a> {
 
 /// Whether the block may and must run as a plain pipeline.
 pub fn is_pipeline(port: &Port, block: &Block) -> bool {
-    port.config.multi_as_pipeline && block.watched.is_empty() && no_primary(port, block).is_some()
+    port.config.multi_as_pipeline && block.watched.is_empty() && refusal(port, block).is_some()
 }
 
 /// The reply of a block that runs as a whole or not at all.
@@ -38,8 +35,8 @@ pub async fn run(
     session: &mut Session<'_>,
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<Reply, End> {
-    if let Some(cause) = no_primary(port, block) {
-        return Ok(Refusal::NoPrimary(cause).reply("exec"));
+    if let Some(refusal) = refusal(port, block) {
+        return Ok(refusal);
     }
     let (mut calls, mut parts) = (Vec::new(), Vec::new());
     for call in &block.calls {
@@ -77,13 +74,17 @@ pub async fn run(
     Ok(Reply::Array(replies))
 }
 
-fn no_primary(port: &Port, block: &Block) -> Option<NoPrimary> {
+/// Why the block cannot be atomic, if it cannot.
+fn refusal(port: &Port, block: &Block) -> Option<Reply> {
     let is_apart =
-        |call: &Call| matches!(call.command.effect, Effect::Router(it) if it.needs_nodes());
-    if block.calls.iter().any(is_apart) {
-        return Some(NoPrimary::CrossSlot);
+        |call: &&Call| matches!(call.command.effect, Effect::Router(it) if it.needs_nodes());
+    if let Some(name) = block.calls.iter().find(is_apart).map(|call| call.command.name) {
+        return Some(Reply::error(format!(
+            "a transaction cannot have '{name}', which has no one primary"
+        )));
     }
-    port.router.0.table.view().position_for(&program(block, block.calls.clone())).err()
+    let position = port.router.0.table.view().position_for(&program(block, block.calls.clone()));
+    position.err().map(|cause| Refusal::NoPrimary(cause).reply("exec"))
 }
 
 fn program(block: &Block, calls: Vec<Call>) -> Program {

@@ -122,6 +122,7 @@ impl Port {
             Verb::Info => Ok(server::info(self, &words[1..])),
             Verb::Config => server::config(words),
             Verb::Command => server::command(words),
+            Verb::Function => server::function(words),
             Verb::Script => self.scripts.answer(words).await,
             _ => Ok(server::role()),
         };

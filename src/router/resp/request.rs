@@ -25,7 +25,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const TRUSTED: Self = Self { words: 1 + 2 * 4096, bytes: 4 << 20 };
+    pub const TRUSTED: Self = Self { words: 1 + 32_768, bytes: 4 << 20 };
     /// Enough to present a token.
     pub const UNAUTHENTICATED: Self = Self { words: 16, bytes: 4 << 10 };
 }

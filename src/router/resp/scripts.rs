@@ -6,12 +6,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::server::Subcommand;
+use super::server::help;
 use crate::{
     engine::{
         clock::Now,
         command::{
-            Call, Keyspace, Outcome, Program, Reply,
+            Call, Keyspace, Outcome, Program, Reply, Script,
             table::Effect,
             words::{check_size, keyword},
         },
@@ -49,8 +49,7 @@ impl Scripts {
     }
 
     pub async fn answer(&self, words: &[Bytes]) -> Outcome {
-        let subcommand = Subcommand::of(words);
-        match subcommand.parts() {
+        match (&keyword(&words[1])[..], &words[2..]) {
             (b"load", [source]) => self.load(source).await.map(Reply::text),
             (b"exists", digests @ [_, ..]) => {
                 Ok(digests.iter().map(|digest| self.find(digest).is_some().into()).collect())
@@ -61,7 +60,7 @@ impl Scripts {
             }
             (b"flush", _) => Err(Reply::error("SCRIPT FLUSH only support SYNC|ASYNC option")),
             (b"kill", []) => Err(Reply::Error("NOTBUSY No scripts in execution right now.".into())),
-            _ => subcommand.otherwise("load exists flush kill"),
+            _ => help(&words[0]),
         }
     }
 
@@ -73,7 +72,9 @@ impl Scripts {
                 let source = self.find(&call.words()[1]).ok_or_else(unknown)?;
                 Ok(call.with_first(source))
             }
-            Effect::Script { .. } => self.load(&call.words()[1]).await.map(|_| call),
+            Effect::Script { writes } => {
+                self.load(&Script::parse(&call, writes)?.source).await.map(|_| call)
+            }
             _ => Ok(call),
         }
     }

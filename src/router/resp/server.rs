@@ -1,16 +1,15 @@
-//! `INFO`, `COMMAND`, `CONFIG` and `ROLE`, as libraries and health checks read them. They ask no node.
+//! `INFO`, `COMMAND` and their like, as libraries and health checks read them. They ask no node.
 
 use std::fmt::{Display, Write};
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::Port;
 use crate::engine::{
     command::{
         Call, Outcome, Reply, glob,
         table::{self, COMMANDS, Command, Keys},
-        words::{arity_error, keyword, quoted},
+        words::{arity_error, keyword},
     },
     record::MAX_VALUE_BYTES,
 };
@@ -20,34 +19,10 @@ const REDIS_VERSION: &str = "7.2.4";
 
 type Field<'a> = (&'a str, &'a dyn Display);
 
-/// The second word of a command such as `CLIENT`, with its arguments.
-pub struct Subcommand<'a> {
-    words: &'a [Bytes],
-    name: SmallVec<[u8; 24]>,
-}
-
-impl<'a> Subcommand<'a> {
-    pub fn of(words: &'a [Bytes]) -> Self {
-        Self { words, name: keyword(&words[1]) }
-    }
-
-    pub fn parts(&self) -> (&[u8], &'a [Bytes]) {
-        (&self.name, &self.words[2..])
-    }
-
-    /// The help, or the error about a subcommand that is not `known` or has the wrong arguments.
-    pub fn otherwise(&self, known: &str) -> Outcome {
-        let (command, name) = (quoted(&self.words[0]).to_uppercase(), quoted(&self.name));
-        if name == "help" {
-            let line = |name: &str| format!("{command} {}", name.to_uppercase());
-            Ok(known.split(' ').map(|name| Reply::Status(line(name).into())).collect())
-        } else if known.split(' ').any(|known| known == name) {
-            Err(arity_error(&format!("{}|{name}", command.to_lowercase())))
-        } else {
-            let given = quoted(&self.words[1]);
-            Err(Reply::error(format!("unknown subcommand '{given}'. Try {command} HELP.")))
-        }
-    }
+/// The subcommands of the command `name`.
+pub fn help(name: &[u8]) -> Outcome {
+    let all = table::find(&keyword(name)).into_iter().flat_map(|command| command.subcommands());
+    Ok(all.map(|(subcommand, _)| Reply::Status(subcommand.to_uppercase().into())).collect())
 }
 
 pub fn info(port: &Port, sections: &[Bytes]) -> Reply {
@@ -110,10 +85,7 @@ pub fn role() -> Reply {
 
 /// A router itself saves nothing, and no key is ever evicted.
 pub fn config(words: &[Bytes]) -> Outcome {
-    let subcommand = Subcommand::of(words);
-    let (b"get", patterns @ [_, ..]) = subcommand.parts() else {
-        return subcommand.otherwise("get");
-    };
+    let patterns @ [_, ..] = &words[2..] else { return help(&words[0]) };
     let settings = [
         ("appendonly", "no"),
         ("databases", "1"),
@@ -129,13 +101,22 @@ pub fn config(words: &[Bytes]) -> Outcome {
     Ok(Reply::map(asked.map(|(name, value)| (name, Reply::text(value)))))
 }
 
+/// There are none, which test suites and tools make sure of before they begin.
+pub fn function(words: &[Bytes]) -> Outcome {
+    match &keyword(&words[1])[..] {
+        b"flush" => Ok(Reply::OK),
+        b"list" => Ok(Reply::Array(Vec::new())),
+        _ => help(&words[0]),
+    }
+}
+
 pub fn command(words: &[Bytes]) -> Outcome {
     let everything = || Ok(COMMANDS.iter().map(describe).collect());
     if words.len() == 1 {
         return everything();
     }
-    let (subcommand, find) = (Subcommand::of(words), |name: &Bytes| table::find(&keyword(name)));
-    match subcommand.parts() {
+    let find = |name: &Bytes| table::find(&keyword(name));
+    match (&keyword(&words[1])[..], &words[2..]) {
         (b"count", []) => Ok(COMMANDS.len().into()),
         (b"list", []) => Ok(COMMANDS.iter().map(|command| Reply::text(command.name)).collect()),
         (b"info", []) => everything(),
@@ -154,7 +135,7 @@ pub fn command(words: &[Bytes]) -> Outcome {
             let call = Call::parse(request.into()).map_err(invalid)?;
             Ok(call.keys().cloned().map(Reply::Bulk).collect())
         }
-        _ => subcommand.otherwise("count list info docs getkeys"),
+        _ => help(&words[0]),
     }
 }
 

@@ -3,10 +3,12 @@
 
 mod collection;
 mod expiry;
+mod import;
 mod lease;
 mod lookup;
 mod reconciler;
 mod replication;
+mod transaction;
 mod view;
 mod write;
 

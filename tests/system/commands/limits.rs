@@ -18,7 +18,10 @@ async fn a_script_reaches_nothing_outside_and_changes_nothing_once_it_is_over_a_
         ("local s = 'x' while true do s = s .. s end", "memory"),
         ("local t = {} t[1] = t return t", "levels"),
         ("local t = {'x'} for i = 1, 30 do t = {t, t} end return t", "bytes"),
-        ("string.find(('a'):rep(2000), 'a-a-a-b')", "1s"),
+        ("string.find(('a'):rep(2000), 'a-a-a-a-a-b')", "steps"),
+        ("for _ in (('^a'):rep(2000)):gmatch('^.*.*.*.*b') do end", "steps"),
+        ("pcall(function() local s = 'x' while true do s = s .. s end end)", "memory"),
+        ("table.insert({}, -2 ^ 28, 1)", "1s"),
     ] {
         let reply = run(body).await;
         // On a busy machine the time may run out first.
@@ -34,6 +37,8 @@ async fn a_script_reaches_nothing_outside_and_changes_nothing_once_it_is_over_a_
         ("local t = {} for i = 1, 30 do t = {t, t} end cjson.encode(t)", "Cannot serialise"),
         ("cjson.decode(('['):rep(100000))", "recursion limit"),
         ("local function f() return 1 + f() end f()", "stack overflow"),
+        ("unpack({}, 0, 2 ^ 31 - 2)", "too many results"),
+        ("unpack({}, 0, 2 ^ 31 - 1)", "32 bits"),
         ("redis.call('flushdb')", "not allowed from script"),
         (
             "local t = {} for i = 1, 7900 do t[i] = 'k' end redis.call('ping', unpack(t))",
@@ -45,7 +50,7 @@ async fn a_script_reaches_nothing_outside_and_changes_nothing_once_it_is_over_a_
         assert!(reply.contains(cause), "{body}: {reply}");
     }
     // As in Valkey, an ordinary error does not undo what came before it.
-    expect(&client, &[("GET n", "14"), ("EVAL \x1bLuaQ 0", "ERR Error compiling")]).await;
+    expect(&client, &[("GET n", "16"), ("EVAL \x1bLuaQ 0", "ERR Error compiling")]).await;
 }
 
 #[tokio::test]

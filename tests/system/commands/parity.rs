@@ -40,6 +40,8 @@ const SCRIPTS: &[&str] = &[
     "return {redis.status_reply('FINE'), redis.error_reply('x'), redis.error_reply('-MY x')}",
     "return cjson.encode(cjson.decode('[1, 2.5, \"a/b\", null, {\"c\": true}]'))",
     "return redis.sha1hex(ARGV[1]):upper():match('%x%x')",
+    "return {('a,b,,c'):gsub(',(%a?)', '<%1>', 2), ('abc'):find('c', -1), ('a.b'):find('.', 1, true)}",
+    "return {unpack({1, 2, 3}, 2)}",
     "error('why')",
     "error({err = 'MY why'})",
     "return undefined",

@@ -60,7 +60,7 @@ async fn malformed_stalled_and_flooding_clients_are_dropped() {
 
     for (bytes, cause) in [
         ("*2\r\n$3\r\nGET\r\n$9999999999\r\n", "at most 4194304 bytes"),
-        ("*2147483647\r\n", "at most 8193 words"),
+        ("*2147483647\r\n", "at most 32769 words"),
         (&"*1\r\n".repeat(100_000), "expected '$', got '*'"),
         (&"x".repeat(100_000), "at most 4096 bytes"),
     ] {

@@ -49,6 +49,13 @@ async fn an_import_keeps_ttls_and_bytes_spares_what_clients_wrote_and_names_what
     call::<()>(&map, "SET key-1 newer").await.unwrap();
     assert!(transfer("export", &to, &from, &[]).failure().contains("empty it first"));
     assert_eq!(call(&source, "GET key-1").await, Ok(1));
+    // A target that was emptied since the kill gets every key again.
+    call::<()>(&source, "FLUSHDB").await.unwrap();
+    cut_short("export", &to, &from, checkpoint).await;
+    call::<()>(&source, "FLUSHDB").await.unwrap();
+    transfer("export", &to, &from, &["--checkpoint", checkpoint]).success();
+    assert!(contents(&source).await == contents(&map).await);
+
     let secret = from.replace("//", "//:hunter2@");
     let swapped = transfer("import", &to, &secret, &[]).failure();
     assert!(!swapped.contains("hunter2"), "{swapped}");

@@ -6,8 +6,8 @@ use crate::engine::{command::Reply, record::Version};
 
 /// Larger replies are kept apart, so that a few of them do not push out all the others.
 const SMALL_BYTES: usize = 1 << 10;
-/// The memory of the small ones, and of the large.
-const BUDGETS: [usize; 2] = [4 << 20, 12 << 20];
+/// The memory of the small ones, which is enough for 65,000 counts, and of the large.
+const BUDGETS: [usize; 2] = [12 << 20, 9 << 20];
 const ENTRY_BYTES: usize = 96;
 
 /// What a transaction has answered. Its primary sends this to the followers with the records.

@@ -4,6 +4,12 @@
 //! The keys that it leaves as they are go to the followers too. What it has read may be of a write that
 //! has reached no other holder, and a reply must not rest on what a failover could undo.
 
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
+    time::Duration,
+};
+
 use bytes::Bytes;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
@@ -16,6 +22,10 @@ use crate::engine::{
     protocol::{View, import::NO_WRITE},
     record::{Record, Version},
 };
+
+/// These bits of an id are set in the records of a transaction that has several keys. So they are in
+/// one of 256 others, which does no harm.
+const ONE_OF_SEVERAL: u64 = 0xff << Version::SPARE_BITS;
 
 /// A program whose keys share a position, as its primary gets it.
 #[derive(Clone, Debug)]
@@ -43,6 +53,8 @@ pub struct Draft {
     reply: Reply,
     /// For each key, the record to write, or none to leave it as it is.
     writes: Vec<Option<Record>>,
+    /// Of an earlier try. A holder that has joined since does not have it.
+    recalled: Option<Completion>,
 }
 
 /// The reply, and what every holder must have before that is sent.
@@ -85,6 +97,13 @@ pub enum NoPrimary {
 }
 
 impl View {
+    /// Whether `record` may be part of a transaction that has other keys, so that no holder must take
+    /// it alone. If holders differ in it, the primary's record stands: a transaction that only reads
+    /// the key sees to that.
+    pub fn is_part_of_several(&self, record: &Record) -> bool {
+        self.route() == Route::Order && record.version.writer & ONE_OF_SEVERAL == ONE_OF_SEVERAL
+    }
+
     /// The position whose primary can run `program`. One without keys can run anywhere.
     pub fn position_for(&self, program: &Program) -> Result<Option<i64>, NoPrimary> {
         let positions = program.named_keys().map(|key| self.placement().position_of(key));
@@ -99,6 +118,23 @@ impl View {
 }
 
 impl Transaction {
+    /// How many of these may run one on the other before any is stored. A full store may refuse one
+    /// and take the next, so none may have only some keys of an earlier one that writes.
+    pub fn in_one_batch<'a>(transactions: impl Iterator<Item = &'a Self>) -> usize {
+        let mut groups = HashMap::<&Bytes, Rc<BTreeSet<&Bytes>>>::new();
+        let whole = transactions.take_while(|transaction| {
+            let keys = Rc::new(transaction.program.keys());
+            let earlier =
+                keys.iter().filter_map(|key| groups.get(key)).unique_by(|it| Rc::as_ptr(it));
+            let is_whole = { earlier }.all(|group| group.is_subset(&keys));
+            if keys.len() > 1 && transaction.program.writes() {
+                groups.extend(keys.iter().map(|&key| (key, keys.clone())));
+            }
+            is_whole
+        });
+        whole.count()
+    }
+
     /// The reply of an earlier try, if one has taken effect. Otherwise [`run`](Self::run) it.
     pub fn recall(
         &self,
@@ -109,7 +145,7 @@ impl Transaction {
         let (mut origins, mut is_certain) = (Vec::new(), true);
         for &(key, last) in keys.iter().filter(|_| self.program.writes()) {
             let Some(last) = last else { continue };
-            match journal.find(self.version_for(key), self.is_retry, last.version) {
+            match journal.find(self.version_for(key, keys), self.is_retry, last.version) {
                 Ok(origin) => origins.extend(origin),
                 Err(OutcomeUnknown) => is_certain = false,
             }
@@ -119,13 +155,21 @@ impl Transaction {
         }
         let completion = origins.iter().find_map(|&origin| completions.get(origin));
         let whole = completion.filter(|it| it.records as usize == origins.len());
-        let reply = whole.ok_or(Declined::OutcomeUnknown)?.reply.clone();
-        self.within_room(keys, Draft { reply, writes: vec![None; keys.len()] }).map(Some)
+        let (reply, writes) =
+            (whole.ok_or(Declined::OutcomeUnknown)?.reply.clone(), vec![None; keys.len()]);
+        self.within_room(keys, Draft { reply, writes, recalled: whole.cloned() }).map(Some)
     }
 
-    /// Carries its commands out on these keys. Nothing is changed before [`commit`](Self::commit).
-    pub fn run(&self, keys: &[Last], lua: &mut impl Interpreter) -> Result<Draft, Declined> {
-        let mut keyspace = Keyspace::new(self.now, keys.iter().copied());
+    /// Carries its commands out on these keys, once it has `waited` so long on its primary. Nothing is
+    /// changed before [`commit`](Self::commit).
+    pub fn run(
+        &self,
+        keys: &[Last],
+        waited: Duration,
+        lua: &mut impl Interpreter,
+    ) -> Result<Draft, Declined> {
+        let now = self.now.after(waited);
+        let mut keyspace = Keyspace::new(now, keys.iter().copied());
         let (reply, is_void) = match self.program.run(&mut keyspace, lua) {
             Ok(reply) => (reply, false),
             Err(Limit::Size) => return Err(Declined::NeedsRoom(usize::MAX)),
@@ -134,7 +178,7 @@ impl Transaction {
         let write = |&(key, last): &Last| {
             let record = if keyspace.is_written(key) && !is_void {
                 let entry = keyspace.get(key);
-                let expires_at = entry.map_or(Some(self.now.latest), |entry| entry.expires_at);
+                let expires_at = entry.map_or(Some(now.latest), |entry| entry.expires_at);
                 let value = entry.map(|entry| entry.value.clone());
                 Record { value, expires_at, ..self.absent(key) }
             } else if self.is_retry && self.program.writes() {
@@ -143,9 +187,12 @@ impl Transaction {
             } else {
                 return None;
             };
-            Some(Record { version: self.version_for(key), ..record })
+            Some(Record { version: self.version_for(key, keys), ..record })
         };
-        self.within_room(keys, Draft { reply, writes: keys.iter().map(write).collect() })
+        self.within_room(
+            keys,
+            Draft { reply, writes: keys.iter().map(write).collect(), recalled: None },
+        )
     }
 
     /// Gives the records their versions, on a primary at `sequence`.
@@ -153,7 +200,7 @@ impl Transaction {
     /// If a holder answers with a higher version, begin again, and name that as `outbid_by`.
     pub fn commit(
         &self,
-        Draft { reply, writes }: Draft,
+        Draft { reply, writes, recalled }: Draft,
         keys: &[Last],
         outbid_by: Option<Version>,
         (journal, completions): (&mut Journal, &mut Completions),
@@ -176,7 +223,7 @@ impl Transaction {
         });
         completion.iter().for_each(|completion| completions.note(completion));
         records.extend(kept);
-        Committed { reply, records, completion }
+        Committed { reply, records, completion: completion.or(recalled) }
     }
 
     fn within_room(&self, keys: &[Last], draft: Draft) -> Result<Draft, Declined> {
@@ -187,8 +234,9 @@ impl Transaction {
         }
     }
 
-    fn version_for(&self, key: &[u8]) -> Version {
-        Version { writer: self.version.writer ^ xxh3_64(key), ..self.version }
+    fn version_for(&self, key: &[u8], all: &[Last]) -> Version {
+        let mark = if all.len() > 1 { ONE_OF_SEVERAL } else { 0 };
+        Version { writer: (self.version.writer ^ xxh3_64(key)) | mark, ..self.version }
     }
 
     /// Stands for no record. A holder that has any answers with a higher version.

@@ -95,7 +95,7 @@ impl<'a> Round<'a> {
         if layout.segments().is_empty() {
             return Err(Unroutable::Empty);
         }
-        let half = Span::new(cursor.position, if cursor.position < 0 { -1 } else { i64::MAX });
+        let half = half_from(cursor.position);
         let (mut round, mut nodes) = (Self { view, ranges: Vec::new(), end: half.end }, Vec::new());
         for (span, holders) in layout.within(half) {
             let in_sync = holders.iter().map(|it| &**it).filter(|it| view.is_in_sync(it));
@@ -138,8 +138,22 @@ impl<'a> Round<'a> {
         let keys = found.sorted().dedup().collect();
         let next = match stop {
             Some((position, key)) => Some(Cursor { position, after: Some(key) }),
-            None => (self.end != -1).then(|| Cursor::at(self.end.wrapping_add(1))),
+            None => self.next_position().map(Cursor::at),
         };
         (keys, next)
     }
+
+    /// The first that the map covers after this round's.
+    fn next_position(&self) -> Option<i64> {
+        let start = (self.end != -1).then(|| self.end.wrapping_add(1))?;
+        let halves = [Some(half_from(start)), (start >= 0).then(|| half_from(i64::MIN))];
+        let mut covered =
+            halves.into_iter().flatten().flat_map(|it| self.view.read().layout.within(it));
+        covered.next().map(|(span, _)| span.start)
+    }
+}
+
+/// The positions from `start` on that have its sign.
+fn half_from(start: i64) -> Span {
+    Span::new(start, if start < 0 { -1 } else { i64::MAX })
 }
