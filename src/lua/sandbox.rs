@@ -116,7 +116,8 @@ fn host(lua: &Lua, context: &Rc<Context>) -> mlua::Result<Table> {
     host.set("may_go_on", lua.create_function(may_go_on)?)?;
     host.set("steps_to_match", lua.create_function(steps)?)?;
     host.set("max_pattern_bytes", pattern::MAX_PATTERN_BYTES)?;
-    host.set("line", lua.create_function(|lua, ()| Ok(line(lua)))?)?;
+    let only_line = (!context.script.source.contains(&b'\n')).then_some(1);
+    host.set("line", lua.create_function(move |lua, ()| Ok(line(lua).or(only_line)))?)?;
     host.set("sha1hex", lua.create_function(|_, it: LuaString| Ok(digest(&it.as_bytes())))?)?;
     host.set("encode", lua.create_function(json::encode)?)?;
     host.set("decode", lua.create_function(json::decode)?)?;

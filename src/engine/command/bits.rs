@@ -32,22 +32,22 @@ pub(super) fn bitcount(keyspace: &mut Keyspace, words: &[Bytes]) -> Outcome {
         return Err(syntax_error());
     }
     let bound = |at: usize, default| words.get(at).map_or(Ok(default), |word| integer(word));
-    let (start, end) = (bound(2, 0)?, bound(3, -1)?);
-    let value = keyspace.value(&words[1]).unwrap_or_default();
-    let bits = match words.get(4).map(|unit| keyword(unit)).as_deref() {
-        None | Some(b"byte") => {
-            let bytes = range(start, end, value.len());
-            8 * bytes.start..8 * bytes.end
-        }
-        Some(b"bit") => range(start, end, 8 * value.len()),
+    let start = bound(2, 0)?;
+    let unit_bits = match words.get(4).map(|unit| keyword(unit)).as_deref() {
+        None | Some(b"byte") => 8,
+        Some(b"bit") => 1,
         Some(_) => return Err(syntax_error()),
     };
+    let value = keyspace.value(&words[1]).unwrap_or_default();
+    let units = range(start, bound(3, -1)?, 8 * value.len() / unit_bits);
     keyspace.spend(value.len() / 4);
     let ones_before = |offset: usize| {
         let partial = value.get(offset / 8).map_or(0, |byte| byte & !(0xff >> (offset % 8)));
         value[..offset / 8].iter().chain([&partial]).map(|it| it.count_ones()).sum::<u32>()
     };
-    Ok(Reply::Integer((ones_before(bits.end) - ones_before(bits.start)).into()))
+    Ok(Reply::Integer(
+        (ones_before(units.end * unit_bits) - ones_before(units.start * unit_bits)).into(),
+    ))
 }
 
 fn offset(word: &[u8]) -> Result<usize, Reply> {

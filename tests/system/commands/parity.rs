@@ -12,7 +12,7 @@ use crate::harness::valkey::{Valkey, connect};
 const SHAPES: &str = "get KEY, mget KEY KEY KEY?, strlen KEY, getrange KEY INDEX INDEX, \
     substr KEY INDEX INDEX, lcs KEY KEY LCS? LCS?, set KEY VALUE, set KEY VALUE, set KEY NUMBER, \
     set KEY VALUE SET SET? SET?, set KEY VALUE SET, setex KEY SECONDS VALUE, psetex KEY MILLIS VALUE, \
-    mset KEY VALUE KEY? NUMBER?, setnx KEY VALUE, msetnx KEY VALUE KEY NUMBER, \
+    mset KEY VALUE KEY NUMBER KEY?, setnx KEY VALUE, msetnx KEY VALUE KEY NUMBER, \
     msetex 2 KEY VALUE KEY NUMBER SET? SET?, msetex INDEX, getset KEY VALUE, getex KEY SET? SET?, \
     getdel KEY, delifeq KEY VALUE, append KEY VALUE, setrange KEY INDEX VALUE, getbit KEY INDEX, \
     bitcount KEY INDEX? INDEX? UNIT?, setbit KEY INDEX BIT, incr KEY, decr KEY, incrby KEY NUMBER, \
@@ -21,8 +21,8 @@ const SHAPES: &str = "get KEY, mget KEY KEY KEY?, strlen KEY, getrange KEY INDEX
     expireat KEY DATE WHEN?, pexpireat KEY MILLIDATE WHEN?, persist KEY, type KEY, exists KEY KEY?, \
     touch KEY KEY?, del KEY KEY?, unlink KEY, rename KEY KEY, renamenx KEY KEY, copy KEY KEY COPY?, \
     eval SCRIPT 2 KEY KEY VALUE, eval_ro SCRIPT 2 KEY KEY NUMBER, eval SCRIPT INDEX, evalsha x 0, \
-    evalsha_ro x 1 KEY, ping VALUE? VALUE?, echo VALUE, select 0, nonsense KEY VALUE?, get, \
-    client getname, client setname VALUE, client what, unwatch";
+    evalsha_ro x 1 KEY, ping VALUE? VALUE?, echo VALUE, select 0, nonsense KEY NUMBER?, get, \
+    client getname, client setname KEY, client what, unwatch";
 /// These go through every key, so no transaction has them.
 const OTHER_SHAPES: &str = "dbsize, keys PATTERN, keys PATTERN, exec, discard, flushdb COPY";
 
@@ -147,7 +147,7 @@ async fn compare(
     let (ours, theirs) = (client(deployment.routers[0].port).await, client(valkey.port).await);
     let clients = [ours.unwrap(), theirs.unwrap()];
     let mut generator = Generator { random: StdRng::seed_from_u64(seed), times: 0 };
-    let mut answered = Vec::new();
+    let (mut answered, mut wrong) = (Vec::new(), Vec::new());
     let start = vec![vec!["flushdb".to_owned()]];
     for commands in [start].into_iter().chain((0..rounds).map(|_| generator.next())) {
         let has_times = commands.iter().any(|it| it[0].contains("ttl") || it[0].contains("time"));
@@ -159,13 +159,14 @@ async fn compare(
                 }
             }
             let [found, expected] = &replies;
-            assert!(
-                is_alike(found, expected, has_times),
-                "seed {seed}: {words:?} in {commands:?}\n   found {found:?}\nexpected {expected:?}"
-            );
+            if !is_alike(found, expected, has_times) {
+                wrong
+                    .push(format!("{words:?} in {commands:?}\n{found:?}, and not\n{expected:?}\n"));
+            }
             answered.push(words[0].clone());
         }
     }
+    assert!(wrong.is_empty(), "seed {seed}:\n{}", wrong[..wrong.len().min(10)].concat());
     answered
 }
 

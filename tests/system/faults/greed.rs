@@ -9,6 +9,7 @@ use shardmap::node::store::{self, Slot};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::commands::replicated;
 use crate::harness::deployment::{Daemon, Deployment, StoreKind};
 use crate::harness::valkey::Valkey;
 use crate::harness::{PATIENCE, eventually};
@@ -123,6 +124,31 @@ async fn crowd(kind: StoreKind, clients: usize, depth: usize) {
     let [median, p99] = [50, 99].map(|percent| waits[waits.len() * percent / 100]);
     println!("{kind:?}: {:?}; a small GET: median {median:?}, p99 {p99:?}", began.elapsed());
     assert_within_limits(&deployment, 1).await;
+}
+
+#[tokio::test]
+async fn short_commands_that_make_a_primary_handle_the_largest_values_stay_within_the_limits() {
+    let deployment = replicated(StoreKind::Valkey, 2).await;
+    let (router, value, reply) = (&deployment.routers[0], large_value(), large_reply());
+    let keys = Vec::from_iter((0..8).map(|n| format!("large-{n}")));
+    for key in &keys {
+        pipeline(router, 1, &request(&[b"SET", key.as_bytes(), &value]), &[b"+OK\r\n"]).await;
+    }
+    let script =
+        b"local t = {} for i = 1, 6 do t[i] = i .. redis.call('get', KEYS[1]) end return 1";
+    let greedy = (0..300).map(async |client| {
+        let key = keys[client % keys.len()].as_bytes();
+        let (words, reply): (&[&[u8]], &[u8]) = match client % 5 {
+            0 => (&[b"GETEX", key, b"EX", b"1000"], &reply),
+            1 => (&[b"GETSET", key, &value], &reply),
+            2 => (&[b"APPEND", key, b""], b":1048576\r\n"),
+            3 => (&[b"EVAL", script, b"1", key], b":1\r\n"),
+            _ => (&[b"DBSIZE"], b":8\r\n"),
+        };
+        pipeline(router, 1, &request(words), &[reply]).await;
+    });
+    join_all(greedy).await;
+    assert_within_limits(&deployment, 8).await;
 }
 
 #[tokio::test]

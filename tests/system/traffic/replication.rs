@@ -174,3 +174,41 @@ async fn a_full_node_is_unready_and_its_stale_copy_is_served_only_on_a_persons_w
     assert_filled(&client, 100).await;
     assert_eq!(call::<Option<u8>>(&client, "GET latest").await, Ok(None));
 }
+
+#[tokio::test]
+async fn the_repair_spreads_a_followers_write_but_not_its_part_of_a_transaction() {
+    let mut store = Deployment::start(StoreKind::Folder, 2, &replicated(ring_map(2, 2))).await;
+    store.in_sync().await;
+    let client = store.routers[0].client().await;
+    call::<()>(&client, "MSET {t}alone old {t}part old").await.unwrap();
+    let explained: Vec<redis::Value> = call(&client, "SHARDMAP.EXPLAIN {t}").await.unwrap();
+    let position = i64::from_redis_value_ref(&explained[3]).unwrap();
+    let readers = Vec::<String>::from_redis_value_ref(&explained[7]).unwrap();
+
+    // As a primary that was deposed leaves them. These bits of an id say that there were other keys.
+    let time = jiff::Timestamp::now().as_microsecond().cast_unsigned() + 1_000_000;
+    let records =
+        [("{t}alone", 1 << 40), ("{t}part", 0xff << 16)].map(|(key, writer)| proto::Record {
+            position,
+            key: key.into(),
+            version: Some(proto::Version { time, writer }),
+            value: Some("new".into()),
+            expires_at: None,
+        });
+    let follower = usize::from(readers[1] == "store-1");
+    let address = format!("127.0.0.1:{}", store.nodes[follower].daemon.port);
+    let mut replica =
+        proto::replica_client::ReplicaClient::new(Security::default().channel(&address).unwrap());
+    let fence = Some(node_client(&store, follower).await.1);
+    let request = proto::ForwardRequest { fence, records: records.into(), ..Default::default() };
+    assert_eq!(replica.forward(request).await.unwrap().into_inner().failure, None);
+
+    // A node that restarts compares all that it holds. With no controller it cannot be left out first.
+    store.controller = None;
+    store.nodes[follower].daemon.restart(&store.namespace);
+    let node = store.nodes[follower].daemon.process();
+    let is_mended = async || node.metric("shardmap_node_repaired_records_total").await >= 2.0;
+    eventually("the repair", async || is_mended().await.then_some(())).await;
+    assert_equal_replicas(&store);
+    assert_eq!(call(&client, "MGET {t}alone {t}part").await, Ok(["new", "old"].map(String::from)));
+}
