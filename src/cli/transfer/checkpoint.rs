@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use shardmap::engine::export::Item;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{TransferFlags, source::Source, tally::Tally, target::Verdict};
+use super::{TransferFlags, server::Server, source::Source, tally::Tally, target::Verdict};
+use crate::cli::output;
 
 const FORMAT_VERSION: u32 = 1;
 const WITNESSES: usize = 32;
@@ -39,7 +40,13 @@ pub struct Saved {
     pub written: u64,
     pub tally: Tally,
     /// Some of the first keys that it has stored. A server that lacks one may have been emptied.
-    pub witnesses: Vec<Vec<u8>>,
+    witnesses: Vec<Vec<u8>>,
+}
+
+impl Saved {
+    fn new(parties: Vec<String>) -> Self {
+        Self { format_version: FORMAT_VERSION, parties, ..Self::default() }
+    }
 }
 
 impl Checkpoint {
@@ -63,18 +70,18 @@ impl Checkpoint {
             read().with_context(|| format!("cannot use the checkpoint {}", path.display()))?;
         let earlier = earlier.filter(|earlier| earlier.parties == parties && !flags.restart);
         let is_resumed = earlier.is_some();
-        let saved = earlier.unwrap_or(Saved {
-            format_version: FORMAT_VERSION,
-            parties,
-            ..Saved::default()
-        });
+        let saved = earlier.unwrap_or(Saved::new(parties));
         Ok(Self { path, saved, is_resumed, saved_at: Instant::now() })
     }
 
-    pub fn start_over(&mut self) {
-        let parties = std::mem::take(&mut self.saved.parties);
-        self.saved = Saved { format_version: FORMAT_VERSION, parties, ..Saved::default() };
-        self.is_resumed = false;
+    /// Starts over if the target has lost what the earlier run stored.
+    pub async fn check_against(&mut self, target: &Server) -> Result<()> {
+        let witnesses = self.saved.witnesses.iter().map(|key| key.clone().into()).collect();
+        if !target.declined("EXISTS", witnesses).await?.is_empty() {
+            output::note("Starting over, as the target lacks keys of the run that was cut short.");
+            (self.saved, self.is_resumed) = (Saved::new(self.saved.parties.clone()), false);
+        }
+        Ok(())
     }
 
     pub fn note(&mut self, item: &Item, verdict: Verdict) {

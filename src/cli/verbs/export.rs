@@ -35,10 +35,7 @@ impl Args {
         if is_url(to) {
             let server = Server::connect("--to", to, flags.of_servers()).await?;
             checkpoint = Checkpoint::open(&sources, server.to_string(), flags)?;
-            let witnesses = checkpoint.saved.witnesses.iter().map(|key| key.clone().into());
-            if !server.declined("EXISTS", witnesses.collect()).await?.is_empty() {
-                checkpoint.start_over();
-            }
+            checkpoint.check_against(&server).await?;
             target = Target::Valkey(server, clock);
         } else {
             let path = path::absolute(to)?;

@@ -62,6 +62,7 @@ impl Args {
         }
         let map = Source::Server(Scan::of(router.clone(), clock).await?).identity()?;
         let mut checkpoint = Checkpoint::open(&sources, map, flags)?;
+        checkpoint.check_against(&router).await?;
         let mut target = Target::Router(router.clone(), clock);
         transfer::copy(&mut sources, &mut target, &mut checkpoint, flags).await?;
 

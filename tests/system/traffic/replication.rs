@@ -206,9 +206,7 @@ async fn the_repair_spreads_a_followers_write_but_not_its_part_of_a_transaction(
     // A node that restarts compares all that it holds. With no controller it cannot be left out first.
     store.controller = None;
     store.nodes[follower].daemon.restart(&store.namespace);
-    let node = store.nodes[follower].daemon.process();
-    let is_mended = async || node.metric("shardmap_node_repaired_records_total").await >= 2.0;
-    eventually("the repair", async || is_mended().await.then_some(())).await;
-    assert_equal_replicas(&store);
+    let verify = || run(&mut store.namespace.shardmap(&["verify", MAP]), "").status.success();
+    eventually("the repair", async || verify().then_some(())).await;
     assert_eq!(call(&client, "MGET {t}alone {t}part").await, Ok(["new", "old"].map(String::from)));
 }

@@ -38,10 +38,13 @@ async fn an_import_keeps_ttls_and_bytes_spares_what_clients_wrote_and_names_what
     let ttl = send(&map, &[&b"TTL"[..], b"\0\xff\r\n"]).await;
     assert!(matches!(ttl, redis::Value::Int(4800..=5001)), "{ttl:?}");
 
-    // A flush lets an import start over.
+    // A flush lets an import start over, even one that was cut short.
     call::<()>(&map, "FLUSHDB").await.unwrap();
-    let again =
-        transfer("import", &from, &to, &["--skip-other-types", "--skip-oversized", "-ojson"]);
+    cut_short("import", &from, &to, checkpoint).await;
+    call::<()>(&map, "FLUSHDB").await.unwrap();
+    let flags = ["--skip-other-types", "--skip-oversized", "-ojson", "--checkpoint", checkpoint];
+    let again = transfer("import", &from, &to, &flags);
+    assert!(again.stderr.starts_with("Starting over"), "{}", again.stderr);
     assert!(again.success().contains(r#""copied": 3001"#));
 
     let alike = transfer("export", &to, &from, &[]).success();
