@@ -87,6 +87,7 @@ fn special(table: &Table) -> Option<Reply> {
     let double = || table.raw_get::<Option<f64>>("double").ok().flatten();
     (string("err").map(Reply::Error))
         .or_else(|| string("ok").map(|word| Reply::Status(word.into())))
+        .or_else(|| string("big_number").map(Reply::text))
         .or_else(|| double().map(|number| Reply::text(shortest(number))))
 }
 
@@ -99,6 +100,9 @@ fn collection(table: &Table, room: &mut usize, depth: usize) -> Result<Reply, Li
     if let Ok(Some(map)) = table.raw_get::<Option<Table>>("map") {
         let items = map.pairs().flatten().flat_map(|(name, value)| [name, value]);
         return items.map(convert).collect::<Result<_, _>>().map(Reply::Map);
+    }
+    if let Ok(Some(set)) = table.raw_get::<Option<Table>>("set") {
+        return set.pairs().flatten().map(|(member, _): (_, Value)| member).map(convert).collect();
     }
     table.sequence_values().flatten().map(convert).collect()
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use shardmap::engine::export::Item;
 use xxhash_rust::xxh3::xxh3_64;
@@ -21,7 +22,7 @@ const WITNESSES: usize = 32;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Checkpoint {
-    path: PathBuf,
+    pub path: PathBuf,
     pub saved: Saved,
     pub is_resumed: bool,
     saved_at: Instant,
@@ -33,6 +34,7 @@ pub struct Saved {
     format_version: u32,
     /// The sources and the target, as they were when it began.
     parties: Vec<String>,
+    pub began: Timestamp,
     /// How many sources are done, and where it is in the next.
     pub source: usize,
     pub bookmark: Option<String>,
@@ -45,7 +47,7 @@ pub struct Saved {
 
 impl Saved {
     fn new(parties: Vec<String>) -> Self {
-        Self { format_version: FORMAT_VERSION, parties, ..Self::default() }
+        Self { format_version: FORMAT_VERSION, parties, began: Timestamp::now(), ..Self::default() }
     }
 }
 
@@ -61,7 +63,9 @@ impl Checkpoint {
         let read = || match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             bytes => {
-                let saved: Saved = serde_json::from_slice(&bytes?)?;
+                let saved: Saved = serde_json::from_slice(&bytes?).context(
+                    "it is another kind of file, or damaged: name another, or remove it",
+                )?;
                 ensure!(saved.format_version == FORMAT_VERSION, "a later release has written it");
                 Ok(Some(saved))
             }

@@ -28,6 +28,7 @@ impl Reader {
     /// Reads it all once, so that nothing is imported from a file that is not whole.
     pub fn open(path: &Path) -> Result<Self> {
         let check = || {
+            ensure!(path.metadata()?.is_file(), "it must be a regular file, as it is read twice");
             let file = BufReader::new(File::open(path)?);
             let mut reader = Self { path: path.into(), file, offset: HEADER.len() as u64, keys: 0 };
             let mut header = [0; HEADER.len()];

@@ -68,9 +68,12 @@ pub async fn copy(
     checkpoint: &mut Checkpoint,
     flags: &TransferFlags,
 ) -> Result<()> {
-    let done = checkpoint.saved.tally.seen();
+    let (done, began) = (checkpoint.saved.tally.seen(), checkpoint.saved.began);
     if checkpoint.is_resumed {
-        output::note(&format!("Going on after {done} keys of a run that was cut short."));
+        output::note(&format!(
+            "Going on after {done} keys of the run that began at {began:.0}. \
+             To copy those again too, add --restart."
+        ));
     }
     let mut progress = Progress::new("Copying", flags, done);
     while let Some(source) = sources.get_mut(checkpoint.saved.source) {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use redis::{
     AsyncConnectionConfig, Client, FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline,
-    TlsCertificates, Value, aio::MultiplexedConnection,
+    RedisError, TlsCertificates, Value, aio::MultiplexedConnection,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -95,7 +95,7 @@ impl Server {
 
     pub async fn call<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T> {
         let reply = command.query_async(&mut self.connection.clone()).await;
-        reply.with_context(|| format!("{self} has failed"))
+        reply.map_err(|error| self.failure(error))
     }
 
     /// One reply for each command, which may be an error.
@@ -104,7 +104,14 @@ impl Server {
             return Ok(Vec::new());
         }
         let replies = commands.ignore_errors().query_async(&mut self.connection.clone()).await;
-        replies.with_context(|| format!("{self} has failed"))
+        replies.map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: RedisError) -> anyhow::Error {
+        match error.code() {
+            Some("NOAUTH") => anyhow!("{self} needs --password-file, or --token-file for a router"),
+            _ => anyhow!(error).context(format!("{self} has failed")),
+        }
     }
 
     /// The keys for which the command answers 0.

@@ -109,6 +109,8 @@ impl Source {
 impl Scan {
     pub async fn of(server: Server, clock: Clock) -> Result<Self> {
         let hint = "a source must answer INFO and SCAN, so name each server that is behind a proxy";
+        // A proxy answers this, so any error is about something else.
+        server.call::<()>(&redis::cmd("PING")).await?;
         let info = server.info().await.context(hint)?;
         let (kind, identity) = match info.get::<String>("shardmap_placement") {
             Some(placement) => {

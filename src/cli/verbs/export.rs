@@ -1,6 +1,6 @@
 //! `shardmap export`: a map's keys, to a file or to Valkey.
 
-use std::path;
+use std::path::{self, PathBuf};
 
 use anyhow::{Result, ensure};
 use shardmap::engine::export::Frame;
@@ -38,8 +38,12 @@ impl Args {
             checkpoint.check_against(&server).await?;
             target = Target::Valkey(server, clock);
         } else {
-            let path = path::absolute(to)?;
+            let path = file(to)?;
             checkpoint = Checkpoint::open(&sources, path.display().to_string(), flags)?;
+            ensure!(
+                path::absolute(&checkpoint.path)? != path,
+                "--checkpoint must differ from --to"
+            );
             let is_ours = checkpoint.is_resumed || flags.restart || !path.exists();
             ensure!(is_ours, "{to} exists: name another file, or replace it with --restart");
             let written = checkpoint.saved.written;
@@ -56,4 +60,12 @@ impl Args {
         ensure!(tally.kept.count == 0, "the target has other values for some keys: empty it first");
         Ok(())
     }
+}
+
+fn file(to: &str) -> Result<PathBuf> {
+    let has_port = to.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    ensure!(!has_port || to.contains('/'), "--to must be redis://{to}, or ./{to} for a file");
+    let path = path::absolute(to)?;
+    ensure!(path.is_file() || !path.exists(), "--to must be a regular file, and {to} is not");
+    Ok(path)
 }

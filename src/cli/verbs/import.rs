@@ -60,6 +60,10 @@ impl Args {
                 Source::File(Reader::open(&path::absolute(place)?)?)
             });
         }
+        ensure!(
+            !self.prune || sources.iter().any(|source| source.estimate(0) != Some(0)),
+            "--from has no keys, so --prune would delete all that was imported; FLUSHDB does that"
+        );
         let map = Source::Server(Scan::of(router.clone(), clock).await?).identity()?;
         let mut checkpoint = Checkpoint::open(&sources, map, flags)?;
         checkpoint.check_against(&router).await?;
@@ -84,7 +88,7 @@ impl Args {
         } else if tally.oversized.count > 0 && !self.skip_oversized {
             bail!("some keys or values are too large; to do without them, add --skip-oversized")
         } else if tally.differing.count > 0 {
-            bail!("some keys differed: a source is still being written, or two sources have them")
+            bail!("some keys differed: a source has changed since the copy, or two have them")
         }
         Ok(())
     }

@@ -58,7 +58,7 @@ struct Connection<'a, 'b, S> {
     outbox: &'b mut Outbox<'a, S>,
     /// Commands that wait for others to join them.
     run: Run,
-    /// Since when the router has been waiting for it to authenticate, or to finish a request.
+    /// Since when the router has been waiting for it to authenticate, or to finish what it has begun.
     owing_since: Option<Instant>,
 }
 
@@ -66,7 +66,8 @@ impl<S: Socket> Connection<'_, '_, S> {
     async fn converse(mut self, stop: &CancellationToken) -> Result<(), End> {
         let mut stopped = std::pin::pin!(stop.cancelled());
         while self.answer(stop).await? {
-            let owes = !self.session.authenticated || self.inbox.is_midway();
+            let owes =
+                !self.session.authenticated || self.inbox.is_midway() || self.inbox.is_in_the_way();
             self.owing_since = owes.then(|| self.owing_since.unwrap_or_else(Instant::now));
             let deadline = self.owing_since.map(|since| since + PATIENCE);
             tokio::select! {
@@ -83,6 +84,7 @@ impl<S: Socket> Connection<'_, '_, S> {
     /// Answers the requests that have arrived. False ends the connection.
     async fn answer(&mut self, stop: &CancellationToken) -> Result<bool, End> {
         loop {
+            self.inbox.multi = self.session.multi.memory();
             let action = match self.inbox.next(self.session.limits()) {
                 Ok(Next::Input) if !stop.is_cancelled() && self.read_more_writes()? => continue,
                 Ok(Next::Input) => return self.finish_run().await.map(|()| true),
@@ -93,7 +95,8 @@ impl<S: Socket> Connection<'_, '_, S> {
                 Ok(Next::Request(request)) => self.session.admit(request),
                 Err(cause) => Action::Close(Reply::error(format!("Protocol error: {cause}"))),
             };
-            if self.session.authenticated {
+            let goes_on = self.session.multi.is_open() && self.inbox.is_in_the_way();
+            if self.session.authenticated && !goes_on {
                 self.owing_since = None;
             }
             match action {
@@ -175,6 +178,8 @@ impl<S: Socket> Connection<'_, '_, S> {
     /// Makes room for a request: by carrying out those before it, or else by queuing.
     async fn make_room(&mut self, need: Need) -> Result<(), End> {
         self.finish_run().await?;
+        self.session.multi.give_way_to(need.bytes);
+        self.inbox.multi = self.session.multi.memory();
         if !self.inbox.try_make_room(need) {
             let granted = self.outbox.await_memory(self.inbox.queue_for(need)).await?;
             self.inbox.grant(granted);

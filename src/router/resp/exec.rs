@@ -20,7 +20,7 @@ const MAX_OWN_BYTES: usize = 256 << 10;
 enum Part<'a> {
     Primary,
     Router(Verb, &'a Call),
-    Refused(Reply),
+    Known(Reply),
 }
 
 /// Whether the block may and must run as a plain pipeline.
@@ -41,10 +41,14 @@ pub async fn run(
     let (mut calls, mut parts) = (Vec::new(), Vec::new());
     for call in &block.calls {
         parts.push(match call.command.effect {
+            // A later `EVALSHA` may need it.
+            Effect::Router(Verb::Script) if call.words()[1].eq_ignore_ascii_case(b"load") => {
+                Part::Known(port.answer(Verb::Script, call.words()).await)
+            }
             Effect::Router(verb) => Part::Router(verb, call),
             _ => match port.scripts.resolve(call.clone()).await.map(|call| calls.push(call)) {
                 Ok(()) => Part::Primary,
-                Err(error) => Part::Refused(error),
+                Err(error) => Part::Known(error),
             },
         });
     }
@@ -57,7 +61,7 @@ pub async fn run(
     for part in parts {
         replies.push(match part {
             Part::Primary => answers.next().unwrap_or(Reply::Null),
-            Part::Refused(error) => error,
+            Part::Known(reply) => reply,
             Part::Router(..) if own_bytes > MAX_OWN_BYTES => {
                 Reply::error("the replies of this transaction are too large")
             }

@@ -1,12 +1,12 @@
 //! What a connection keeps for its next `EXEC`: the keys that it watches, and the commands since `MULTI`.
 
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, slice};
 
 use bytes::Bytes;
 
 use super::{
     memory::{Allowance, Pool},
-    request::cost,
+    request::{MAX_COST, cost},
     session::Action,
 };
 use crate::engine::command::{
@@ -20,13 +20,15 @@ pub struct Multi<'a> {
     pool: &'a Pool,
     block: Block<'a>,
     state: State,
+    /// The memory of the calls, which the connection's inbox provides.
+    bytes: usize,
 }
 
 /// What an `EXEC` runs.
 pub struct Block<'a> {
     pub calls: Vec<Call>,
     pub watched: BTreeMap<Bytes, Stamp>,
-    bytes: usize,
+    watched_bytes: usize,
     allowance: Allowance<'a>,
 }
 
@@ -34,15 +36,17 @@ pub struct Block<'a> {
 enum State {
     Closed,
     Open,
+    /// The request that is arriving does not fit, and will be refused.
+    Overfull,
     /// A command has been refused, so none will run.
     Doomed,
 }
 
 impl<'a> Multi<'a> {
     pub fn new(pool: &'a Pool) -> Self {
-        let (calls, watched, bytes) = Default::default();
-        let block = Block { calls, watched, bytes, allowance: Allowance::new(pool) };
-        Self { pool, block, state: State::Closed }
+        let (calls, watched, watched_bytes) = Default::default();
+        let block = Block { calls, watched, watched_bytes, allowance: Allowance::new(pool) };
+        Self { pool, block, state: State::Closed, bytes: 0 }
     }
 
     pub fn is_open(&self) -> bool {
@@ -54,14 +58,33 @@ impl<'a> Multi<'a> {
         Reply::OK
     }
 
+    /// That of its calls, while it takes more.
+    pub fn memory(&self) -> Option<usize> {
+        (self.state == State::Open).then_some(self.bytes)
+    }
+
+    /// Drops its calls if they leave no room for a request of this many bytes.
+    pub fn give_way_to(&mut self, bytes: usize) {
+        if self.memory().is_some_and(|own| own + bytes > MAX_COST) {
+            self.clear();
+            self.state = State::Overfull;
+        }
+    }
+
     /// Queues a call, or has it run now if there has been no `MULTI`.
     pub fn take(&mut self, call: Call) -> Action<'a> {
-        let room = match self.state {
+        match self.state {
             State::Closed => return Action::Run(call),
-            State::Open => self.make_room(call.words()).map(|()| self.block.calls.push(call)),
-            State::Doomed => Ok(()),
-        };
-        Action::Reply(room.map_or_else(|it| self.refuse(it, false), |()| Reply::status("QUEUED")))
+            State::Open if self.bytes + cost(call.words()) <= MAX_MEMORY => {
+                self.bytes += cost(call.words());
+                self.block.calls.push(call);
+            }
+            State::Open | State::Overfull => {
+                return Action::Reply(self.refuse(Limit::Size.into(), false));
+            }
+            State::Doomed => {}
+        }
+        Action::Reply(Reply::status("QUEUED"))
     }
 
     /// The reply to a request that cannot even be queued.
@@ -111,27 +134,24 @@ impl<'a> Multi<'a> {
         let Reply::Array(stamps) = reply else { return Err(reply) };
         for (key, stamp) in call.keys().zip(stamps) {
             if let (Reply::Integer(stamp), false) = (stamp, self.block.watched.contains_key(key)) {
-                if self.block.watched.len() == MAX_TRANSACTION_KEYS {
-                    return Err(Limit::Size.into());
-                }
-                self.make_room(std::slice::from_ref(key))?;
-                self.block.watched.insert(key.clone(), Stamp(stamp.cast_unsigned()));
+                self.block.watch(key, Stamp(stamp.cast_unsigned()))?;
             }
         }
         Ok(Reply::OK)
     }
+}
 
-    /// It takes only spare memory. A client may take its time over `EXEC`, so nobody must wait for it.
-    fn make_room(&mut self, words: &[Bytes]) -> Result<(), Reply> {
-        let bytes = self.block.bytes + cost(words);
-        if bytes > MAX_MEMORY {
+impl Block<'_> {
+    /// It takes only spare memory. A client may watch a key for long, so nobody must wait for it.
+    fn watch(&mut self, key: &Bytes, stamp: Stamp) -> Result<(), Reply> {
+        let bytes = self.watched_bytes + cost(slice::from_ref(key));
+        if self.watched.len() == MAX_TRANSACTION_KEYS {
             return Err(Limit::Size.into());
-        } else if !self.block.allowance.try_grow(bytes) {
-            return Err(Reply::Error(
-                "OOM the router has no memory to spare for a transaction".into(),
-            ));
+        } else if !self.allowance.try_grow(bytes) {
+            return Err(Reply::Error("OOM the router has no memory to spare for more keys".into()));
         }
-        self.block.bytes = bytes;
+        self.watched_bytes = bytes;
+        self.watched.insert(key.clone(), stamp);
         Ok(())
     }
 }

@@ -17,6 +17,9 @@ const MAX_HEADER_BYTES: usize = 24;
 /// About what a word takes beside its bytes, as part of its command.
 const WORD_BYTES: usize = 256;
 
+/// The most memory that one request takes.
+pub const MAX_COST: usize = Limits::TRUSTED.bytes + Limits::TRUSTED.words * WORD_BYTES;
+
 /// How large a request may be.
 #[derive(Clone, Copy)]
 pub struct Limits {

@@ -33,7 +33,7 @@ pub enum Action<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// What it queues for `EXEC` draws on `pool`.
+    /// The keys that it watches draw on `pool`.
     pub fn new(config: &'a Config, client: Client, pool: &'a Pool) -> Self {
         let authenticated = !config.security.requires_token();
         Self { config, protocol: Protocol::Resp2, authenticated, multi: Multi::new(pool), client }

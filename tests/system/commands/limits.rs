@@ -1,6 +1,7 @@
 //! Transactions and scripts at their limits, and beyond them.
 
 use super::*;
+use crate::harness::eventually;
 
 const UNCHANGED: &str = "ERR nothing was changed: ";
 
@@ -9,7 +10,9 @@ async fn a_script_reaches_nothing_outside_and_changes_nothing_once_it_is_over_a_
     let deployment = replicated(StoreKind::Folder, 2).await;
     let client = deployment.routers[0].client().await;
     let run = async |body: &str| {
-        text(&client, &["EVAL", &format!("redis.call('incr', KEYS[1]) {body}"), "1", "n"]).await
+        let words = ["EVAL", &format!("redis.call('incr', KEYS[1]) {body}"), "1", "n"];
+        let has_run = async || Some(text(&client, &words).await).filter(|it| !it.contains("stuck"));
+        eventually("earlier scripts to end", has_run).await
     };
     for (body, limit) in [
         ("while true do end", "steps"),

@@ -42,6 +42,7 @@ const SCRIPTS: &[&str] = &[
     "return redis.sha1hex(ARGV[1]):upper():match('%x%x')",
     "return {('a,b,,c'):gsub(',(%a?)', '<%1>', 2), ('abc'):find('c', -1), ('a.b'):find('.', 1, true)}",
     "return {unpack({1, 2, 3}, 2)}",
+    "return {{set = {a = true}}, {big_number = '12'}}",
     "error('why')",
     "error({err = 'MY why'})",
     "return undefined",

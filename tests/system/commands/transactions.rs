@@ -34,6 +34,10 @@ async fn keys_that_lie_apart_are_refused_unless_the_router_may_run_them_as_a_pip
     let digest = text(&strict, &["SCRIPT", "LOAD", script]).await;
     assert_eq!(text(&strict, &["EVALSHA", &digest, "1", "a"]).await, "2");
     assert!(text(&other, &["EVALSHA", &digest, "1", "a"]).await.starts_with("NOSCRIPT"));
+    expect(&other, &[("MULTI", "OK")]).await;
+    send(&other, &["SCRIPT", "LOAD", script]).await;
+    send(&other, &["EVALSHA", &digest, "1", "a"]).await;
+    assert_eq!(call(&other, "EXEC").await, Ok((digest, 3)));
     let undeclared = text(&other, &["EVAL", "redis.call('del', 'b')", "1", "a"]).await;
     assert!(undeclared.starts_with("ERR the script uses 'b', which is not in its KEYS"));
     expect(&other, &[("HSET h a b", "ERR unknown command 'HSET': shardmap has no hashes")]).await;

@@ -152,6 +152,38 @@ async fn short_commands_that_make_a_primary_handle_the_largest_values_stay_withi
 }
 
 #[tokio::test]
+async fn large_transactions_wait_for_memory_and_those_that_sit_on_it_are_dropped() {
+    let deployment = replicated(StoreKind::Valkey, 2).await;
+    let (router, value) = (&deployment.routers[0], large_value());
+    let set = request(&[b"SET", b"large", &value]);
+    let opened = [&b"MULTI\r\n"[..], &set, &set].concat();
+    let mut idle = Vec::new();
+    for _ in 0..5 {
+        let mut stream = connect(router).await;
+        stream.write_all(&opened).await.unwrap();
+        stream.read_exact(&mut [0; 23]).await.unwrap();
+        idle.push(stream);
+    }
+    let whole = [&opened[..], b"EXEC\r\n"].concat();
+    let replies: [&[u8]; _] = [b"+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n+OK\r\n+OK\r\n"];
+    join_all((0..30).map(|_| pipeline(router, 2, &whole, &replies))).await;
+    let mut last_words = String::new();
+    idle.pop().unwrap().read_to_string(&mut last_words).await.unwrap();
+    assert_eq!(last_words, "-ERR the client stalled\r\n");
+    drop(idle);
+
+    // The last request has no room beside those before it.
+    let words = request(&[&[&b"EXISTS"[..]], &[&b"k"[..]; 32_000][..]].concat());
+    let overfull = [&b"MULTI\r\n"[..], &set.repeat(7), &words, b"EXEC\r\nQUIT\r\n"].concat();
+    let (mut stream, mut said) = (connect(router).await, String::new());
+    stream.write_all(&overfull).await.unwrap();
+    stream.read_to_string(&mut said).await.unwrap();
+    let starts = Vec::from_iter(said.lines().skip(7).filter_map(|line| line.split(' ').next()));
+    assert_eq!(starts, ["+QUEUED", "-ERR", "-EXECABORT", "+OK"]);
+    assert_within_limits(&deployment, 1).await;
+}
+
+#[tokio::test]
 async fn a_thousand_clients_with_the_largest_values_are_all_answered() {
     crowd(StoreKind::Valkey, 999, 1).await;
 }

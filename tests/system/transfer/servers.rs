@@ -59,6 +59,15 @@ async fn an_import_keeps_ttls_and_bytes_spares_what_clients_wrote_and_names_what
     transfer("export", &to, &from, &["--checkpoint", checkpoint]).success();
     assert!(contents(&source).await == contents(&map).await);
 
+    assert!(transfer("export", &to, "host:6379", &[]).failure().contains("must be redis://host"));
+    let clash = transfer("export", &to, checkpoint, &["--checkpoint", checkpoint]);
+    assert!(clash.failure().contains("--checkpoint must differ"));
+    call::<()>(&source, "FLUSHDB").await.unwrap();
+    assert!(transfer("import", &from, &to, &["--prune"]).failure().contains("has no keys"));
+    call::<()>(&source, "CONFIG SET requirepass other").await.unwrap();
+    assert!(transfer("import", &from, &to, &[]).failure().contains("needs --password-file"));
+    call::<()>(&source, "ACL SETUSER default nopass").await.unwrap();
+
     let secret = from.replace("//", "//:hunter2@");
     let swapped = transfer("import", &to, &secret, &[]).failure();
     assert!(!swapped.contains("hunter2"), "{swapped}");
