@@ -8,6 +8,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> std::process::ExitCode {
     // By default it gives back only whole 2 MiB, and a merge of filters frees far smaller pieces.
     mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64 /* KiB */);
+    // With huge pages each thread takes megabytes, and a folder's node can have over a hundred.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_thp_disable(true).ok();
     for name in ["NO_PROXY", "no_proxy"] {
         if let Some(tidied) = std::env::var(name).ok().and_then(|list| cli::tidied_no_proxy(&list))
         {

@@ -128,7 +128,7 @@ globals.cjson = {
 }
 
 local redis = {
-  sha1hex = function(text) return host.sha1hex(as_text(text)) end,
+  sha1hex = function(text) return host.sha1hex(as_text(text or "")) end,
   log = function() end,
   replicate_commands = function() return true end,
   LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3,

@@ -42,7 +42,6 @@ const SCRIPTS: &[&str] = &[
     "return redis.sha1hex(ARGV[1]):upper():match('%x%x')",
     "return {('a,b,,c'):gsub(',(%a?)', '<%1>', 2), ('abc'):find('c', -1), ('a.b'):find('.', 1, true)}",
     "return {unpack({1, 2, 3}, 2)}",
-    "return {{set = {a = true}}, {big_number = '12'}}",
     "error('why')",
     "error({err = 'MY why'})",
     "return undefined",
@@ -111,7 +110,8 @@ impl Generator {
     /// One command, or a transaction.
     fn next(&mut self) -> Vec<Vec<String>> {
         match self.random.random_range(0..20) {
-            0 => vec![self.command(OTHER_SHAPES)],
+            // Valkey counts an expired key until it is touched.
+            0 => vec![self.fill("exists {t}a {t}b {t}c {t}\r\n"), self.command(OTHER_SHAPES)],
             1..3 => {
                 let watch =
                     [self.fill("watch KEY KEY?"), self.command("get KEY, incr KEY, set KEY 1")];

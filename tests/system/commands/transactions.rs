@@ -38,6 +38,9 @@ async fn keys_that_lie_apart_are_refused_unless_the_router_may_run_them_as_a_pip
     send(&other, &["SCRIPT", "LOAD", script]).await;
     send(&other, &["EVALSHA", &digest, "1", "a"]).await;
     assert_eq!(call(&other, "EXEC").await, Ok((digest, 3)));
+    let tables = ["EVAL", "return {{set = {a = true}}, {big_number = '12'}}", "0"];
+    let tables = redis::from_redis_value(send(&other, &tables).await);
+    assert_eq!(tables, Ok((["a".to_owned()], 12)));
     let undeclared = text(&other, &["EVAL", "redis.call('del', 'b')", "1", "a"]).await;
     assert!(undeclared.starts_with("ERR the script uses 'b', which is not in its KEYS"));
     expect(&other, &[("HSET h a b", "ERR unknown command 'HSET': shardmap has no hashes")]).await;

@@ -81,6 +81,8 @@ async fn assert_within_limits(deployment: &Deployment, stored_mib: usize) {
 
     let daemons = deployment.nodes.iter().map(|node| (&node.daemon, "node"));
     for (daemon, role) in daemons.chain([(&deployment.routers[0], "router")]) {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.process().id()));
+        assert!(!status.unwrap().contains("THP_enabled:\t1"), "huge pages multiply its memory");
         let series = format!("shardmap_{role}_budget_used_bytes");
         let is_free = async || (daemon.process().metric(&series).await == 0.0).then_some(());
         eventually("the whole budget to be given back", is_free).await;
