@@ -55,7 +55,9 @@ impl Server {
         let mut settings = server.redis_settings().clone().set_skip_set_lib_name();
         if let Some(path) = credentials.secret {
             let text = String::from_utf8(read(path)?)?;
-            settings = settings.set_password(text.lines().next().unwrap_or_default());
+            let first = text.lines().map(str::trim).find(|line| !line.is_empty());
+            let first = first.with_context(|| format!("{} is empty", path.display()))?;
+            settings = settings.set_password(first);
         }
         let database = settings.db();
         let name = format!("{}/{database}", server.addr());

@@ -63,3 +63,32 @@ fn trim<T>(items: &mut VecDeque<T>, size: impl Fn(&T) -> usize) {
     });
     items.drain(..items.len() - latest.count());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{record::Version, spec::Placement, status::Status};
+
+    #[test]
+    fn a_transactions_records_are_sent_again_once_each_while_their_follower_is_in_sync() {
+        let state = include_str!("../../../tests/fixtures/status/v3/node-state.json");
+        let state: serde_json::Value = serde_json::from_str(state).unwrap();
+        let mut status: Status = serde_json::from_value(state["status"].clone()).unwrap();
+        let left_out = View::new("uid", Placement::KeyRange, &status);
+        status.out_of_sync.clear();
+        let view = View::new("uid", Placement::KeyRange, &status);
+        let [plain, first, second] = [1 << 40, 0xff << 16, 0x1ff << 16].map(|writer| {
+            let (key, version) = ("0".into(), Version { time: 1, writer });
+            proto::Record::from(Record { position: 0, key, version, value: None, expires_at: None })
+        });
+
+        let mut unsent = Unsent::default();
+        for added in [vec![plain, first.clone()], vec![second.clone()]] {
+            let mut failed = unsent.request(&view, "a", "b");
+            failed.records.extend(added);
+            unsent.keep(&view, failed);
+        }
+        assert_eq!(unsent.request(&view, "a", "b").records, [first, second]);
+        assert_eq!(unsent.request(&left_out, "a", "b").records, []);
+    }
+}
