@@ -1,4 +1,4 @@
--- selene: allow(global_usage, incorrect_standard_library_use)
+--# selene: allow(global_usage)
 -- Sets up the globals that a script sees, and returns the function that runs it.
 local host = ...
 local globals = _G
