@@ -8,6 +8,7 @@ use shardmap::wire::security::Security;
 
 use super::keys::{Keys, counted, reaches};
 use crate::harness::deployment::{Deployment, MAP, StoreKind, node_name, ring};
+use crate::harness::eventually;
 use crate::harness::valkey::Valkey;
 
 pub const MIB: usize = 1 << 20;
@@ -49,7 +50,9 @@ async fn a_few_large_values_among_many_live_keys_are_freed_without_a_scan() {
         Keys::new("large", n..n + 1).set(&client, MIB, Some(1)).await.unwrap();
     }
     assert_eq!(reaches(&deployment, "reclaimed_bytes", 40 * MIB).await, 40 * MIB);
-    assert!(info(valkey, "used_memory_dataset").await.parse::<usize>().unwrap() < 10 * MIB);
+    // The figure includes buffers and values that Valkey frees a little later.
+    let used = async || info(valkey, "used_memory_dataset").await.parse::<usize>().unwrap();
+    eventually("the memory to be free", async || (used().await < 10 * MIB).then_some(())).await;
     assert_eq!(info(valkey, "cmdstat_zrangebylex").await, scans);
     assert_eq!(counted(&deployment, "purged_records").await, 0, "the tombstones must stay");
     live.assert_live(&client).await;
