@@ -69,6 +69,13 @@ impl Clock {
         }
     }
 
+    /// Of the times that the API server's clock may show, the nearest to `time`.
+    pub(crate) fn nearest_to(&self, time: Timestamp) -> Option<Timestamp> {
+        let [least, most] = <[_; 2]>::from(self.range(Instant::now())?.into_inner())
+            .map(|millis| Timestamp::from_millisecond(millis.try_into().ok()?).ok());
+        Some(time.clamp(least?, most?))
+    }
+
     /// Takes what peers' clocks showed, each with when it was received. It keeps the median of those
     /// that agree with the API server, or else of those that agree with the wall clock. Returns
     /// whether there were any.
@@ -141,7 +148,7 @@ impl Clock {
         match (self.skewed.set(skew.is_some().into()), skew) {
             (0, Some(ahead_ms)) => tracing::warn!(
                 ahead_ms,
-                "this host's clock disagrees with the API server's, so keys may expire late"
+                "this host's clock disagrees with the API server's, so data may expire late"
             ),
             (1, None) => tracing::info!("this host's clock agrees with the API server's again"),
             _ => {}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::{maps, roster::Roster};
+use super::{clocks::Clocks, maps, reconcile::Context, roster::Roster};
 use crate::api::ShardMap;
 use crate::engine::migration::{self, Next, Observation, RecoveryRequest, Stall};
 
@@ -19,6 +19,7 @@ pub(super) struct Inputs {
     obstacle: Option<Stall>,
     selector: Option<String>,
     watching_since: Timestamp,
+    clocks: Arc<Clocks>,
 }
 
 pub(super) struct Decision {
@@ -33,10 +34,11 @@ impl Inputs {
         map: ShardMap,
         obstacle: Option<Stall>,
         selector: Option<String>,
-        watching_since: Timestamp,
+        context: &Context,
     ) -> Self {
+        let (watching_since, clocks) = (context.watching_since, context.clocks.clone());
         let (map, roster) = (Arc::new(map), Arc::default());
-        Self { map, roster, members_are_fresh: false, obstacle, selector, watching_since }
+        Self { map, roster, members_are_fresh: false, obstacle, selector, watching_since, clocks }
     }
 
     /// The bytes that [`advance`](Self::advance) may need beside the map.
@@ -71,6 +73,7 @@ impl Inputs {
             let (map, unseen) = (&inputs.map, Default::default());
             let status = map.status.as_ref().unwrap_or(&unseen);
             let mut seen = Observation::new(&map.spec, status, Timestamp::now());
+            seen.other_clocks = inputs.clocks.beside(seen.now);
             seen.uid = map.metadata.uid.as_deref().unwrap_or_default();
             seen.generation = map.metadata.generation.unwrap_or_default();
             seen.members = &inputs.roster.members;

@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 
 use crate::api::ShardMap;
+use crate::engine::spec::Placement;
 use crate::engine::status::{Condition, Outcome, Status};
 use crate::telemetry::Telemetry;
 
@@ -17,6 +18,7 @@ const CONDITIONS: [&str; 4] =
     [Condition::READY, Condition::RECONCILING, Condition::STALLED, Condition::DEGRADED];
 
 type Label = [(&'static str, &'static str); 1];
+type MapLabels = [(&'static str, String); 2];
 type ConditionLabels = [(&'static str, String); 3];
 
 #[derive(Clone)]
@@ -28,7 +30,10 @@ pub(super) struct Metrics {
     migrations: Family<Label, Counter>,
     moves: Counter,
     conditions: Family<ConditionLabels, Gauge>,
-    /// The namespaces and names in `conditions`.
+    coverage_end: Family<MapLabels, Gauge>,
+    coverage_ending: Family<MapLabels, Gauge>,
+    pub clock_skewed: Gauge,
+    /// The namespaces and names of the maps that have series.
     exported: Arc<Mutex<HashSet<(String, String)>>>,
 }
 
@@ -66,6 +71,21 @@ impl Metrics {
                 "map_condition",
                 "1 while a map's condition is True",
                 Family::default(),
+            ),
+            coverage_end: telemetry.register(
+                "map_coverage_end_timestamp_seconds",
+                "From when no shard of a TimeRange map covers new keys",
+                Family::default(),
+            ),
+            coverage_ending: telemetry.register(
+                "map_coverage_ending",
+                "1 while a TimeRange map is running out of shards, or has run out",
+                Family::default(),
+            ),
+            clock_skewed: telemetry.register(
+                "controller_clock_skewed",
+                "1 if its clock and the API server's differ",
+                Gauge::default(),
             ),
             exported: Arc::default(),
         }
@@ -110,6 +130,16 @@ impl Metrics {
             let holds = map.status.as_ref().is_some_and(|status| status.is(condition));
             self.conditions.get_or_create(&labels(&namespace, &name, condition)).set(holds.into());
         }
+        if let Some(status) =
+            map.status.as_ref().filter(|_| map.spec.placement == Placement::TimeRange)
+        {
+            let (labels, now) = (map_labels(&namespace, &name), Timestamp::now().as_second());
+            let end = status.covered_until(now).map_or(0, |last| last.saturating_add(1));
+            self.coverage_end.get_or_create(&labels).set(end);
+            self.coverage_ending
+                .get_or_create(&labels)
+                .set(status.coverage_warning.is_some().into());
+        }
         exported.insert((namespace, name));
     }
 }
@@ -125,6 +155,8 @@ impl Term<'_> {
             for condition in CONDITIONS {
                 self.0.conditions.remove(&labels(&namespace, &name, condition));
             }
+            self.0.coverage_end.remove(&map_labels(&namespace, &name));
+            self.0.coverage_ending.remove(&map_labels(&namespace, &name));
         }
     }
 }
@@ -138,4 +170,8 @@ impl Drop for Term<'_> {
 
 fn labels(namespace: &str, name: &str, condition: &str) -> ConditionLabels {
     [("namespace", namespace.into()), ("name", name.into()), ("condition", condition.into())]
+}
+
+fn map_labels(namespace: &str, name: &str) -> MapLabels {
+    [("namespace", namespace.into()), ("name", name.into())]
 }

@@ -3,6 +3,7 @@
 //! It remembers nothing: every reconcile starts from a fresh read, and every status write is guarded by
 //! the version that was read. So it may stop at any moment, and two may run at once.
 
+mod clocks;
 mod decide;
 mod events;
 mod leader;
@@ -16,13 +17,13 @@ mod roster;
 mod stateful_set;
 mod watch;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 use tokio_util::sync::CancellationToken;
 
-use self::{leader::Election, metrics::Metrics};
-use crate::telemetry::Telemetry;
+use self::{clocks::Clocks, leader::Election, metrics::Metrics};
+use crate::{api::clock::Clock, telemetry::Telemetry};
 
 /// The name under which it writes objects, reports events and holds the Lease.
 const NAME: &str = "shardmap-controller";
@@ -78,17 +79,24 @@ pub enum Error {
 /// Reconciles until `stop` is cancelled. Once it has started, it outlasts any outage.
 pub async fn run(config: Config, client: Client, stop: CancellationToken) -> Result<(), Error> {
     let metrics = Metrics::register(&config.telemetry);
+    let clocks = Arc::new(Clocks::new(Clock::new(metrics.clock_skewed.clone())));
     let mut election = config.leader_elect.then(|| Election::new(&client, &config.identity));
     let work = async {
         watch::check_access(&client, &config).await?;
         // A standby is ready too, or a rollout would wait for ever.
         config.telemetry.set_ready(true);
-        loop {
-            let lead = watch::reconcile_all(&client, &config, &metrics);
-            match &mut election {
-                Some(election) => election.while_leading(lead).await,
-                None => lead.await,
+        let terms = async {
+            loop {
+                let lead = watch::reconcile_all(&client, &config, &metrics, &clocks);
+                match &mut election {
+                    Some(election) => election.while_leading(lead).await,
+                    None => lead.await,
+                }
             }
+        };
+        tokio::select! {
+            never = terms => never,
+            never = clocks.keep(&client) => match never {},
         }
     };
     let outcome = stop.run_until_cancelled(work).await.unwrap_or(Ok(()));

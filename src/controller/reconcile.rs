@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, warn};
 
 use super::{
+    clocks::Clocks,
     decide::{Decision, Inputs},
     events::Events,
     maps::{self, MapMetadata},
@@ -40,6 +41,7 @@ pub(super) struct Context {
     pub memory: Memory,
     pub events: Events,
     pub metrics: Metrics,
+    pub clocks: Arc<Clocks>,
     pub watching_since: Timestamp,
 }
 
@@ -125,6 +127,9 @@ async fn reconcile(
         return Ok(Action::await_change());
     }
 
+    if map.spec.partitions.is_some() {
+        context.clocks.first_reading().await;
+    }
     let found = match map.spec.stateful_set() {
         Some(wanted) => Some(Scaler::find(client, &map, wanted).await?),
         None => None,
@@ -139,7 +144,7 @@ async fn reconcile(
 
     let members = Members::of(&map, context);
     let selector = scaler.as_ref().and_then(Scaler::selector);
-    let mut inputs = Inputs::new(map, obstacle, selector, context.watching_since);
+    let mut inputs = Inputs::new(map, obstacle, selector, context);
     let recheck_at = match update_status(&mut inputs, &members, room, context).await {
         Err(ReconcileError::NoRoom(NoRoom::Ever)) => return halt(inputs, context).await,
         outcome => outcome?,

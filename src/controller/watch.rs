@@ -14,8 +14,8 @@ use kube::{Api, Client, ResourceExt};
 use tracing::info;
 
 use super::{
-    CALL_DEADLINE, Config, Error, events::Events, maps::MapMetadata, member_cache, memory::Memory,
-    metrics::Metrics, reconcile, roster,
+    CALL_DEADLINE, Config, Error, clocks::Clocks, events::Events, maps::MapMetadata, member_cache,
+    memory::Memory, metrics::Metrics, reconcile, roster,
 };
 use crate::api::collection::{Collection, Object};
 use crate::api::pulse::{Need, Pulse};
@@ -38,7 +38,12 @@ pub(super) async fn check_access(client: &Client, config: &Config) -> Result<(),
 }
 
 /// Keeps every map reconciled until the future is dropped.
-pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Metrics) {
+pub(super) async fn reconcile_all(
+    client: &Client,
+    config: &Config,
+    metrics: &Metrics,
+    clocks: &Arc<Clocks>,
+) {
     info!(identity = config.identity, "reconciling");
     let term = metrics.start_term();
     let (maps, mut map_writer) = reflector::store();
@@ -51,6 +56,7 @@ pub(super) async fn reconcile_all(client: &Client, config: &Config, metrics: &Me
         events: Events::new(timed.clone(), &config.identity),
         client: timed,
         metrics: metrics.clone(),
+        clocks: clocks.clone(),
         watching_since: Timestamp::now(),
     });
 

@@ -2,6 +2,8 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use jiff::Timestamp;
+
 /// Two clocks that differ by no more than this show the same time.
 const ALIKE_MS: u64 = 1000;
 
@@ -51,4 +53,22 @@ impl Now {
 /// Whether two clocks show the same time.
 pub(crate) fn are_alike(one: u64, other: u64) -> bool {
     one.abs_diff(other) <= ALIKE_MS
+}
+
+/// What the controller checks its own clock against, before it retires a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OtherClocks {
+    /// The API server's time.
+    pub api_server: Timestamp,
+    /// The time if no clock has jumped forward since the controller started. This tells a jump that
+    /// both have made, as they do on one host.
+    pub steady: Timestamp,
+}
+
+impl OtherClocks {
+    /// Clocks that show these times.
+    pub fn new(api_server: Timestamp, steady: Timestamp) -> Self {
+        Self { api_server, steady }
+    }
 }

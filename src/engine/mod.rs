@@ -10,6 +10,8 @@
 
 pub mod arrangement;
 #[doc(hidden)]
+pub mod calendar;
+#[doc(hidden)]
 pub mod clock;
 #[doc(hidden)]
 pub mod command;

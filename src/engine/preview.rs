@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use super::{
     SpanSet,
     arrangement::{Arrangement, Resolved},
+    calendar::Periods,
     filter::Sizing,
     layout::Layout,
-    migration::settle,
+    migration::{Observation, listed_spec, settle},
     plan::Plan,
     prose,
     spec::{Mode, NodeSpec, RingSpec, Spec},
@@ -42,15 +43,27 @@ pub struct Change {
 impl Preview {
     /// Applies `spec` to a map whose status is `before`, which is empty for a new map.
     pub fn of(spec: &Spec, before: &Status, now: Timestamp) -> Self {
-        let change = Resolved::of(spec).ok().map(|wanted| {
-            let is_change = !before.digest.is_empty() && before.digest != wanted.digest;
-            Change {
-                plan: Plan::between(&before.arrangement(), &wanted.arrangement),
-                plan_id: is_change.then(|| Plan::id(&before.digest, &wanted.digest)),
-                wanted,
-            }
-        });
+        let change =
+            Resolved::of(&listed_spec(&Observation::new(spec, before, now))).ok().map(|wanted| {
+                let is_change = !before.digest.is_empty() && before.digest != wanted.digest;
+                Change {
+                    plan: Plan::between(&before.arrangement(), &wanted.arrangement),
+                    plan_id: is_change.then(|| Plan::id(&before.digest, &wanted.digest)),
+                    wanted,
+                }
+            });
         Self { settled: settle(spec, before, now), change }
+    }
+
+    /// Applies `spec` to a new map, which with a calendar has then run for as long as it keeps
+    /// partitions. That is the best guess at a map of which only the manifest is known.
+    pub fn in_service(spec: &Spec, now: Timestamp) -> Self {
+        let first = spec.partitions.as_ref().and_then(|partitions| {
+            let periods = Periods::of(partitions)?;
+            let began = periods.start(periods.at(now) - i64::from(partitions.keep?));
+            Some(settle(spec, &Status::default(), began))
+        });
+        Self::of(spec, &first.unwrap_or_default(), now)
     }
 
     /// Why the spec cannot be carried out, if it cannot.

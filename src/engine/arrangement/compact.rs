@@ -6,11 +6,11 @@ use super::PlacedShard;
 
 const NO_OWNERS: &str = "-";
 
-pub(super) fn serialize<S: Serializer>(shards: &[PlacedShard], to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn serialize<S: Serializer>(shards: &[PlacedShard], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(shards.iter().map(line))
 }
 
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Vec<PlacedShard>, D::Error> {
     let malformed = |line| D::Error::custom(format!("{line:?} is not `id start..end owners vN`"));

@@ -2,7 +2,7 @@
 //!
 //! Status stores this, never a ring's segments, which would not fit.
 
-mod compact;
+pub(crate) mod compact;
 mod resolve;
 
 use std::collections::BTreeSet;
@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub(crate) use self::resolve::placed_ring;
 pub use self::resolve::{DroppedShard, Resolved, Unresolvable};
 use super::{
     Span, SpanSet, digest,
@@ -151,6 +152,11 @@ impl Exception {
 }
 
 impl Arrangement {
+    /// These shards, and no exception.
+    pub(crate) fn of_shards(shards: Vec<PlacedShard>) -> Self {
+        Self { shards, ..Self::default() }
+    }
+
     /// A hash of it that ignores filter versions, or `""` if it is empty. Statuses store it.
     pub fn digest(&self) -> String {
         if *self == Self::default() {
@@ -214,7 +220,7 @@ impl Arrangement {
                 .collect();
             json!({
                 "shards": shards, "limit": MAX_COUNT, "gapPolicy": "Allow",
-                "minDepth": null, "domain": null, "loadLimit": null,
+                "minDepth": null, "domain": null, "loadLimit": null, "partitions": null,
             })
         };
         json!({ "spec": spec }).to_string()

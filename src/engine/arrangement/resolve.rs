@@ -54,12 +54,18 @@ pub enum Unresolvable {
     /// Data would have nowhere to live.
     #[error("no node would hold {0}; give spec.ring a node with a weight above 0, or pin owners")]
     NoOwner(String),
+    /// Its shards depend on the date.
+    #[error("a map with spec.partitions has its shards only in its status")]
+    Calendar,
 }
 
 impl Resolved {
     /// Trims the shards, closes the holes between them and gives them owners.
     pub fn of(spec: &Spec) -> Result<Self, Unresolvable> {
         spec.validate()?;
+        if spec.partitions.is_some() {
+            return Err(Unresolvable::Calendar);
+        }
         let ring = spec.ring.as_ref().map(placed_ring).unwrap_or_default();
         let (arrangement, dropped) = if spec.placement == Placement::Ring {
             (Arrangement { ring: Some(ring), ..Arrangement::default() }, Vec::new())
@@ -69,7 +75,7 @@ impl Resolved {
                 .map(|shard| DroppedShard { reason: shard.to_string(), id: shard.id })
                 .collect();
             let shards = place(rebalanced.kept, spec, &ring.build());
-            (Arrangement { shards, ..Arrangement::default() }, dropped)
+            (Arrangement::of_shards(shards), dropped)
         };
         if spec.migration.mode == Mode::Acknowledged {
             require_owners(&arrangement)?;
@@ -93,7 +99,7 @@ impl Arrangement {
 }
 
 /// Sorted and without drained nodes, so that specs which place alike have one digest.
-fn placed_ring(ring: &RingSpec) -> PlacedRing {
+pub(crate) fn placed_ring(ring: &RingSpec) -> PlacedRing {
     let members = ring.members().into_iter().filter(|node| node.weight > 0);
     let mut nodes: Vec<_> = members.map(RingNode::of).collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));

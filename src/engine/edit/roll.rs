@@ -34,6 +34,9 @@ pub enum RollError {
     /// The positions are not seconds.
     #[error("only a map with placement TimeRange has time partitions, not {0:?}")]
     NotTimeRange(Placement),
+    /// The controller does it.
+    #[error("the map has spec.partitions, so the controller rolls it")]
+    HasCalendar,
     /// There is nothing to go on from.
     #[error("the map has no shard yet; write its first partition by hand")]
     NoShards,
@@ -56,6 +59,9 @@ pub enum RollError {
 pub fn roll(spec: &Spec, window: Roll) -> Result<Spec, RollError> {
     if spec.placement != Placement::TimeRange {
         return Err(RollError::NotTimeRange(spec.placement));
+    }
+    if spec.partitions.is_some() {
+        return Err(RollError::HasCalendar);
     }
     if window.since > Some(window.until) || window.seconds.is_some_and(|seconds| seconds < 1) {
         return Err(RollError::EmptyWindow);

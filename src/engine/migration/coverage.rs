@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Transition;
-use crate::engine::{SpanSet, spec::Placement};
+use super::{Dated, Transition};
+use crate::engine::{spec::Placement, status::Condition};
 
-/// The warning comes one shard's length ahead, but no earlier than this.
+/// Without a calendar, the warning comes one shard's length ahead, but no earlier than this.
 const LONGEST_NOTICE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 impl Transition<'_> {
@@ -16,7 +16,7 @@ impl Transition<'_> {
         if let Some(warning) = &warning
             && self.status.coverage_warning.as_ref() != Some(warning)
         {
-            self.warn("CoverageEnding", warning.clone());
+            self.warn(Condition::COVERAGE_ENDING, warning.clone());
         }
         self.status.coverage_warning = warning;
     }
@@ -26,23 +26,25 @@ impl Transition<'_> {
         if self.seen.spec.placement != Placement::TimeRange || shards.is_empty() {
             return None;
         }
-        let now = self.now.as_second();
-        let covered: SpanSet = shards.iter().map(|shard| shard.span()).collect();
-        let Some(present) = covered.spans().iter().find(|span| span.contains(now)).copied() else {
-            let next = covered.spans().iter().find(|span| span.start > now);
-            if let Some(start) = next.and_then(|span| Timestamp::from_second(span.start).ok()) {
-                self.has_passed(start, Duration::ZERO);
+        let (now, remedy) = match self.dated {
+            Some(dated) => {
+                (dated.present, "A roll is overdue: the Ready condition says what it waits for.")
             }
-            return Some(format!("No shard covers the present, so new keys are refused. {REMEDY}"));
+            None => (self.seen.now, "Set spec.partitions, or add shards ahead with shardmap roll."),
         };
-        let end = Timestamp::from_second(present.end.checked_add(1)?).ok()?;
-        let last = shards.iter().filter(|shard| shard.end == present.end);
-        let length = last.map(|shard| shard.span().size()).max()?;
+        let until = |time: Timestamp| Duration::try_from(time.duration_since(now)).ok();
+        let Some(last) = self.status.covered_until(now.as_second()) else {
+            let starts = shards.iter().filter_map(|shard| Timestamp::from_second(shard.start).ok());
+            if let Some(wait) = starts.filter_map(until).min() {
+                self.recheck_in(wait);
+            }
+            return Some(format!("No shard covers the present, so new keys are refused. {remedy}"));
+        };
+        let end = Timestamp::from_second(last.checked_add(1)?).ok()?;
+        let length = shards.iter().filter(|it| it.end == last).map(|it| it.span().size()).max()?;
         let notice = Duration::from_secs(length.try_into().unwrap_or(u64::MAX)).min(LONGEST_NOTICE);
-        let due = self.has_passed(end.checked_sub(notice).ok()?, Duration::ZERO);
-        (due && !self.has_passed(end, Duration::ZERO))
-            .then(|| format!("From {end} no shard covers new keys. {REMEDY}"))
+        let (notice, left) = (self.dated.map_or(notice, Dated::notice), until(end)?);
+        self.recheck_in(if left > notice { left - notice } else { left });
+        (left <= notice).then(|| format!("From {end} no shard covers new keys. {remedy}"))
     }
 }
-
-const REMEDY: &str = "Add shards ahead, for example with shardmap roll.";

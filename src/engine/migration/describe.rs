@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::{Stall, Transition, Wait, Wanted};
 use crate::engine::{
     prose::{counted, listed, percent, quoted},
+    spec::Placement,
     status::{Condition, Migration, Outcome, Step, Truth},
 };
 
@@ -43,7 +44,7 @@ impl Transition<'_> {
         self.set(Condition::RECONCILING, !is_ready && !is_stalled, reason, &message);
         let (why, what) = if is_stalled { (reason, &*message) } else { ("NotStalled", "") };
         self.set(Condition::STALLED, is_stalled, why, what);
-        if self.is_acknowledged() {
+        if self.is_acknowledged() || self.seen.spec.placement == Placement::TimeRange {
             self.describe_health();
         }
         self.status.summary = self.summary(message);
@@ -174,7 +175,6 @@ impl Transition<'_> {
             let ids = listed(status.dropped_shards.iter().map(|shard| &shard.id));
             lines.push(format!("Dropped, because other shards cover their ranges: {ids}."));
         }
-        lines.extend(status.coverage_warning.clone());
         lines
     }
 

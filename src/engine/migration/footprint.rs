@@ -29,9 +29,12 @@ pub fn footprint(seen: &Observation) -> usize {
         (points(ring.vnodes, ring.members().iter().map(|node| node.weight)), ring.replicas)
     });
     let rings = stored.chain(&seen.status.ring).map(ring_bytes);
+    let shards = seen.spec.partitions.as_ref().map_or(seen.spec.shards.len(), |partitions| {
+        old.shards.len() + partitions.ahead as usize + partitions.keep.unwrap_or(0) as usize
+    });
     // No more than two layouts are compared at a time.
     let mut bytes = 2 * rings.fold(wanted * POINT_BYTES, u128::max)
-        + seen.spec.shards.len() as u128 * u128::from(replicas) * OWNER_BYTES;
+        + shards as u128 * u128::from(replicas) * OWNER_BYTES;
 
     let request = seen.recovery_request.as_ref();
     if request.is_some_and(|it| it.uid == seen.uid && it.sequence == seen.status.sequence) {

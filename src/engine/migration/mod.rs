@@ -13,6 +13,7 @@ mod proposal;
 mod recovery;
 mod replication;
 mod reports;
+mod roll;
 mod stall;
 mod start;
 mod steps;
@@ -23,6 +24,7 @@ use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
+use self::roll::Dated;
 pub use self::{
     candidates::Candidate,
     footprint::footprint,
@@ -32,6 +34,7 @@ pub use self::{
 };
 use super::{
     arrangement::{Arrangement, Resolved},
+    clock::OtherClocks,
     spec::{Approval, Mode, Spec},
     status::{Report, Status, Unusable},
 };
@@ -49,6 +52,8 @@ pub struct Observation<'a> {
     pub status: &'a Status,
     /// The time.
     pub now: Timestamp,
+    /// What other clocks show at that time. While that is unknown, no partition is retired.
+    pub other_clocks: Option<OtherClocks>,
     /// The map's UID. Reports that answer another map do not count.
     pub uid: &'a str,
     /// The spec's generation.
@@ -77,6 +82,7 @@ impl<'a> Observation<'a> {
             spec,
             status,
             now,
+            other_clocks: Some(OtherClocks::new(now, now)),
             uid: "",
             generation: 1,
             members: &NO_MEMBERS,
@@ -135,7 +141,9 @@ pub struct Event {
 
 /// The next status.
 pub fn advance(seen: &Observation) -> Next {
-    let mut transition = Transition::new(seen);
+    let dated = Dated::of(seen);
+    let seen = &Dated::observe(dated.as_ref(), seen);
+    let mut transition = Transition::new(seen, dated.as_ref());
     let usable = seen.status.check();
     // A later release wrote it, and what it added would be lost by rewriting.
     if usable != Err(Unusable::LaterFormat) {
@@ -149,6 +157,7 @@ pub fn advance(seen: &Observation) -> Next {
         if usable.is_ok() || transition.status.adopted != seen.status.adopted {
             transition.update_derived(wanted.as_ref().ok());
             transition.tidy_replication();
+            transition.keep_calendar(&wanted);
         }
         transition.describe(&wanted);
     }
@@ -162,7 +171,7 @@ pub fn advance(seen: &Observation) -> Next {
 
 /// The status that says `stall` and decides nothing, for a map whose `footprint` is too large.
 pub fn halt(seen: &Observation, stall: Stall) -> Next {
-    let mut transition = Transition::new(seen);
+    let mut transition = Transition::new(seen, None);
     // Describing a migration may unfold its layouts.
     let migration = transition.status.migration.take();
     transition.stall(stall.clone());
@@ -171,6 +180,11 @@ pub fn halt(seen: &Observation, stall: Stall) -> Next {
     status.migration = migration;
     status.summary.truncate(1);
     Next { status, events, recheck_at: None, needs_fresh_members: false }
+}
+
+/// The spec whose layout the map is to have next: its own, with shards in place of `partitions`.
+pub(crate) fn listed_spec(seen: &Observation) -> Spec {
+    Dated::observe(Dated::of(seen).as_ref(), seen).spec.clone()
 }
 
 /// The status that `spec` leads to from `previous`, if every node reports at once and nothing is
@@ -213,6 +227,8 @@ type Wanted = Result<Resolved, Stall>;
 /// One call of [`advance`]: the status being worked on, and what was found on the way.
 struct Transition<'a> {
     seen: &'a Observation<'a>,
+    /// The calendar behind the shards of `seen`, if the map has one.
+    dated: Option<&'a Dated>,
     /// The time in whole seconds, as Kubernetes keeps it.
     now: Timestamp,
     status: Status,
@@ -244,9 +260,10 @@ enum Wait {
 }
 
 impl<'a> Transition<'a> {
-    fn new(seen: &'a Observation<'a>) -> Self {
+    fn new(seen: &'a Observation<'a>, dated: Option<&'a Dated>) -> Self {
         Self {
             seen,
+            dated,
             now: Timestamp::from_second(seen.now.as_second()).unwrap_or(seen.now),
             status: seen.status.clone(),
             events: Vec::new(),
@@ -299,9 +316,14 @@ impl<'a> Transition<'a> {
     fn has_passed(&mut self, since: Timestamp, wait: Duration) -> bool {
         let end = since.checked_add(wait).unwrap_or(Timestamp::MAX);
         if self.seen.now < end {
-            self.recheck_at = Some(self.recheck_at.map_or(end, |earlier| earlier.min(end)));
+            self.recheck_in(end.duration_since(self.seen.now).unsigned_abs());
         }
         self.seen.now >= end
+    }
+
+    fn recheck_in(&mut self, wait: Duration) {
+        let time = self.seen.now.checked_add(wait).unwrap_or(Timestamp::MAX);
+        self.recheck_at = Some(self.recheck_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     fn inform(&mut self, reason: impl Into<String>, note: String) {

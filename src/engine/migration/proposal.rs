@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Observation, Transition, Unrecoverable,
+    Dated, Observation, Transition, Unrecoverable,
     candidates::{Candidate, LayoutCache},
 };
 use crate::engine::{SpanSet, arrangement::Arrangement, layout::Layout, status::Step};
@@ -52,7 +52,9 @@ pub struct Proposal {
 impl Proposal {
     /// The recovery of the stores of `nodes`, or of every store in doubt if none is named.
     pub fn of(seen: &Observation, nodes: &[String]) -> Result<Self, Unrecoverable> {
-        let transition = Transition::new(seen);
+        let dated = Dated::of(seen);
+        let seen = &Dated::observe(dated.as_ref(), seen);
+        let transition = Transition::new(seen, dated.as_ref());
         let status = seen.status;
         if !transition.is_acknowledged() {
             return Err(Unrecoverable::Immediate);

@@ -6,7 +6,7 @@ use crate::engine::{
     SpanSet,
     arrangement::Unresolvable,
     prose::{listed, quoted},
-    spec::Placement,
+    spec::{Placement, limits::MAX_SHARDS},
     status::{Cause, Quarantine, Step},
 };
 
@@ -113,6 +113,26 @@ impl Stall {
         )
     }
 
+    pub(super) fn endless_shard(id: &str) -> Self {
+        Self::new(
+            "EndlessShard",
+            format!(
+                "Shard {id} reaches over a year beyond the calendar, which could add nothing. Go \
+                 back to spec.shards, end it at a date, and add the rest of its range to \
+                 spec.migration.discardRanges. Then change over."
+            ),
+        )
+    }
+
+    pub(super) fn too_many_partitions() -> Self {
+        Self::new(
+            "TooManyPartitions",
+            format!(
+                "A map has at most {MAX_SHARDS} partitions. Set spec.partitions.keep, or lower it."
+            ),
+        )
+    }
+
     pub(super) fn too_large(bytes: usize, limit: usize) -> Self {
         Self::new(
             "TooLarge",
@@ -191,7 +211,7 @@ impl Stall {
 impl From<Unresolvable> for Stall {
     fn from(error: Unresolvable) -> Self {
         let reason = match error {
-            Unresolvable::Invalid(_) => "InvalidSpec",
+            Unresolvable::Invalid(_) | Unresolvable::Calendar => "InvalidSpec",
             Unresolvable::Ranges(_) => "UnsatisfiableRanges",
             Unresolvable::NoOwner(_) => "NoOwners",
         };

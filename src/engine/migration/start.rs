@@ -111,6 +111,9 @@ impl Transition<'_> {
 
     /// The spec's layout. A status lists its nodes at once, so too many would leave no room to say so.
     pub(super) fn resolve(&self) -> Wanted {
+        if let Some(fault) = self.dated.and_then(|dated| dated.fault.clone()) {
+            return Err(fault);
+        }
         let wanted = Resolved::of(self.seen.spec)?;
         let nodes = wanted.nodes.iter().map(|name| node_size(name)).sum::<usize>();
         check_fits(self.seen.overhead_bytes + nodes).map(|()| wanted)

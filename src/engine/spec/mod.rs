@@ -5,6 +5,7 @@
 mod bound;
 pub mod limits;
 mod migration;
+mod partitions;
 mod replication;
 mod ring;
 mod rules;
@@ -13,9 +14,11 @@ mod validate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::partitions::{Every, Unit};
 pub use self::{
     bound::{Bound, Bounds},
     migration::{Approval, MigrationSpec, Mode},
+    partitions::PartitionsSpec,
     replication::ReplicationSpec,
     ring::{NodeSpec, RingSpec, StatefulSetRef},
     validate::Invalid,
@@ -32,6 +35,8 @@ use super::{Span, ranges::GapPolicy};
     rules::HASHES_FIT,
     rules::DEPTH_WITHIN_LIMIT,
     rules::REPLICATION_NEEDS_NODES,
+    rules::PARTITIONS_ARE_TIMES,
+    rules::PARTITIONS_REPLACE_SHARDS,
 ]))]
 #[non_exhaustive]
 pub struct Spec {
@@ -56,6 +61,11 @@ pub struct Spec {
     #[schemars(length(max = limits::MAX_SHARDS))]
     #[schemars(extend("x-kubernetes-validations" = [rules::IDS_ARE_UNIQUE]))]
     pub shards: Vec<ShardSpec>,
+
+    /// In a TimeRange map, a calendar in place of shards: the controller adds partitions ahead of
+    /// the clock and retires the oldest. A map that had shards keeps them as its first partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<PartitionsSpec>,
 
     /// The fewest shards that must cover every position. Neighbours are extended to reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +119,7 @@ impl Default for Spec {
             limit: 1,
             gap_policy: GapPolicy::default(),
             shards: Vec::new(),
+            partitions: None,
             min_depth: None,
             domain: None,
             load_limit: None,

@@ -98,6 +98,35 @@ pub(super) const REPLICATION_NEEDS_NODES: Rule = Rule {
               in sync",
 };
 
+pub(super) const PARTITIONS_ARE_TIMES: Rule = Rule {
+    rule: "!has(self.partitions) || self.placement == 'TimeRange'",
+    message: "partitions needs placement TimeRange, whose positions are Unix seconds",
+};
+
+pub(super) const PARTITIONS_REPLACE_SHARDS: Rule = Rule {
+    rule: "!has(self.partitions) || !(has(self.shards) && self.shards.size() > 0 || self.limit > 1 \
+           || has(self.minDepth) || has(self.domain) || has(self.loadLimit))",
+    message: "partitions stands in for shards, limit, minDepth, domain and loadLimit: remove them. \
+              The shards in use stay, as the first partitions",
+};
+
+pub(super) const PARTITIONS_FIT: Rule = Rule {
+    rule: "self.ahead + (has(self.keep) ? self.keep : 0) < 5000",
+    message: "a map has at most 5000 partitions: lower ahead or keep",
+};
+
+pub(super) const EVERY_IS_A_PERIOD: Rule = Rule {
+    rule: "self.matches('^[1-9][0-9]?(h|d|w|mo)$')",
+    message: "write 1 to 99 hours, days, weeks or months, as in 6h, 1d, 2w or 1mo",
+};
+
+// Asking for the hour fails in a zone that the API server does not know.
+pub(super) const TIME_ZONE_IS_KNOWN: Rule = Rule {
+    rule: "self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' \
+           && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0",
+    message: "write a zone's name as the IANA database has it, such as UTC or Europe/Berlin",
+};
+
 // The API server rounds a minimum down to compare it with a whole number, which lets 0 through.
 pub(super) const RATE_IS_POSITIVE: Rule =
     Rule { rule: "self > 0.0", message: "no filter is exact: use a rate of at least 0.000001" };

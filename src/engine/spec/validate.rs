@@ -5,8 +5,8 @@ use std::{fmt::Display, ops::RangeInclusive};
 use itertools::Itertools;
 
 use super::{
-    FilterSpec, MigrationSpec, Mode, NodeSpec, Placement, RingSpec, ShardSpec, Spec,
-    StatefulSetRef,
+    Every, FilterSpec, MigrationSpec, Mode, NodeSpec, PartitionsSpec, Placement, RingSpec,
+    ShardSpec, Spec, StatefulSetRef,
     limits::*,
     rules::{self, Rule},
 };
@@ -46,6 +46,7 @@ impl Spec {
         at(".shards", each(&self.shards, MAX_SHARDS, ShardSpec::check))?;
         let ids = self.shards.iter().map(|shard| &shard.id);
         at(".shards", unique(ids, rules::IDS_ARE_UNIQUE.message))?;
+        at(".partitions", self.partitions.iter().try_for_each(PartitionsSpec::check))?;
         at(".minDepth", within(self.min_depth, 1..=MAX_COUNT))?;
         at(".domain", self.domain.iter().try_for_each(|domain| ordered(domain.span())))?;
         at(".loadLimit", within(self.load_limit, 1..=MAX_BARE_INTEGER))?;
@@ -59,10 +60,7 @@ impl Spec {
     fn check_combination(&self) -> Checked {
         match self.placement {
             Placement::Ring => {
-                let has_shard_policy = self.limit > 1
-                    || self.min_depth.is_some()
-                    || self.domain.is_some()
-                    || self.load_limit.is_some()
+                let has_shard_policy = self.has_range_policy()
                     || self.ring.as_ref().is_some_and(|ring| ring.max_load_percent.is_some());
                 at(".ring", holds(self.ring.is_some(), rules::RING_MAP_HAS_RING))?;
                 at(".shards", holds(self.shards.is_empty(), rules::RING_MAP_HAS_NO_SHARDS))?;
@@ -75,9 +73,33 @@ impl Spec {
             }
             Placement::KeyRange | Placement::TimeRange | Placement::ExplicitRange => {}
         }
+        if self.partitions.is_some() {
+            let (is_time, has_shards) =
+                (self.placement == Placement::TimeRange, !self.shards.is_empty());
+            at(".partitions", holds(is_time, rules::PARTITIONS_ARE_TIMES))?;
+            let stands_alone = !has_shards && !self.has_range_policy();
+            at(".partitions", holds(stands_alone, rules::PARTITIONS_REPLACE_SHARDS))?;
+        }
         let has_nodes = self.replication.is_none() || self.migration.mode == Mode::Acknowledged;
         at(".replication", holds(has_nodes, rules::REPLICATION_NEEDS_NODES))?;
         at(".minDepth", holds(self.min_depth <= Some(self.limit), rules::DEPTH_WITHIN_LIMIT))
+    }
+
+    fn has_range_policy(&self) -> bool {
+        self.limit > 1
+            || self.min_depth.is_some()
+            || self.domain.is_some()
+            || self.load_limit.is_some()
+    }
+}
+
+impl PartitionsSpec {
+    fn check(&self) -> Checked {
+        at(".every", holds(self.every.parse::<Every>().is_ok(), rules::EVERY_IS_A_PERIOD))?;
+        at(".ahead", within(self.ahead, 1..=MAX_SHARDS as u32))?;
+        at(".keep", within(self.keep, 1..=MAX_SHARDS as u32))?;
+        at(".timeZone", holds(self.zone().is_some(), rules::TIME_ZONE_IS_KNOWN))?;
+        holds(self.ahead + self.keep.unwrap_or(0) < MAX_SHARDS as u32, rules::PARTITIONS_FIT)
     }
 }
 

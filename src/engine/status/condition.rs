@@ -31,8 +31,10 @@ impl Condition {
     pub const RECONCILING: &str = "Reconciling";
     /// The layout will not reach the spec without a person.
     pub const STALLED: &str = "Stalled";
-    /// A node is silent, failing or out of sync.
+    /// A node is silent, failing or out of sync, or the shards will soon not cover the present.
     pub const DEGRADED: &str = "Degraded";
+    /// The reason of `Degraded` when every node is well.
+    pub(crate) const COVERAGE_ENDING: &str = "CoverageEnding";
 
     /// Whether it holds.
     pub fn is_true(&self) -> bool {

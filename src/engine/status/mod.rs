@@ -3,6 +3,7 @@
 //! A status is a stored format: it alone tells a controller how to go on. The comments on fields
 //! are also what `kubectl explain` prints, so they use the YAML's names.
 
+mod calendar;
 mod condition;
 mod format;
 mod migration;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::format::{RECOVERY_FORMAT, REPLICATION_FORMAT};
 pub use self::{
+    calendar::Calendar,
     condition::{Condition, Truth},
     format::{FORMAT_VERSION, Unusable},
     migration::{CopyProgress, LastMigration, Migration, Outcome, Recovery},
@@ -26,8 +28,11 @@ pub use self::{
     store::{Cause, Origin, Quarantine, Watermark},
 };
 pub use super::arrangement::DroppedShard;
-use super::arrangement::{Arrangement, Exception, PlacedRing, PlacedShard};
 pub(crate) use super::skip::{is_false, is_zero};
+use super::{
+    SpanSet,
+    arrangement::{Arrangement, Exception, PlacedRing, PlacedShard},
+};
 
 /// Where keys live now, and how far a change has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -126,6 +131,10 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage_warning: Option<String>,
 
+    /// With spec.partitions, the partitions and the times of the last roll.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calendar: Option<Calendar>,
+
     /// The migration under way, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration: Option<Migration>,
@@ -143,7 +152,7 @@ pub struct Status {
     pub last_migration: Option<LastMigration>,
 
     /// The seven steps of a migration in order, then Ready, Reconciling, Stalled and, in
-    /// Acknowledged mode, Degraded.
+    /// Acknowledged mode or a TimeRange map, Degraded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 
@@ -227,6 +236,12 @@ impl Status {
             ring: self.ring.clone(),
             exceptions: self.exceptions.clone(),
         }
+    }
+
+    /// The last position of the shards that cover `position` without a hole.
+    pub(crate) fn covered_until(&self, position: i64) -> Option<i64> {
+        let covered: SpanSet = self.shards.iter().map(PlacedShard::span).collect();
+        covered.spans().iter().find(|span| span.contains(position)).map(|span| span.end)
     }
 
     /// The arrangements before and after the migration under way; the same one twice if none is.

@@ -164,7 +164,7 @@ pub struct Held {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: BTreeMap<String, String>,
 
-    /// The layout itself, if a lost store made it differ from its plan.
+    /// The layout itself, if a calendar made it, or a lost store made it differ from its plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Arrangement>,
 

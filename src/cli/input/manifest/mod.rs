@@ -98,7 +98,7 @@ impl Manifest {
         if let Some(status) = written.filter(|status| status.sequence > 0) {
             return Ok(status);
         }
-        let preview = Preview::of(&self.spec, &Status::default(), Timestamp::now());
+        let preview = Preview::in_service(&self.spec, Timestamp::now());
         match preview.stall() {
             Some(stall) => Err(self.field_error("spec", &stall.message)),
             None => Ok(preview.settled),

@@ -1,4 +1,4 @@
-//! The `Degraded` condition, which every map with nodes has, with or without replication.
+//! The `Degraded` condition, which tells of nodes in trouble and of coverage that is ending.
 
 use itertools::{Itertools, chain};
 
@@ -36,13 +36,18 @@ impl Transition<'_> {
             message += &format!(" And {} more.", counted(count - NAMED_NODES, "node"));
         }
 
-        let was = self.seen.status.condition(Condition::DEGRADED).filter(|was| was.is_true());
+        let was = self.seen.status.condition(Condition::DEGRADED);
+        let was = was.filter(|was| was.is_true() && was.reason != Condition::COVERAGE_ENDING);
         if !accused.is_empty() && was.is_none_or(|was| was.reason == "OutOfSync") {
             self.warn(reason, message.clone());
         } else if message.is_empty() && was.is_some() {
             self.inform(reason, "No node is silent, failing or out of sync.".to_owned());
         }
-        self.set(Condition::DEGRADED, !message.is_empty(), reason, &message);
+        let is_only_coverage = message.is_empty() && self.status.coverage_warning.is_some();
+        let reason = if is_only_coverage { Condition::COVERAGE_ENDING } else { reason };
+        let message = chain!([&message], &self.status.coverage_warning).join(" ");
+        let message = message.trim_start();
+        self.set(Condition::DEGRADED, !message.is_empty(), reason, message);
     }
 
     fn still_needed(&self, accused @ Accused { node, cause, .. }: &Accused) -> String {

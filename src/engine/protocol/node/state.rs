@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{
     arrangement::Arrangement,
     spec::Placement,
-    status::{Held, Side, Status, Step, is_false, is_zero},
+    status::{Calendar, Held, Side, Status, Step, is_false, is_zero},
 };
 
 /// The highest version of the [`State`] that this release reads. It writes the lowest that an
@@ -91,12 +91,19 @@ impl Standing {
 impl State {
     /// The state of `node` as it starts to act on a status.
     pub fn new(node: &str, uid: &str, placement: Placement, status: &Status) -> Self {
+        // Of a calendar, a node needs to know only that there is one.
+        let calendar = status.calendar.as_ref().map(|_| Calendar::default());
         Self {
             format_version: status.lowest_format(),
             node: node.to_owned(),
             uid: uid.to_owned(),
             placement,
-            status: Status { conditions: Vec::new(), summary: Vec::new(), ..status.clone() },
+            status: Status {
+                conditions: Vec::new(),
+                summary: Vec::new(),
+                calendar,
+                ..status.clone()
+            },
             finished: false,
             store_id: None,
             epoch: 0,
@@ -121,7 +128,7 @@ impl State {
             min_in_sync: status.replication.map(|replication| replication.min_in_sync),
             out_of_sync: status.out_of_sync.clone(),
             patch: Some(read.patch()),
-            layout: (read.digest() != *digest).then_some(read),
+            layout: (read.digest() != *digest || status.calendar.is_some()).then_some(read),
             ..Held::new(&self.uid, status.sequence, digest)
         }
     }

@@ -168,14 +168,14 @@ impl Reconciler {
     pub fn is_outdated_by(&self, uid: &str, spec: &Spec, status: &Status) -> bool {
         self.decision.as_ref().is_some_and(|was| {
             (uid, status.sequence) != (&was.uid, was.sequence)
-                || was.discards.as_ref().is_some_and(|was| *was != discards(spec))
+                || was.discards.as_ref().is_some_and(|was| *was != discards(spec, status))
                 || self.custody.stance(uid, status, was.has_records) != was.stance
         })
     }
 
     /// Starts over from the map with this UID.
     pub fn handle_map(&mut self, uid: &str, spec: &Spec, status: &Status) {
-        let (uid, placement, discards) = (uid.to_owned(), spec.placement, discards(spec));
+        let (uid, placement, discards) = (uid.to_owned(), spec.placement, discards(spec, status));
         let map = Arc::new(Map { uid, placement, discards, status: status.clone() });
         self.custody.see(status);
         self.replace_agenda([]);
@@ -309,6 +309,7 @@ impl Map {
     }
 }
 
-fn discards(spec: &Spec) -> SpanSet {
-    spec.migration.discard_ranges.iter().map(|range| range.span()).collect()
+fn discards(spec: &Spec, status: &Status) -> SpanSet {
+    let retired = status.calendar.as_ref().and_then(|calendar| calendar.retired());
+    spec.migration.discard_ranges.iter().map(|range| range.span()).chain(retired).collect()
 }
