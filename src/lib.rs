@@ -77,6 +77,9 @@ pub mod api;
 mod budget;
 #[cfg(feature = "runtime")]
 pub mod controller;
+#[cfg(feature = "runtime")]
+#[doc(hidden)]
+pub mod dashboard;
 pub mod engine;
 #[cfg(feature = "runtime")]
 mod lua;

@@ -6,10 +6,11 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
-use super::crd;
+use super::{ShardMember, crd};
 use crate::engine::{
     spec::Spec,
     status::{FORMAT_VERSION, Status},
+    usage::Profile,
 };
 
 /// Which keys live where.
@@ -43,6 +44,20 @@ impl ShardMap {
     pub fn new(name: &str, spec: Spec) -> Self {
         let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
         Self { metadata, spec, status: None }
+    }
+
+    /// What its `members` have measured.
+    #[doc(hidden)]
+    pub fn profile(&self, members: &[ShardMember]) -> Profile {
+        let Some((uid, status)) = self.metadata.uid.as_ref().zip(self.status.as_ref()) else {
+            return Profile::default();
+        };
+        let members = members.iter().filter(|member| member.has_expected_name());
+        Profile::of(
+            uid,
+            status,
+            members.filter_map(|it| Some((&*it.spec.node, it.status.as_ref()?))),
+        )
     }
 }
 

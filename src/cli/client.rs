@@ -25,9 +25,14 @@ impl Maps {
         Ok(Self { api: Api::default_namespaced(client.clone()), client })
     }
 
+    pub async fn find(&self, name: &str) -> Result<Option<ShardMap>> {
+        call(self.api.get_opt(name))
+            .await
+            .with_context(|| format!("cannot read the ShardMap {name}"))
+    }
+
     pub async fn get(&self, name: &str) -> Result<ShardMap> {
-        let map = call(self.api.get_opt(name)).await;
-        map.with_context(|| format!("cannot read the ShardMap {name}"))?.with_context(|| {
+        self.find(name).await?.with_context(|| {
             format!(
                 "there is no ShardMap {name} in the namespace {}",
                 self.client.default_namespace()

@@ -31,7 +31,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what applying a manifest would do, with no cluster
+    /// Print a first manifest: a ring, equal shards or a calendar
+    Init(verbs::init::Args),
+    /// Show what applying a manifest would do
     Plan(verbs::plan::Args),
     /// Trim shards that overlap too much, and close the gaps between them
     Rebalance(verbs::rebalance::Args),
@@ -45,6 +47,12 @@ enum Command {
     Locate(verbs::locate::Args),
     /// Show a map's steps, progress and nodes
     Status(verbs::status::Args),
+    /// Show the keys, bytes, reads and writes of a map's nodes and shards
+    Top(verbs::top::Args),
+    /// Print a manifest changed so that its nodes are about equally busy
+    Advise(verbs::advise::Args),
+    /// Serve a live, read-only page of every map on loopback
+    Dashboard(verbs::dashboard::Args),
     /// Pause a migration once its current step is done
     Pause(verbs::steer::Args),
     /// Resume a paused migration
@@ -79,13 +87,17 @@ enum Command {
 impl Command {
     async fn run(self, cluster: &ClusterFlags) -> Result<()> {
         match self {
-            Self::Plan(args) => args.run(),
+            Self::Init(args) => args.run(cluster),
+            Self::Plan(args) => args.run(cluster).await,
             Self::Rebalance(args) => args.run(),
             Self::Split(args) => args.run(),
             Self::Roll(args) => args.run(),
             Self::Size(args) => args.run(),
             Self::Locate(args) => args.run(cluster).await,
             Self::Status(args) => args.run(cluster).await,
+            Self::Top(args) => args.run(cluster).await,
+            Self::Advise(args) => args.run(cluster).await,
+            Self::Dashboard(args) => args.run(cluster).await,
             Self::Pause(args) => args.set_paused(true, cluster).await,
             Self::Resume(args) => args.set_paused(false, cluster).await,
             Self::Approve(args) => args.run(cluster).await,

@@ -46,7 +46,8 @@ impl Roster {
         match stored.0 {
             Ok(member) if member.has_expected_name() => {
                 let mut report = member.status.unwrap_or_default();
-                // It is as large as the map's spec, and only for people.
+                // These are large, and only for people.
+                report.usage = None;
                 report.held.iter_mut().for_each(|held| held.patch = None);
                 object.bytes += serde_json::to_vec(&report).map_or(0, |json| memory::weight(&json));
                 object.node = Some(member.spec.node.clone());

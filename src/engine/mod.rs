@@ -8,6 +8,8 @@
 //!   a status stores it.
 //! - A *migration* leads from one layout to another, in steps.
 
+#[doc(hidden)]
+pub mod advice;
 pub mod arrangement;
 #[doc(hidden)]
 pub mod calendar;
@@ -36,6 +38,8 @@ pub mod record;
 pub mod ring;
 pub mod spec;
 pub mod status;
+#[doc(hidden)]
+pub mod usage;
 
 mod digest;
 pub(crate) mod prose;

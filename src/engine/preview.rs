@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{
     SpanSet,
-    arrangement::{Arrangement, Resolved},
-    calendar::Periods,
+    arrangement::{Arrangement, PlacedShard, Resolved},
+    calendar::{Periods, only_in},
     filter::Sizing,
     layout::Layout,
     migration::{Observation, listed_spec, settle},
@@ -79,6 +79,38 @@ impl Preview {
     /// The positions that lose their last copy, if any do.
     pub fn discarded(&self) -> Option<&SpanSet> {
         self.change.as_ref().map(|change| &change.plan.discarded).filter(|set| !set.is_empty())
+    }
+}
+
+/// What a calendar will do at the start of one period.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ComingRoll {
+    /// When, on the wall clock of the calendar's zone.
+    pub at: String,
+    /// The partitions that it adds.
+    pub added: Vec<PlacedShard>,
+    /// Those that it retires.
+    pub retired: Vec<PlacedShard>,
+}
+
+impl ComingRoll {
+    /// The rolls after `now` of a map that has settled on `status`. Only a calendar has any.
+    pub fn all(spec: &Spec, status: &Status, now: Timestamp) -> impl Iterator<Item = Self> {
+        let (periods, mut status) =
+            (spec.partitions.as_ref().and_then(Periods::of), status.clone());
+        (1..).map_while(move |ahead| {
+            let periods = periods.as_ref()?;
+            let at = periods.start(periods.at(now) + ahead);
+            let next = settle(spec, &status, at);
+            let old = std::mem::replace(&mut status, next).shards;
+            let (added, retired) = (only_in(&status.shards, &old), only_in(&old, &status.shards));
+            Some(Self {
+                at: periods.spell(at),
+                added: added.cloned().collect(),
+                retired: retired.cloned().collect(),
+            })
+        })
     }
 }
 

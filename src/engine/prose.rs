@@ -34,3 +34,8 @@ pub(crate) fn quoted(text: &str) -> String {
     const SHOWN: usize = 200;
     format!("{:?}", &text[..text.floor_char_boundary(SHOWN)])
 }
+
+/// `1.5 MiB`.
+pub(crate) fn bytes(bytes: f64) -> String {
+    bytesize::ByteSize(bytes.round() as u64).display().iec().to_string()
+}

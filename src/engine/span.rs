@@ -37,6 +37,14 @@ impl Span {
         self.start <= position && position <= self.end
     }
 
+    /// Itself in this many parts of about one size, or fewer if it has fewer positions.
+    #[doc(hidden)]
+    pub fn divide(self, parts: u128) -> impl Iterator<Item = Self> {
+        let parts = parts.min(self.size()).min(u32::MAX.into());
+        let bound = move |part| i128::from(self.start) + (self.size() * part / parts) as i128;
+        (0..parts).map(move |part| Self::new(bound(part) as i64, (bound(part + 1) - 1) as i64))
+    }
+
     /// The positions in both spans, if there are any.
     pub fn intersection(self, other: Self) -> Option<Self> {
         let shared = Self::new(self.start.max(other.start), self.end.min(other.end));

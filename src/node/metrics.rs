@@ -2,9 +2,12 @@
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 
-use crate::telemetry::{
-    Telemetry,
-    instruments::{Latencies, latencies},
+use crate::{
+    engine::status::Usage,
+    telemetry::{
+        Telemetry,
+        instruments::{Latencies, latencies},
+    },
 };
 
 #[derive(Clone)]
@@ -30,12 +33,17 @@ pub(super) struct Metrics {
     pub(super) caught_up_records: Counter,
     pub(super) caught_up_bytes: Counter,
     pub(super) repaired_records: Counter,
+    keys: Gauge,
+    bytes: Gauge,
+    free_bytes: Gauge,
 }
 
 impl Metrics {
     pub(super) fn register(telemetry: &Telemetry) -> Self {
         let counter = |name, help| telemetry.register(name, help, Counter::default());
         let gauge = |name, help| telemetry.register(name, help, Gauge::default());
+        let no_limit = Gauge::default();
+        no_limit.set(-1);
         Self {
             sequence: gauge("node_sequence", "The sequence that the node acts on"),
             streams: gauge("node_streams", "Open streams of lookups and writes"),
@@ -65,6 +73,19 @@ impl Metrics {
             caught_up_records: counter("node_caught_up_records", "Records changed to catch up"),
             caught_up_bytes: counter("node_caught_up_bytes", "Bytes exchanged to catch up"),
             repaired_records: counter("node_repaired_records", "Records sent to mend replicas"),
+            keys: gauge("node_keys", "Keys that have a value"),
+            bytes: gauge("node_data_bytes", "Bytes of those keys and their values"),
+            free_bytes: telemetry.register(
+                "node_free_bytes",
+                "Room left in the store, or -1 if it has no limit",
+                no_limit,
+            ),
         }
+    }
+
+    pub(super) fn show_usage(&self, usage: &Usage) {
+        self.keys.set(usage.keys.cast_signed());
+        self.bytes.set(usage.bytes.cast_signed());
+        self.free_bytes.set(usage.free_bytes.map_or(-1, u64::cast_signed));
     }
 }

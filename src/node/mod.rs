@@ -12,6 +12,7 @@
 //! | `migrate` | Copies and clears ranges for it. |
 //! | `gc` | Collects expired and deleted records. |
 //! | `replication` | Probes other nodes, leads writes as a primary, catches up and repairs. |
+//! | `usage` | Measures what it holds and serves. |
 //! | `health` | Tells when the node itself should be left out. |
 
 mod budget;
@@ -26,6 +27,7 @@ mod replication;
 mod scan;
 mod serve;
 pub mod store;
+mod usage;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -46,6 +48,7 @@ use self::{
     replication::{Replication, probes, sequencer},
     serve::AdmissionControl,
     store::Store,
+    usage::Metering,
 };
 use crate::{
     api::{clock::Clock, follow::Followed},
@@ -58,7 +61,9 @@ use crate::{
     telemetry::Telemetry,
     wire::{
         self,
-        proto::{node_server::NodeServer, replica_server::ReplicaServer},
+        proto::{
+            meter_server::MeterServer, node_server::NodeServer, replica_server::ReplicaServer,
+        },
         security::{self, Security},
     },
 };
@@ -176,6 +181,7 @@ pub async fn run(
         collector: Collector::new(),
         replication: Replication::new(&config.name),
         health: Health::default(),
+        metering: Metering::new(),
         hearsay: Hearsay::default(),
         bookmarks: Mutex::default(),
         stopped: CancellationToken::new(),
@@ -191,7 +197,8 @@ pub async fn run(
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
     let replica = ReplicaServer::new(serve::Service(node.clone()))
         .max_decoding_message_size(wire::MAX_REQUEST_BYTES);
-    let service = Routes::new(service).add_service(replica).prepare();
+    let meter = MeterServer::new(serve::Service(node.clone()));
+    let service = Routes::new(service).add_service(replica).add_service(meter).prepare();
     let service = MapResponse::new(service, serve::tie_to_frames);
     let _tasks =
         [tokio::spawn(probes::run(node.clone())), tokio::spawn(sequencer::run(node.clone()))]
@@ -207,6 +214,7 @@ pub async fn run(
         served = security.serve(security.require_token(service), listener) => Ok(served?),
         stopped = reconcile::run(node.clone(), client.clone()) => stopped,
         never = node.clock.keep(&client) => match never {},
+        never = usage::run(node.clone()) => match never {},
     }
 }
 
@@ -222,6 +230,7 @@ struct Node {
     collector: Collector,
     replication: Replication,
     health: Health,
+    metering: Metering,
     hearsay: Hearsay,
     bookmarks: Mutex<Bookmarks>,
     /// What the node's ShardMember should say.
@@ -245,7 +254,7 @@ impl Node {
         self.health.watch(Call::Read, self.store.get_within(keys, max_bytes)).await
     }
 
-    /// The one way into the store, so that the filters and the collector miss no record.
+    /// The one way into the store, so that the filters, the collector and the meter miss no record.
     async fn put(
         &self,
         origin: Origin,
@@ -257,7 +266,20 @@ impl Node {
         if origin != Origin::Expiry {
             self.collector.note(&records);
         }
+        if let Ok(held) = &outcome {
+            let mut meter = self.meter();
+            let taken = records.iter().zip(held).filter(|(record, held)| record.version == **held);
+            meter.handle_stored(taken.map(|(record, _)| record));
+            if let Origin::Write(_) = origin {
+                meter.handle_writes(&records);
+            }
+        }
         self.filters.handle_stored(origin, &records, outcome)
+    }
+
+    /// Removes each record, if the store still has that very version.
+    async fn purge(&self, records: &[Record]) -> Result<(), store::Error> {
+        self.store.purge(records.to_vec()).await.inspect(|()| self.meter().handle_purged(records))
     }
 
     /// Calls the store until that works, or fails in a way that trying again cannot mend.

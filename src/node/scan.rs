@@ -73,6 +73,8 @@ impl<'a> Scan<'a> {
         let page =
             node.retry_transient(|| node.store.scan(*span, after.clone(), max_bytes)).await?;
         let Some(last) = page.last() else { return Ok(None) };
+        // Whatever the scan is for, it spares the meter one of its own.
+        node.meter().handle_stored(&page);
         *after = Some((last.position, last.key.clone()));
         *last_page = Some((asked_at, page.iter().map(Record::size).sum::<usize>() / page.len()));
         Ok(Some(page))

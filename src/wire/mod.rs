@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod compare;
 mod convert;
+mod hot_keys;
 mod lease;
 pub mod security;
 mod transaction;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use prost::Message;
 
-pub use self::address::listen;
+pub use self::{address::listen, hot_keys::hot_keys};
 use self::{
     proto::{node_client::NodeClient, replica_client::ReplicaClient},
     security::{Channel, Security},

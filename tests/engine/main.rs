@@ -7,6 +7,7 @@ mod migration;
 mod protocol;
 mod ranges;
 mod ring;
+mod usage;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kube::config::{Cluster, KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 use super::proxy;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Cluster options")]
 pub struct ClusterFlags {
     /// Namespace to work in [default: the context's, or the pod's]
@@ -23,6 +23,21 @@ pub struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// The namespace that `-n` names.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// For a manifest that may name its own namespace.
+    pub fn within(&self, namespace: Option<&str>) -> Result<Self> {
+        match (self.namespace(), namespace) {
+            (Some(flag), Some(own)) if flag != own => {
+                bail!("the manifest is for the namespace {own}, but --namespace is {flag}")
+            }
+            (flag, own) => Ok(Self { namespace: flag.or(own).map(Into::into), ..self.clone() }),
+        }
+    }
+
     /// A client whose default namespace is the chosen one.
     pub async fn client(&self) -> Result<Client> {
         let mut config = self.config().await.context("cannot tell which cluster to use")?;

@@ -1,4 +1,4 @@
-//! Amounts of memory, and rates, on the command line.
+//! Sizes and rates on the command line.
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
@@ -12,6 +12,11 @@ pub fn memory_budget(text: &str) -> Result<usize> {
     let size: ByteSize = text.parse().map_err(|_| anyhow!("write a size such as 96MiB"))?;
     ensure!(size >= LEAST, "it must be at least {LEAST}");
     Ok(size.as_u64().try_into()?)
+}
+
+/// Parses a size such as `10GiB`.
+pub fn size(text: &str) -> Result<u64> {
+    Ok(text.parse::<ByteSize>().map_err(|_| anyhow!("write a size such as 10GiB"))?.as_u64())
 }
 
 /// Parses the bytes of one second. 0 is no limit.

@@ -3,6 +3,7 @@
 mod cluster;
 mod daemon;
 mod duration;
+mod measure;
 mod memory;
 pub mod proxy;
 mod security;
@@ -11,6 +12,7 @@ pub use self::{
     cluster::ClusterFlags,
     daemon::{DaemonFlags, end_log},
     duration::seconds,
-    memory::{memory_budget, rate},
-    security::SecurityFlags,
+    measure::By,
+    memory::{memory_budget, rate, size},
+    security::{NodeAccessFlags, SecurityFlags},
 };

@@ -1,4 +1,4 @@
-//! The flags that guard the port of a node or a router.
+//! The flags that guard the port of a node or a router, and those that get through to a node.
 
 use std::path::PathBuf;
 
@@ -43,5 +43,29 @@ impl SecurityFlags {
             Some(path) => Security::default().with_authority(path)?,
             None => Security::default(),
         })
+    }
+}
+
+/// For a verb that calls nodes.
+#[derive(clap::Args)]
+pub struct NodeAccessFlags {
+    /// Authenticate to nodes with the first token in this file
+    #[arg(long, value_name = "FILE")]
+    node_token_file: Option<PathBuf>,
+    /// Reach nodes only over TLS, trusting the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    node_ca: Option<PathBuf>,
+}
+
+impl NodeAccessFlags {
+    pub fn load(&self) -> Result<Security> {
+        let mut security = Security::default();
+        if let Some(path) = &self.node_ca {
+            security = security.with_authority(path)?;
+        }
+        if let Some(path) = &self.node_token_file {
+            security = security.with_token_file(path)?;
+        }
+        Ok(security)
     }
 }

@@ -30,6 +30,12 @@ pub fn bytes(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
+/// `1,234,567`.
+pub fn figure(number: f64) -> String {
+    let digits = format!("{number:.0}");
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
+}
+
 /// Names in one cell of a table.
 pub fn names(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
     Some(names.into_iter().join(",")).filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".into())

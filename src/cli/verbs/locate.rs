@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use shardmap::engine::location::Location;
 use shardmap::engine::spec::Placement;
 use shardmap::engine::status::Status;
@@ -55,7 +56,7 @@ impl Args {
     async fn read(&self, cluster: &ClusterFlags) -> Result<(Placement, Status)> {
         if let Some(file) = &self.file {
             let manifest = Manifest::read_one(file, Some(&self.name))?;
-            return Ok((manifest.spec.placement, manifest.status()?));
+            return Ok((manifest.spec.placement, manifest.status(Timestamp::now())?));
         }
         let map = Maps::of(cluster).await?.get(&self.name).await?;
         let status = map.status.filter(|status| status.sequence > 0);

@@ -57,6 +57,7 @@ impl Args {
             "--allow-split and --size need --objective least-moved"
         );
         let (manifest, mut spec) = self.read()?;
+        ensure!(spec.partitions.is_none(), "the map has spec.partitions, and so no shards to trim");
         spec.limit = self.limit.unwrap_or(spec.limit);
         spec.gap_policy = self.gap_policy.unwrap_or(spec.gap_policy);
 

@@ -1,14 +1,12 @@
 //! `shardmap verify`: whether the replicas of a map hold the same records.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use shardmap::router::{Config, Differing, Router, Verification, VerifyOptions};
-use shardmap::wire::security::Security;
 
 use crate::cli::client::Maps;
-use crate::cli::flags::{ClusterFlags, rate};
+use crate::cli::flags::{ClusterFlags, NodeAccessFlags, rate};
 use crate::cli::input::manifest::check_name;
 use crate::cli::output::{self, Output, text};
 
@@ -26,12 +24,8 @@ pub struct Args {
     /// How much to compare in a second, or 0 for no limit
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = rate)]
     max_bytes_per_second: u64,
-    /// Authenticate to nodes with the first token in this file
-    #[arg(long, value_name = "FILE")]
-    node_token_file: Option<PathBuf>,
-    /// Reach nodes only over TLS, trusting the authorities in this PEM file
-    #[arg(long, value_name = "FILE")]
-    node_ca: Option<PathBuf>,
+    #[command(flatten)]
+    access: NodeAccessFlags,
     #[command(flatten)]
     output: Output,
 }
@@ -43,7 +37,7 @@ impl Args {
         let status = Maps::of(cluster).await?.get(name).await?.status.unwrap_or_default();
         status.check()?;
         let mut config = Config::new(name);
-        (config.use_filters, config.security) = (false, self.security()?);
+        (config.use_filters, config.security) = (false, self.access.load()?);
         let router = Router::connect(config, cluster.client().await?).await?;
 
         let mut options = VerifyOptions::default();
@@ -64,17 +58,6 @@ impl Args {
             "the replicas of {name} differ; mend them with --repair"
         );
         Ok(())
-    }
-
-    fn security(&self) -> Result<Security> {
-        let mut security = Security::default();
-        if let Some(path) = &self.node_ca {
-            security = security.with_authority(path)?;
-        }
-        if let Some(path) = &self.node_token_file {
-            security = security.with_token_file(path)?;
-        }
-        Ok(security)
     }
 }
 

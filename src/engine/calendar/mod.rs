@@ -55,6 +55,15 @@ pub(crate) fn ring_digest(spec: &Spec) -> String {
     digest::of(&spec.ring.as_ref().map(|ring| (placed_ring(ring), ring.max_load_percent)))
 }
 
+/// The partitions of `these` that `those` lack.
+pub(crate) fn only_in<'a>(
+    these: &'a [PlacedShard],
+    those: &'a [PlacedShard],
+) -> impl Iterator<Item = &'a PlacedShard> {
+    let those: HashSet<_> = those.iter().map(|shard| &shard.id).collect();
+    these.iter().filter(move |shard| !those.contains(&shard.id))
+}
+
 /// Pinned where they are, as with bounded loads each new partition would displace others. The ring
 /// places them again once it has changed, and any whose owners it could not have chosen.
 fn carried_over(spec: &Spec, calendar: &Calendar) -> Vec<ShardSpec> {

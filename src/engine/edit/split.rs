@@ -11,6 +11,9 @@ pub enum SplitError {
     /// The spec has no shard with this id.
     #[error("there is no shard {0}")]
     NoSuchShard(String),
+    /// Its shards are not in its spec.
+    #[error("the map has spec.partitions, so the controller chooses its shards")]
+    HasCalendar,
     /// One of the halves would be empty.
     #[error("{id} covers {span}, so a split at {at} would leave one half empty")]
     EmptyHalf {
@@ -33,6 +36,9 @@ pub enum SplitError {
 ///
 /// Without a `new_id`, the new shard takes the first free one of `ID-2`, `ID-3` and so on.
 pub fn split(spec: &Spec, id: &str, at: i64, new_id: Option<&str>) -> Result<Spec, SplitError> {
+    if spec.partitions.is_some() {
+        return Err(SplitError::HasCalendar);
+    }
     let find = |id: &str| spec.shards.iter().position(|shard| shard.id == id);
     let index = find(id).ok_or_else(|| SplitError::NoSuchShard(id.to_owned()))?;
     let span = spec.shards[index].span();

@@ -121,7 +121,7 @@ impl Layout {
 }
 
 /// The spans between consecutive bounds of `spans`, in order. None straddles a bound.
-fn pieces(spans: impl Iterator<Item = Span>) -> impl Iterator<Item = Span> {
+pub(crate) fn pieces(spans: impl Iterator<Item = Span>) -> impl Iterator<Item = Span> {
     let mut cuts: Vec<i128> = spans
         .filter(|span| span.size() > 0)
         .flat_map(|span| [i128::from(span.start), i128::from(span.end) + 1])

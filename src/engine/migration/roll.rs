@@ -1,6 +1,6 @@
 //! When a calendar rolls. The rest of the migration sees only a spec with shards.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Observation, Stall, Transition, Wanted, start::json_size};
 use crate::engine::{
     arrangement::{Arrangement, PlacedShard, Resolved},
-    calendar::{Periods, expand, ring_digest, with_shards},
+    calendar::{Periods, expand, only_in, ring_digest, with_shards},
     prose::listed,
     spec::{Approval, PartitionsSpec, ShardSpec, Spec, limits::MAX_SHARDS},
     status::Calendar,
@@ -190,12 +190,9 @@ impl Transition<'_> {
     }
 
     fn announce_roll(&mut self, target: &Arrangement) {
-        let only_in = |these: &[PlacedShard], those: &[PlacedShard]| {
-            let those: HashSet<_> = those.iter().map(|shard| &shard.id).collect();
-            listed(these.iter().map(|shard| &shard.id).filter(|id| !those.contains(id)))
-        };
+        let ids = |these, those| listed(only_in(these, those).map(|shard| &shard.id));
         let (old, new) = (&self.seen.status.shards, &target.shards);
-        let changes = [("Adding", only_in(new, old)), ("Retiring", only_in(old, new))];
+        let changes = [("Adding", ids(new, old)), ("Retiring", ids(old, new))];
         let changes = changes.iter().filter(|(_, ids)| !ids.is_empty());
         self.inform("Rolling", changes.map(|(verb, ids)| format!("{verb} {ids}.")).join(" "));
     }

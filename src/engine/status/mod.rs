@@ -11,6 +11,7 @@ mod replication;
 mod report;
 mod step;
 mod store;
+mod usage;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -26,6 +27,7 @@ pub use self::{
     report::{Held, Progress, Report, Suspects},
     step::{Side, Step},
     store::{Cause, Origin, Quarantine, Watermark},
+    usage::{HotKey, Slice, Usage},
 };
 pub use super::arrangement::DroppedShard;
 pub(crate) use super::skip::{is_false, is_zero};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OutOfSync, Quarantine, Recovery, Watermark, is_false, is_zero};
+use super::{OutOfSync, Quarantine, Recovery, Usage, Watermark, is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// What a node reports to the controller. Only the node writes it.
@@ -73,6 +73,11 @@ pub struct Report {
     /// store with them, to notice an older copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
+
+    /// What it holds and serves. A large change shows within 15 seconds, a small one within 10
+    /// minutes. The controller decides nothing by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 fn is_unstated(version: &u32) -> bool {

@@ -101,7 +101,7 @@ impl Job<'_> {
 
     /// Takes the dead among `records` a stage further, and puts all that stay on the schedules.
     async fn collect(&mut self, records: Vec<Record>, horizon: Horizon) -> Result<(), Error> {
-        let Node { config, store, collector, filters, metrics, .. } = self.node;
+        let Node { config, collector, filters, metrics, .. } = self.node;
         let mut collection = Collection::new(self.view, &config.name, horizon, records);
         for (holder, found) in self.holders.ask(collection.questions()).await {
             collection.handle_answer(holder, found);
@@ -109,7 +109,7 @@ impl Job<'_> {
         let Collected { purge: purged, bury: expired, keep: mut staying } = collection.finish();
 
         if !purged.is_empty() {
-            store.purge(purged.clone()).await?;
+            self.node.purge(&purged).await?;
             filters.note_purged(&purged);
             metrics.purged_records.inc_by(purged.len() as u64);
             metrics.reclaimed_bytes.inc_by(bytes(&purged));
@@ -141,6 +141,7 @@ impl Job<'_> {
         self.rests_until = Instant::now() + began.elapsed() * REST;
         self.scan = None;
         self.node.collector.each(Schedule::end_scan);
+        self.node.meter().handle_counted();
         Ok(false)
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::{
-        Span,
+        Span, SpanSet,
         layout::{Holders, Name},
         protocol::View,
     },
@@ -53,16 +53,19 @@ fn scan(
     async move { wire::within(PAGE_TIMEOUT, wire::node_client(channel).scan(request)).await }
 }
 
-/// Removes every record in `spans`.
-pub(super) async fn clear(node: &Node, spans: &[Span]) -> Result<(), Error> {
+/// Removes every record at `positions`.
+pub(super) async fn clear(node: &Node, positions: &SpanSet) -> Result<(), Error> {
+    let spans = positions.spans();
     if node.rate_limit().is_some() {
         for &span in spans {
             let mut scan = Scan::new(node, span, Pace::Gentle);
             while let Some(page) = scan.next().await? {
-                node.retry_transient(|| node.store.purge(page.clone())).await?;
+                node.retry_transient(|| node.purge(&page)).await?;
             }
         }
     }
     // A store may have more to do than to purge, or a quicker way.
-    node.retry_transient(|| node.store.clear(spans)).await
+    node.retry_transient(|| node.store.clear(spans)).await?;
+    node.meter().handle_cleared(positions);
+    Ok(())
 }

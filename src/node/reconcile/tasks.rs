@@ -1,6 +1,6 @@
 //! The I/O behind each task of the engine's reconciler.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
@@ -52,7 +52,10 @@ pub(super) async fn perform(
         Task::Pause => tokio::time::sleep(PAUSE).await,
         Task::Report(report) => set_report(node, report),
         Task::FlushReport => reporter.flush().await,
-        Task::Admit(None) => _ = admit(node, None).await,
+        Task::Admit(None) => {
+            admit(node, None).await;
+            node.forget_usage();
+        }
         Task::Admit(Some(admission)) => serve(node, admission).await,
         Task::Filters(task) => change_filters(node, task).await?,
         Task::AwaitSubscribers => node.filters.await_subscribers(Waiter::Report).await,
@@ -63,7 +66,7 @@ pub(super) async fn perform(
                 migrate::await_keeper(node, &view, position, &holders).await,
             ));
         }
-        Task::Clear(positions) => migrate::clear(node, positions.spans()).await?,
+        Task::Clear(positions) => migrate::clear(node, &positions).await?,
         Task::Copy(view, ranges) => migrate::copy(node, &view, &ranges).await?,
         Task::MakeRoom(view, ranges) => catch_up::make_room(node, &view, &ranges).await?,
         Task::CatchUp(view, ranges) => catch_up::run(node, &view, &ranges).await?,
@@ -73,6 +76,7 @@ pub(super) async fn perform(
 
 async fn serve(node: &Node, admission: Admission) {
     let (view, status) = (admission.view().clone(), admission.status());
+    node.meter().handle_status(view.placement(), status, Instant::now());
     let (step, status) = (status.step(), json(status));
     offload::free_last(view.clone());
     let was_serving = admit(node, Some(Serving::new(admission, status))).await;
@@ -110,6 +114,9 @@ async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
         FilterTask::Build { wanted, is_urgent } => {
             let pace = if is_urgent { Pace::Full } else { Pace::Gentle };
             filters::build::missing(node, &wanted, pace).await?;
+            if node.admission.current().is_some_and(|it| it.view().placement().uses_filters()) {
+                node.meter().handle_counted();
+            }
         }
         FilterTask::KeepOnly(wanted) => filters.keep_only(&wanted),
         FilterTask::Close => {
@@ -126,6 +133,7 @@ fn set_report(node: &Node, mut new: Report) {
     node.report.send_modify(|old| {
         let is_same = (&old.shard_map_uid, &old.store_id) == (&new.shard_map_uid, &new.store_id);
         new.progress = old.progress.take().filter(|_| is_same);
+        new.usage = old.usage.take();
         new.survived_loss_at = old.survived_loss_at.filter(|_| is_same);
         (new.address, new.message) = (old.address.take(), old.message.take());
         (new.failure, new.suspects) = (old.failure.take(), old.suspects.take());

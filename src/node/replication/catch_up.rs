@@ -74,7 +74,7 @@ async fn follow(
         let (stale, missed) = mend(difference);
         next = if stale.is_empty() { window.next() } else { Some(window) };
         if !stale.is_empty() {
-            node.retry_transient(|| node.store.purge(stale.clone())).await?;
+            node.retry_transient(|| node.purge(&stale)).await?;
         }
         if !missed.is_empty() {
             node.retry_transient(|| node.put(Origin::Copy, missed.clone())).await?;

@@ -54,6 +54,11 @@ pub(super) async fn run(
     let run_all = move || {
         let began = Instant::now();
         let plans = attempts.iter().map(|attempt| {
+            let Transaction { program, position, .. } = &*attempt.transaction;
+            program
+                .keys()
+                .into_iter()
+                .for_each(|key| node.meter().handle_read(key, Some(*position)));
             let plan = match keys.decide(&node.replication, attempt, sequence) {
                 Ok(Committed { reply, records, completion }) => {
                     let decisions = records.into_iter().map(Ok).collect();

@@ -1,5 +1,7 @@
 //! Reads the keys of lookups from the store, and makes their replies.
 
+use std::slice;
+
 use bytes::Bytes;
 
 use crate::{
@@ -21,6 +23,7 @@ pub(super) async fn look_up(
     let keys: Vec<Bytes> = requests.iter().flat_map(|request| &request.keys).cloned().collect();
     node.metrics.keys_read.inc_by(keys.len() as u64);
     let mut slots = node.read(&keys, max_bytes).await?.into_iter();
+    meter(node, requests, slots.as_slice());
     let replies = requests.iter().map(|request| {
         let clock = request.keys.is_empty().then(wall_clock);
         let mut reply = Reply { id: request.id, clock, ..Reply::default() };
@@ -33,6 +36,20 @@ pub(super) async fn look_up(
         reply
     });
     Ok(replies.collect())
+}
+
+/// A withheld key counts when it is asked for again. Collectors ask each other about dead keys, which
+/// is no client's load.
+fn meter(node: &Node, requests: &[Request], slots: &[Slot]) {
+    let keys = requests.iter().flat_map(|it| it.keys.iter().map(|key| (key, it.without_values)));
+    let mut meter = node.meter();
+    for ((key, without_values), slot) in keys.zip(slots) {
+        let Slot::Read(records) = slot else { continue };
+        let found = records.iter().find(|record| record.value.is_some());
+        if found.is_some() || !without_values {
+            meter.handle_read(key, found.map(|record| record.position));
+        }
+    }
 }
 
 /// The memory that [`complete`] needs.
@@ -48,8 +65,10 @@ pub(super) async fn complete(
     reply: &mut Reply,
 ) -> Result<(), Error> {
     for Withheld { key, .. } in std::mem::take(&mut reply.withheld) {
-        let records = node.store.get(&request.keys[key as usize..][..1]).await?;
-        reply.found.extend(found(request, key, records.into_iter().flatten()));
+        let name = &request.keys[key as usize];
+        let records = node.store.get(slice::from_ref(name)).await?.pop().unwrap_or_default();
+        node.meter().handle_read(name, records.first().map(|record| record.position));
+        reply.found.extend(found(request, key, records));
     }
     Ok(())
 }

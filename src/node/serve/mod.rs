@@ -33,8 +33,8 @@ use crate::{
         spec::Placement,
     },
     wire::proto::{
-        self, Cursor, FilterEvent, InspectReply, InspectRequest, ScanReply, ScanRequest,
-        SubscriberMessage, node_server,
+        self, Cursor, FilterEvent, HotKeysReply, HotKeysRequest, InspectReply, InspectRequest,
+        ScanReply, ScanRequest, SubscriberMessage, meter_server, node_server,
     },
 };
 
@@ -106,6 +106,14 @@ impl node_server::Node for Service {
         let has_filters = placement.is_some_and(Placement::uses_filters);
         let filter_matches = if has_filters { is_in_a_filter } else { !positions.is_empty() };
         Ok(Response::new(InspectReply { positions, filter_matches }))
+    }
+}
+
+#[tonic::async_trait]
+impl meter_server::Meter for Service {
+    async fn hot_keys(&self, _: Request<HotKeysRequest>) -> Result<Response<HotKeysReply>, Status> {
+        let keys = self.0.metering.hot_keys().into_iter().map(Into::into).collect();
+        Ok(Response::new(HotKeysReply { keys }))
     }
 }
 

@@ -120,6 +120,11 @@ pub trait Store: Send + Sync + 'static {
         Ok(())
     }
 
+    /// How many more bytes it can take, if it has a limit.
+    async fn room(&self) -> Result<Option<u64>, Error> {
+        Ok(None)
+    }
+
     /// What the store knows of its past, as of the last [`open`](Store::open).
     async fn provenance(&self) -> Result<Provenance, Error> {
         Ok(Provenance::default())

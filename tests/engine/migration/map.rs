@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use shardmap::engine::{
     arrangement::Arrangement,
+    clock::OtherClocks,
     layout::Layout,
     migration::{Event, FILTER_LEASE, Member, Next, Observation, RecoveryRequest, advance},
     protocol::{Standing, State, View},
@@ -24,6 +25,8 @@ pub struct Map {
     pub members: BTreeMap<String, Member>,
     pub nodes: BTreeMap<&'static str, Node>,
     pub now: Timestamp,
+    /// If they differ from `now`.
+    pub other_clocks: Option<OtherClocks>,
     pub recovery_request: Option<RecoveryRequest>,
     /// Every status stored since the last edit.
     pub writes: Vec<Status>,
@@ -74,6 +77,7 @@ impl Map {
             members: BTreeMap::new(),
             nodes: NODES.map(|name| (name, node(name))).into(),
             now: "2030-01-01T00:00:00Z".parse().unwrap(),
+            other_clocks: None,
             recovery_request: None,
             writes: Vec::new(),
             events: Vec::new(),
@@ -122,6 +126,7 @@ impl Map {
         let mut seen = Observation::new(&self.spec, &self.status, self.now);
         (seen.uid, seen.generation) = (&self.uid, self.generation);
         (seen.members, seen.members_are_fresh) = (&self.members, true);
+        seen.other_clocks = self.other_clocks.or(seen.other_clocks);
         seen.recovery_request = self.recovery_request.clone();
         seen
     }

@@ -1,6 +1,7 @@
 //! The migration's state machine, in scripts. `tests/model` checks what it means for the data.
 
 mod adoption;
+mod calendar;
 mod convergence;
 mod custody;
 mod fixtures;

@@ -1,5 +1,6 @@
 //! Users' manifests: read as kubectl and the API server would, and edited in place.
 
+mod editor;
 mod error;
 mod metadata;
 mod rewrite;
@@ -89,8 +90,14 @@ impl Manifest {
         self.name() == old.name() && namespaces.is_none_or(|(ours, theirs)| ours == theirs)
     }
 
-    /// The status that came with it from a cluster, or else the one that its spec settles on.
-    pub fn status(&self) -> Result<Status> {
+    /// Fails if the API server would not let a map go from `old` to this.
+    pub fn check_change_from(&self, old: &Spec) -> Result<()> {
+        let allowed = self.spec.validate_change_from(old);
+        allowed.map_err(|invalid| self.field_error(&invalid.field, &invalid.problem))
+    }
+
+    /// The status that came with it from a cluster, or else the one that its spec has at `now`.
+    pub fn status(&self, now: Timestamp) -> Result<Status> {
         let written = self.json.get("status").map(serde_path_to_error::deserialize::<_, Status>);
         let written = written.transpose().map_err(|error| {
             self.field_error(&format!("status.{}", error.path()), &error.inner().to_string())
@@ -98,7 +105,7 @@ impl Manifest {
         if let Some(status) = written.filter(|status| status.sequence > 0) {
             return Ok(status);
         }
-        let preview = Preview::in_service(&self.spec, Timestamp::now());
+        let preview = Preview::in_service(&self.spec, now);
         match preview.stall() {
             Some(stall) => Err(self.field_error("spec", &stall.message)),
             None => Ok(preview.settled),
@@ -145,6 +152,11 @@ impl Manifest {
         let document = strict::admit(&json)?;
         Ok((json, document))
     }
+}
+
+/// The spec of a document that the API server would take.
+pub fn admit(document: &Value) -> Result<Spec> {
+    Ok(strict::admit(document)?.spec)
 }
 
 impl File {

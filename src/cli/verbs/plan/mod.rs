@@ -1,19 +1,21 @@
-//! `shardmap plan`: what applying a manifest would do, with no cluster.
+//! `shardmap plan`: what applying a manifest would do.
 
 mod bars;
+mod origin;
 mod positions;
 mod report;
 mod warnings;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
 use shardmap::api::ShardMap;
 use shardmap::engine::preview::Preview;
-use shardmap::engine::status::Status;
+use shardmap::engine::{status::Status, usage::Transfer};
 
-use self::report::Report;
+use self::{origin::Origin, report::Report};
+use crate::cli::flags::ClusterFlags;
 use crate::cli::input::{Input, manifest::Manifest};
 use crate::cli::output::{self, Format, Output, text};
 
@@ -25,6 +27,12 @@ pub struct Args {
     /// The manifest as it is now, or the output of kubectl get -o yaml [default: a new map]
     #[arg(long, value_name = "FILE")]
     from: Option<Input>,
+    /// Plan from the map in the cluster, and say how many bytes would move and for how long
+    #[arg(long, conflicts_with = "from")]
+    from_cluster: bool,
+    /// Plan for this time, such as 2027-01-01T00:00:00Z [default: the clock's]
+    #[arg(long, value_name = "TIME")]
+    now: Option<Timestamp>,
     /// Plan only the ShardMap of this name
     #[arg(long)]
     name: Option<String>,
@@ -42,13 +50,15 @@ pub struct Args {
 struct Planned<'a> {
     manifest: &'a Manifest,
     /// The map that it replaces.
-    old: Option<&'a Manifest>,
-    before: Status,
+    old: Option<Origin>,
+    now: Timestamp,
     preview: Preview,
+    /// What it would copy, if the nodes were asked.
+    transfer: Option<Transfer>,
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub async fn run(self, cluster: &ClusterFlags) -> Result<()> {
         let both_stdin = self.file == Input::Stdin && self.from == Some(Input::Stdin);
         ensure!(!both_stdin, "only one of --filename and --from can be standard input");
         let new = match &self.name {
@@ -56,7 +66,14 @@ impl Args {
             None => Manifest::read_all(&self.file)?,
         };
         let old = self.from.as_ref().map(Manifest::read_all).transpose()?.unwrap_or_default();
-        let planned: Vec<Planned> = new.iter().map(|new| Planned::of(new, &old)).try_collect()?;
+        let (now, mut planned) = (self.now.unwrap_or_else(Timestamp::now), Vec::new());
+        for manifest in &new {
+            let origin = match self.from_cluster {
+                true => Origin::in_cluster(manifest, cluster).await?,
+                false => Origin::among(manifest, &old, now)?,
+            };
+            planned.push(Planned::of(manifest, origin, now));
+        }
 
         let is_kept = |old: &&Manifest| new.iter().any(|new| new.replaces(old));
         for gone in old.iter().filter(|old| self.name.is_none() && !is_kept(old)) {
@@ -64,6 +81,9 @@ impl Args {
         }
         // As text, the report has them.
         for map in planned.iter().filter(|_| self.output.format != Format::Text) {
+            if let Some(copy) = report::copy(map) {
+                output::note(&format!("{}: {copy}", map.manifest.name()));
+            }
             for warning in warnings::of(map) {
                 output::note(&format!("warning: {}: {warning}", map.manifest.name()));
             }
@@ -88,28 +108,15 @@ impl Args {
 }
 
 impl<'a> Planned<'a> {
-    fn of(manifest: &'a Manifest, old: &'a [Manifest]) -> Result<Self> {
-        let name = manifest.name();
-        let old = old.iter().filter(|old| manifest.replaces(old)).at_most_one().ok();
-        let old =
-            old.with_context(|| format!("--from has several maps {name}; give it a namespace"))?;
-        let before = match old {
-            Some(old) => {
-                let allowed = manifest.spec.validate_change_from(&old.spec);
-                allowed
-                    .map_err(|invalid| manifest.field_error(&invalid.field, &invalid.problem))?;
-                let status = old.status().context("cannot plan from a map with no layout")?;
-                ensure!(
-                    status.migration.is_none(),
-                    "the status of {name} in --from shows a migration under way; wait for its end, \
-                     or plan from the manifest in Git"
-                );
-                status
-            }
-            None => Status::default(),
-        };
-        let preview = Preview::of(&manifest.spec, &before, Timestamp::now());
-        Ok(Self { manifest, old, before, preview })
+    fn of(manifest: &'a Manifest, old: Option<Origin>, now: Timestamp) -> Self {
+        let unseen = Status::default();
+        let before = old.as_ref().map_or(&unseen, |old| &old.status);
+        let preview = Preview::of(&manifest.spec, before, now);
+        let profile = old.as_ref().and_then(|old| old.profile.as_ref());
+        let transfer = profile.zip(preview.change.as_ref()).map(|(profile, change)| {
+            Transfer::between(&before.arrangement(), &change.wanted.arrangement, profile)
+        });
+        Self { manifest, old, now, preview, transfer }
     }
 
     fn settled(&self) -> ShardMap {

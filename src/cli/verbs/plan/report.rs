@@ -4,16 +4,19 @@ use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
+use jiff::SignedDuration;
 use shardmap::engine::Span;
 use shardmap::engine::arrangement::PlacedShard;
-use shardmap::engine::preview::{Balance, Change, FilterMemory};
+use shardmap::engine::preview::{Balance, Change, ComingRoll, FilterMemory};
 use shardmap::engine::spec::{Approval, Mode};
+use shardmap::engine::usage::{Intake, Transfer};
 
 use super::{Planned, bars, positions::Positions, warnings};
 use crate::cli::output::escaped;
-use crate::cli::output::text::{bytes, count, names, table};
+use crate::cli::output::text::{bytes, count, figure, names, table};
 
 const LISTED_MOVES: usize = 20;
+const LISTED_ROLLS: usize = 3;
 
 pub struct Report<'a> {
     map: &'a Planned<'a>,
@@ -32,6 +35,7 @@ impl Display for Report<'_> {
         self.shards(f, change)?;
         self.nodes(f, change)?;
         self.filters(f, change)?;
+        self.calendar(f)?;
         if old.is_some() {
             self.moves(f, change)?;
             self.approval(f, change)?;
@@ -62,8 +66,9 @@ impl<'a> Report<'a> {
             let rows = wanted.dropped.iter().map(|shard| [shard.id.clone(), shard.reason.clone()]);
             write!(f, "\nDropped shards\n{}", table(&[], rows))?;
         }
-        let (title, before) = match self.map.old {
-            Some(_) => ("before and after", ranges(&self.map.before.shards)),
+        let (title, before) = match &self.map.old {
+            Some(old) => ("before and after", ranges(&old.status.shards)),
+            None if self.map.manifest.spec.partitions.is_some() => return Ok(()),
             None => ("as written and after rebalancing", written),
         };
         match bars::draw(&before, &ranges(kept), self.positions) {
@@ -74,7 +79,8 @@ impl<'a> Report<'a> {
 
     fn nodes(&self, f: &mut Formatter<'_>, Change { wanted, .. }: &Change) -> fmt::Result {
         let after = Balance::of(&wanted.arrangement, &self.map.manifest.spec);
-        let before = self.map.old.map(|old| Balance::of(&self.map.before.arrangement(), &old.spec));
+        let before =
+            self.map.old.as_ref().map(|old| Balance::of(&old.status.arrangement(), &old.spec));
         // A figure of the new layout, after that of the old one if they differ.
         let both = |figure: &dyn Fn(&Balance) -> String| {
             before.iter().chain([&after]).map(figure).dedup().join(" -> ")
@@ -107,9 +113,8 @@ impl<'a> Report<'a> {
         let Some(after) = FilterMemory::of(&wanted.arrangement, &self.map.manifest.spec) else {
             return Ok(());
         };
-        let old = self.map.old;
-        let before =
-            old.and_then(|old| FilterMemory::of(&self.map.before.arrangement(), &old.spec));
+        let old = self.map.old.as_ref();
+        let before = old.and_then(|old| FilterMemory::of(&old.status.arrangement(), &old.spec));
         let row = |name: &str, figure: fn(&FilterMemory) -> u64| {
             let figures = before.iter().chain([&after]).map(|memory| bytes(figure(memory)));
             [name.to_owned(), figures.dedup().join(" -> ")]
@@ -120,6 +125,17 @@ impl<'a> Report<'a> {
             row("The fullest node", |memory| memory.node),
         ];
         write!(f, "\nMemory of the filters, until a shard outgrows its own\n{}", table(&[], rows))
+    }
+
+    fn calendar(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Planned { manifest, preview, now, .. } = self.map;
+        if manifest.spec.partitions.is_none() || preview.stall().is_some() {
+            return Ok(());
+        }
+        let ids = |shards: &[PlacedShard]| names(shards.iter().map(|shard| &shard.id));
+        let rolls = ComingRoll::all(&manifest.spec, &preview.settled, *now).take(LISTED_ROLLS);
+        let rows = rolls.map(|roll| [roll.at, ids(&roll.added), ids(&roll.retired)]);
+        write!(f, "\nThe next rolls\n{}", table(&["WHEN", "ADDS", "RETIRES"], rows))
     }
 
     fn moves(&self, f: &mut Formatter<'_>, Change { plan, .. }: &Change) -> fmt::Result {
@@ -139,6 +155,19 @@ impl<'a> Report<'a> {
         write!(f, "{}", table(&["RANGE", "FROM", "TO"], rows))?;
         if plan.moves.len() > listed {
             writeln!(f, "  and {} more; --all-moves lists them", plan.moves.len() - listed)?;
+        }
+        if let Some((copy, transfer)) = copy(self.map).zip(self.map.transfer.as_ref()) {
+            let rows = transfer.targets.iter().map(|(node, Intake { amounts, free_bytes, .. })| {
+                [
+                    node.clone(),
+                    figure(amounts.keys),
+                    bytes(amounts.bytes.round() as u64),
+                    names(free_bytes.map(bytes)),
+                ]
+            });
+            let header =
+                if transfer.targets.is_empty() { &[][..] } else { &["TO", "KEYS", "SIZE", "FREE"] };
+            write!(f, "\n{copy}\n{}", table(header, rows))?;
         }
         if !plan.discarded.is_empty() {
             let rows = plan.discarded.spans().iter().map(|&span| [self.positions.span(span)]);
@@ -162,6 +191,25 @@ impl<'a> Report<'a> {
             }
         }
     }
+}
+
+/// How much would be copied and for how long, if the nodes were asked.
+pub fn copy(Planned { manifest, transfer, .. }: &Planned) -> Option<String> {
+    let transfer = transfer.as_ref()?;
+    if transfer.targets.is_empty() {
+        return Some("No data is copied.".to_owned());
+    }
+    let (time, is_limited) = transfer.duration(manifest.spec.migration.max_bytes_per_second);
+    let time = SignedDuration::try_from(time).unwrap_or(SignedDuration::MAX);
+    let (keys, size) = (figure(Transfer::ASSUMED_KEYS), bytes(Transfer::ASSUMED_BYTES as u64));
+    let pace = match is_limited {
+        true => "at maxBytesPerSecond".to_owned(),
+        false => format!("if a node takes {keys} keys or {size} a second"),
+    };
+    Some(format!(
+        "Copies {} in about {time:#}, {pace}.",
+        bytes(transfer.total().bytes.round() as u64)
+    ))
 }
 
 fn ranges(shards: &[PlacedShard]) -> Vec<(&str, Span)> {

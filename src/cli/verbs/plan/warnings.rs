@@ -2,23 +2,41 @@
 
 use shardmap::engine::preview::FilterMemory;
 use shardmap::engine::spec::Spec;
+use shardmap::engine::usage::{Intake, Profile};
 
 use super::Planned;
-use crate::cli::output::text::{bytes, count};
+use crate::cli::output::text::{bytes, count, names};
 
 /// Half the memory limits of the example store's pods.
 const GREAT_IN_A_ROUTER: u64 = 256 << 20;
 const GREAT_IN_A_NODE: u64 = 128 << 20;
 
-pub fn of(Planned { manifest, preview, .. }: &Planned) -> Vec<String> {
+pub fn of(Planned { manifest, old, preview, transfer, .. }: &Planned) -> Vec<String> {
     let Some(change) = &preview.change else { return Vec::new() };
     let memory = FilterMemory::of(&change.wanted.arrangement, &manifest.spec);
     let warnings = [
         too_few_nodes(&manifest.spec),
         memory.and_then(great_memory),
         preview.settled.coverage_warning.clone(),
+        old.as_ref().and_then(|old| unmeasured(old.profile.as_ref()?)),
     ];
-    warnings.into_iter().flatten().collect()
+    let targets = transfer.iter().flat_map(|transfer| &transfer.targets);
+    warnings.into_iter().chain(targets.map(lack_of_room)).flatten().collect()
+}
+
+fn unmeasured(Profile { unmeasured, .. }: &Profile) -> Option<String> {
+    let nodes = names(unmeasured);
+    (!unmeasured.is_empty())
+        .then(|| format!("More may be copied. No report, or still counting: {nodes}."))
+}
+
+fn lack_of_room((node, intake): (&String, &Intake)) -> Option<String> {
+    let free = intake.free_bytes.filter(|_| intake.lacks_room())?;
+    Some(format!(
+        "{node} lacks the room: it has {} free, and needs about {} before it can release anything.",
+        bytes(free),
+        bytes(intake.needed_bytes())
+    ))
 }
 
 fn too_few_nodes(spec: &Spec) -> Option<String> {

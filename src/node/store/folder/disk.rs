@@ -55,6 +55,13 @@ impl Disk {
         Self { folder, reserve, identity, state: RwLock::default(), record_limit: NO_LIMIT.into() }
     }
 
+    /// What the file system has free for a user who is not root.
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    pub fn room(&self) -> Result<u64, Error> {
+        let free = nix::sys::statvfs::statvfs(&self.folder).map_err(Error::failed)?;
+        Ok((free.blocks_available() as u64).saturating_mul(free.fragment_size() as u64))
+    }
+
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,

@@ -103,6 +103,10 @@ impl Store for Folder {
         self.submit(Mutation::Purge, records).await.map(drop)
     }
 
+    async fn room(&self) -> Result<Option<u64>, Error> {
+        self.disk.blocking(Disk::room).await.map(Some)
+    }
+
     async fn provenance(&self) -> Result<Provenance, Error> {
         Ok(Provenance { former: None, owner: self.disk.other_owner() })
     }

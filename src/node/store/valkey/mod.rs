@@ -123,6 +123,10 @@ impl Store for Valkey {
         self.submit(Mutation::Purge, records).await.map(drop)
     }
 
+    async fn room(&self) -> Result<Option<u64>, Error> {
+        self.link.call(|session| async move { server::room(&session.connection).await }).await
+    }
+
     async fn provenance(&self) -> Result<Provenance, Error> {
         let former = self.link.call(|session| async move { session.former().await }).await?;
         Ok(Provenance { former, owner: None })

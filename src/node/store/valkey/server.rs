@@ -52,3 +52,11 @@ impl Server {
         Ok(())
     }
 }
+
+/// What is left of `maxmemory`, if that is set.
+pub async fn room(connection: &MultiplexedConnection) -> Result<Option<u64>, Failure> {
+    let info: InfoDict =
+        redis::cmd("INFO").arg("memory").query_async(&mut connection.clone()).await?;
+    let limit = info.get::<u64>("maxmemory").filter(|&limit| limit > 0);
+    Ok(limit.map(|limit| limit.saturating_sub(info.get("used_memory").unwrap_or(0))))
+}

@@ -1,0 +1,143 @@
+//! A profile by node, by shard and by hot key, as people ask for it.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{Amounts, Measure, Profile};
+use crate::engine::{
+    advice::capacities,
+    spec::{Bound, Spec},
+    status::Status,
+};
+
+const HOT_KEYS: usize = 10;
+
+/// Where a map's data and traffic are.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Overview {
+    /// By name.
+    pub nodes: Vec<NodeRow>,
+    /// In order of position.
+    pub shards: Vec<ShardRow>,
+    /// The hottest first.
+    pub hot_keys: Vec<HotKeyRow>,
+    /// The busiest node over its fair share, by each measure of which there is any. 1 is even.
+    pub imbalance: BTreeMap<Measure, f64>,
+    /// The holders whose figures are missing or too low.
+    pub unmeasured: Vec<String>,
+}
+
+/// What one node holds and serves.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeRow {
+    /// Its name.
+    pub name: String,
+    /// Absent if it has reported none.
+    #[serde(flatten)]
+    pub amounts: Option<Amounts>,
+    /// The room that its store has left, if that has a limit.
+    pub free_bytes: Option<u64>,
+}
+
+/// What one shard holds and serves. Replicas count once.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ShardRow {
+    /// Its id.
+    pub id: String,
+    /// Its first position.
+    pub start: Bound,
+    /// Its last position.
+    pub end: Bound,
+    /// Its nodes.
+    pub owners: Vec<String>,
+    /// Its data and traffic.
+    #[serde(flatten)]
+    pub amounts: Amounts,
+}
+
+/// One hot key, on the node where it is hottest.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HotKeyRow {
+    /// Its position.
+    pub position: Bound,
+    /// Its name, if the node was asked for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The node.
+    pub node: String,
+    /// Its shard, unless the map has none.
+    pub shard: Option<String>,
+    /// Its reads and writes there.
+    pub requests_per_second: u64,
+}
+
+impl Overview {
+    /// Of the map with this spec and status.
+    pub fn of(spec: &Spec, status: &Status, profile: &Profile) -> Self {
+        let nodes = Vec::from_iter(status.nodes.iter().map(|node| {
+            let usage = profile.usages.get(&node.name);
+            let (amounts, free_bytes) =
+                (usage.map(|it| it.amounts()), usage.and_then(|it| it.free_bytes));
+            NodeRow { name: node.name.clone(), amounts, free_bytes }
+        }));
+        let shards = status.shards.iter().map(|shard| ShardRow {
+            id: shard.id.clone(),
+            start: Bound(shard.start),
+            end: Bound(shard.end),
+            owners: shard.owners.clone(),
+            amounts: profile.within(shard.span()),
+        });
+        let capacities = capacities(spec, status, profile);
+        let imbalance = Measure::ALL.into_iter().filter_map(|measure| {
+            let loads = capacities.iter().map(|(node, &capacity)| {
+                (profile.usages.get(node).map_or(0.0, |it| it.amounts().by(measure)), capacity)
+            });
+            let (total, capacity) = loads.clone().fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
+            let busiest = loads.map(|(load, capacity)| load / capacity).fold(0.0, f64::max);
+            (total > 0.0).then(|| (measure, (100.0 * busiest * capacity / total).round() / 100.0))
+        });
+        let mut overview = Self {
+            nodes,
+            shards: shards.collect(),
+            hot_keys: Vec::new(),
+            imbalance: imbalance.collect(),
+            unmeasured: profile.unmeasured.clone(),
+        };
+        overview.rank_hot_keys(profile.usages.iter().flat_map(|(node, usage)| {
+            usage
+                .hot_keys
+                .iter()
+                .map(move |hot| (&**node, hot.position, None, hot.requests_per_second))
+        }));
+        overview
+    }
+
+    /// Sets the hot keys from those of each node: its name, and a key's position, name and requests.
+    pub fn rank_hot_keys<'a>(
+        &mut self,
+        keys: impl Iterator<Item = (&'a str, i64, Option<String>, u64)>,
+    ) {
+        // Several keys may share a position, but another node's are the same ones again.
+        let mut hottest_on = BTreeMap::new();
+        let keys = keys.sorted_by_key(|key| Reverse(key.3));
+        let keys = keys
+            .filter(|&(node, position, ..)| *hottest_on.entry(position).or_insert(node) == node);
+        let rows = keys.take(HOT_KEYS).map(|(node, position, key, requests_per_second)| {
+            let position = Bound(position);
+            let shard =
+                self.shards.iter().find(|shard| (shard.start..=shard.end).contains(&position));
+            let (node, shard) = (node.to_owned(), shard.map(|shard| shard.id.clone()));
+            HotKeyRow { position, key, node, shard, requests_per_second }
+        });
+        self.hot_keys = rows.collect();
+    }
+}
