@@ -217,6 +217,45 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              partitions:
+                description: 'In a TimeRange map, a calendar in place of shards: the controller adds partitions ahead of the clock and retires the oldest. A map that had shards keeps them as its first partitions.'
+                nullable: true
+                properties:
+                  ahead:
+                    default: 3
+                    description: How many partitions stand ready after the present one.
+                    format: int64
+                    maximum: 5000.0
+                    minimum: 1.0
+                    type: integer
+                  every:
+                    description: 'The length of a partition: hours, days, weeks or months, as in 6h, 1d, 2w or 1mo. A week starts on Monday. A change applies to the partitions that are yet to be added.'
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write 1 to 99 hours, days, weeks or months, as in 6h, 1d, 2w or 1mo
+                      rule: self.matches('^[1-9][0-9]?(h|d|w|mo)$')
+                  keep:
+                    description: How many partitions are kept before the present one. Older ones are retired, which deletes their records. A key stays in the partition of its first write. If absent, all are kept.
+                    format: int64
+                    maximum: 5000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  timeZone:
+                    default: UTC
+                    description: 'Whose midnight a day starts at: a name from the IANA database, such as Europe/Berlin.'
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a zone's name as the IANA database has it, such as UTC or Europe/Berlin
+                      rule: self.matches('^[A-Z][A-Za-z0-9/_+-]*$') && self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                required:
+                - every
+                type: object
+                x-kubernetes-validations:
+                - message: 'a map has at most 5000 partitions: lower ahead or keep'
+                  rule: 'self.ahead + (has(self.keep) ? self.keep : 0) < 5000'
               placement:
                 default: KeyRange
                 description: How a record gets its position, the integer that decides which shard it is in. KeyRange reads the key, or its {tag} if it has one, as an integer. HashRange hashes that to 32 bits. Ring does too, and has nodes but no shards. TimeRange takes the Unix second of the first write. ExplicitRange takes a position from the writer. Immutable.
@@ -393,6 +432,10 @@ spec:
               rule: '!has(self.minDepth) || self.minDepth <= self.limit'
             - message: 'replication needs migration.mode Acknowledged: an Immediate map has no nodes to keep in sync'
               rule: '!has(self.replication) || self.migration.mode == ''Acknowledged'''
+            - message: partitions needs placement TimeRange, whose positions are Unix seconds
+              rule: '!has(self.partitions) || self.placement == ''TimeRange'''
+            - message: 'partitions stands in for shards, limit, minDepth, domain and loadLimit: remove them. The shards in use stay, as the first partitions'
+              rule: '!has(self.partitions) || !(has(self.shards) && self.shards.size() > 0 || self.limit > 1 || has(self.minDepth) || has(self.domain) || has(self.loadLimit))'
           status:
             default:
               observedGeneration: -1
@@ -419,11 +462,40 @@ spec:
               adopting:
                 description: True while the map takes over data that its nodes already hold, as after it was recreated or restored from a backup. Meanwhile every node stops serving, and reports what it holds.
                 type: boolean
+              calendar:
+                description: With spec.partitions, the partitions and the times of the last roll.
+                nullable: true
+                properties:
+                  addedAsOf:
+                    description: The time that ahead counts from.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  partitions:
+                    description: The partitions as the last migration planned them. Losing a store does not change them.
+                    items:
+                      type: string
+                    type: array
+                  retiredAsOf:
+                    description: The time that keep counts from. It stays behind while the clocks disagree.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  retiredBefore:
+                    description: Every position before this one is retired, as if migration.discardRanges named it.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  ringDigest:
+                    default: ''
+                    description: A hash of the spec.ring that placed them. They keep their owners until that changes.
+                    type: string
+                type: object
               checksum:
                 description: A hash of the layouts in this status, to detect edits by anything but the controller. Nodes and routers ignore a status that does not match it.
                 type: string
               conditions:
-                description: The seven steps of a migration in order, then Ready, Reconciling, Stalled and, in Acknowledged mode, Degraded.
+                description: The seven steps of a migration in order, then Ready, Reconciling, Stalled and, in Acknowledged mode or a TimeRange map, Degraded.
                 items:
                   description: One fact about the map.
                   properties:

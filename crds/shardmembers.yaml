@@ -24,6 +24,18 @@ spec:
     - jsonPath: .status.storeID
       name: Store
       type: string
+    - jsonPath: .status.usage.keys
+      name: Keys
+      type: integer
+    - jsonPath: .status.usage.size
+      name: Size
+      type: string
+    - jsonPath: .status.usage.readsPerSecond
+      name: Reads/s
+      type: integer
+    - jsonPath: .status.usage.writesPerSecond
+      name: Writes/s
+      type: integer
     - jsonPath: .status.address
       name: Address
       priority: 1
@@ -100,7 +112,7 @@ spec:
                     description: A hash of the layout that reads used under that status, as the spec asked for it.
                     type: string
                   layout:
-                    description: The layout itself, if a lost store made it differ from its plan.
+                    description: The layout itself, if a calendar made it, or a lost store made it differ from its plan.
                     nullable: true
                     properties:
                       exceptions:
@@ -455,6 +467,83 @@ spec:
                   sequence:
                     default: 0
                     description: The map's status.sequence under which it has probed them.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              usage:
+                description: What it holds and serves. A large change shows within 15 seconds, a small one within 10 minutes. The controller decides nothing by it.
+                nullable: true
+                properties:
+                  bytes:
+                    default: 0
+                    description: The bytes of those keys and their values.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  counting:
+                    description: True until the node has seen all of its records. Meanwhile keys and bytes are too low.
+                    type: boolean
+                  digest:
+                    default: ''
+                    description: The map's status.digest under which this was measured.
+                    type: string
+                  freeBytes:
+                    description: How many more bytes the store has room for, if it has a limit.
+                    format: int64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  hotKeys:
+                    description: The most requested keys, by position. shardmap top --keys asks the node for their names.
+                    items:
+                      description: A key that takes much of a node's load.
+                      properties:
+                        position:
+                          default: 0
+                          description: Its position.
+                          format: int64
+                          type: integer
+                        requestsPerSecond:
+                          default: 0
+                          description: Its reads and writes in a second.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                    maxItems: 5
+                    type: array
+                  keys:
+                    default: 0
+                    description: How many keys have a value.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  readsPerSecond:
+                    default: 0
+                    description: The keys looked up in a second.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  seconds:
+                    description: 'For how long reads and writes were counted: up to a minute, since the load last changed.'
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  size:
+                    default: ''
+                    description: The same, for people.
+                    type: string
+                  slices:
+                    description: 'One line for each small range: its positions, keys and bytes, and its reads and writes in those seconds. The bounds are the points at which a shard can be split.'
+                    items:
+                      pattern: ^-?[0-9]{1,19}\.\.-?[0-9]{1,19}( [0-9]{1,19}){4}$
+                      type: string
+                    maxItems: 1500
+                    type: array
+                  writesPerSecond:
+                    default: 0
+                    description: The records written in a second, as a primary or as a replica.
                     format: int64
                     minimum: 0.0
                     type: integer

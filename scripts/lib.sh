@@ -65,6 +65,7 @@ from_apt() {
 packages_of() {
   case $1 in
     actionlint) echo actionlint - actionlint ;;
+    biome) echo biome - biome ;;
     buf) echo buf - buf ;;
     cppcheck) echo cppcheck - cppcheck ;;
     gofmt) echo - golang-go go ;;
@@ -73,7 +74,7 @@ packages_of() {
     lua) echo lua lua5.4 lua ;;
     nutcracker) echo - nutcracker nutcracker ;;
     php) echo - php-cli php ;;
-    promtool) echo - prometheus prometheus ;;
+    prometheus | promtool) echo - prometheus prometheus ;;
     redis-cli | redis-benchmark) echo redis-server redis-tools redis ;;
     ruby) echo - ruby ruby ;;
     selene) echo selene - selene ;;
@@ -96,6 +97,20 @@ need() {
   done
   [[ -z $missing ]] ||
     die "could not install these; put them on PATH, or install micromamba and run this again:$missing"
+}
+
+# need_chromium: Debian's, whose own launcher and font settings work only where apt would put them.
+need_chromium() {
+  local prefix=$cache/apt/chromium libraries
+  have chromium && return
+  { have apt-get && unpack_debs "$prefix" chromium fonts-dejavu-core; } ||
+    die "could not install chromium; put it on PATH"
+  libraries=$prefix/usr/lib/$(uname -m)-linux-gnu
+  echo "<fontconfig><dir>$prefix/usr/share/fonts</dir><cachedir>$prefix/fonts</cachedir></fontconfig>" >"$prefix/fonts.conf"
+  mkdir -p "$cache/bin"
+  printf '#!/usr/bin/env bash\nFONTCONFIG_FILE=%q LD_LIBRARY_PATH=%q exec %q "$@"\n' "$prefix/fonts.conf" \
+    "$libraries:$libraries/pulseaudio:$prefix/lib/${libraries##*/}" "$prefix/usr/lib/chromium/chromium" >"$cache/bin/chromium"
+  chmod +x "$cache/bin/chromium"
 }
 
 # need_crate PROGRAM VERSION: puts that version first on PATH, built from its crate. It is left

@@ -5,6 +5,7 @@
 
 mod filters;
 mod measure;
+mod meter;
 mod ranges;
 mod ring;
 
@@ -15,12 +16,13 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each benchmark's name, whether it runs when none is named, and its code.
-const BENCHMARKS: [(&str, bool, fn()); 7] = [
+const BENCHMARKS: [(&str, bool, fn()); 8] = [
     ("filters", true, filters::equal_shards),
     ("filters-skewed", true, filters::skewed_shards),
     ("ring", true, ring::lookups),
     ("rebalance", true, ranges::against_sorting),
     ("growth", true, growth),
+    ("meter", true, meter::costs),
     ("filters-1000", false, filters::many_shards),
     ("filters-full", false, filters::full_size),
 ];

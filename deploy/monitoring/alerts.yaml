@@ -26,7 +26,13 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.name }} has a node that is silent, failing or out of sync."
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} has a node in trouble, or is running out of shards."
+      - alert: ShardMapCoverageEnding
+        expr: max by (namespace, name) (shardmap_map_coverage_ending) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.name }} will soon have no shard for new keys, or has none."
       - alert: ShardMapMigrationSlow
         expr: max by (namespace, name) (shardmap_map_condition{condition="Reconciling"}) == 1
         for: 2h

@@ -56,7 +56,10 @@ export function keySpace(map, by) {
   const titles = columns.map((it) => `${range(map, it)}\n${it.owner ?? "no owner"}\n${spell(it[by], by)}`);
 
   /** @type {(name: string, patches: HTMLElement[]) => HTMLElement[]} */
-  const strip = (name, patches) => [element("span", "", name), element("div", `strip ${name.toLowerCase()}`, ...patches)];
+  const strip = (name, patches) => [
+    element("span", "", name),
+    element("div", `strip ${name.toLowerCase()}`, ...patches),
+  ];
   const owners = columns.map((it, at) => patch(colours.get(it.owner ?? ""), titles[at], false));
   const heat = columns.map((it, at) => patch(heatColour(it[by], most), titles[at], false));
   const moves = columns.map((it, at) => patch(undefined, titles[at], it.isMoving));

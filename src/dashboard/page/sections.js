@@ -11,14 +11,17 @@ const FIGURES = [" Keys", " Size", " Reads/s", " Writes/s"];
 const figures = (it) => [figure(it.keys), bytes(it.bytes), figure(it.readsPerSecond), figure(it.writesPerSecond)];
 
 /** @type {(names: string[]) => string} */
-const few = (names) => (names.length > 5 ? `${names.slice(0, 5).join(", ")} and ${names.length - 5} more` : names.join(", "));
+const few = (names) =>
+  names.length > 5 ? `${names.slice(0, 5).join(", ")} and ${names.length - 5} more` : names.join(", ");
 
 /**
  * @param {Detail} map
  * @returns {HTMLElement}
  */
 export function tasks(map) {
-  const items = map.tasks.map(({ text, command }) => element("li", "", text, ...(command ? [element("code", "", command)] : [])));
+  const items = map.tasks.map(({ text, command }) =>
+    element("li", "", text, ...(command ? [element("code", "", command)] : [])),
+  );
   const idle = map.verdict === "Ready" ? "Nothing." : "Nothing: it goes on by itself.";
   return section("What to do next", items.length > 0 ? element("ul", "tasks", ...items) : element("p", "quiet", idle));
 }
@@ -30,12 +33,20 @@ export function tasks(map) {
 export function migration(map) {
   if (map.steps.length === 0) return [];
   const steps = map.steps.map(({ name, state }) => {
-    const step = element("li", state, name.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`));
+    const step = element(
+      "li",
+      state,
+      name.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`),
+    );
     if (state === "active") step.ariaCurrent = "step";
     return step;
   });
   const waiting = map.waitingFor.length > 0 ? [element("span", "quiet", `Waiting for ${few(map.waitingFor)}`)] : [];
-  const rows = map.moves.map((move) => [range(map, move), move.from.join(", ") || "new", move.to.join(", ") || "discarded"]);
+  const rows = map.moves.map((move) => [
+    range(map, move),
+    move.from.join(", ") || "new",
+    move.to.join(", ") || "discarded",
+  ]);
   const more = map.moveCount - rows.length;
   return [
     section(
@@ -81,9 +92,20 @@ export function nodes(map, by) {
     const placed = [element("span", "", swatch, node.name), share, map.placement === "Ring" ? "–" : figure(shards)];
     if (!map.isMeasured) return placed;
     const said = message ? [element("small", "", message)] : [];
-    return [...placed, ...figures(node), bytes(node.freeBytes), element("div", "gauge", bar), element("div", "", state, ...said)];
+    return [
+      ...placed,
+      ...figures(node),
+      bytes(node.freeBytes),
+      element("div", "gauge", bar),
+      element("div", "", state, ...said),
+    ];
   });
-  const header = ["Node", " Positions", " Shards", ...(map.isMeasured ? [...FIGURES, " Free", `By ${by}`, "Sync"] : [])];
+  const header = [
+    "Node",
+    " Positions",
+    " Shards",
+    ...(map.isMeasured ? [...FIGURES, " Free", `By ${by}`, "Sync"] : []),
+  ];
   const times = imbalance[by]?.toFixed(2);
   const note = times ? [element("p", "quiet", `By ${by}, the busiest has ${times} times its fair share.`)] : [];
   return [section("Nodes", table(header, rows), ...note)];
@@ -98,9 +120,16 @@ export function hotSpots(map, by) {
   const { shards, hotKeys } = map.overview;
   const top = shards.filter((it) => weigh(it, by) > 0).sort((a, b) => weigh(b, by) - weigh(a, by));
   const shardRows = top.slice(0, LISTED_SHARDS).map((it) => [it.id, few(it.owners), ...figures(it)]);
-  const keyRows = hotKeys.map((it) => [position(map, it.position), it.shard ?? "–", it.node, figure(it.requestsPerSecond)]);
+  const keyRows = hotKeys.map((it) => [
+    position(map, it.position),
+    it.shard ?? "–",
+    it.node,
+    figure(it.requestsPerSecond),
+  ]);
   const sections = [
-    ...(shardRows.length > 0 ? [section(`Top shards by ${by}`, table(["Shard", "Owners", ...FIGURES], shardRows))] : []),
+    ...(shardRows.length > 0
+      ? [section(`Top shards by ${by}`, table(["Shard", "Owners", ...FIGURES], shardRows))]
+      : []),
     ...(keyRows.length > 0 ? [section("Hot keys", table(["Position", "Shard", "Node", " Requests/s"], keyRows))] : []),
   ];
   return [element("div", "pair", ...sections)];

@@ -106,8 +106,7 @@ impl Merger<'_> {
     }
 
     fn is_negligible(&self, piece: &Piece, beside: &Piece, rules: &Rules) -> bool {
-        !piece.is_moved
-            && piece.owners.len() == beside.owners.len()
+        piece.owners.len() == beside.owners.len()
             && piece.amounts.bytes <= rules.negligible * beside.amounts.bytes
             && piece.amounts.keys <= rules.negligible * beside.amounts.keys
             && piece.amounts.requests() <= rules.negligible / 5.0 * self.per_node.requests()

@@ -18,6 +18,8 @@ const WORTH_IT: f64 = 1.25;
 const PRICE_OF_A_CUT: f64 = 0.03;
 /// A position with this part of a fair share may fit on no node until that has made room.
 const HEAVY: f64 = 0.05;
+/// A move aims this far beyond the goal, so that it leaves no crumb for a shard of its own.
+const OVERSHOOT: f64 = 0.005;
 const BISECTIONS: usize = 10;
 
 /// The board with the moves that are advised, if any are.
@@ -151,7 +153,8 @@ impl<'a> Shedding<'a> {
     fn best_part(&self, run: Range<usize>, rank: usize, to: usize) -> Option<Bid> {
         let (board, scale) = (&self.board, &self.board.case.scale);
         let owners = &board.tiles[run.start].owners;
-        let excess = board.loads.loads[owners[rank]] - self.goal * board.loads.due(owners[rank]);
+        let excess = board.loads.loads[owners[rank]]
+            - (self.goal - OVERSHOOT) * board.loads.due(owners[rank]);
         let (headroom, is_swap) = (self.headroom(to), owners.contains(&to));
 
         let mut best: Option<Bid> = None;

@@ -203,7 +203,7 @@ fn nothing_is_retired_before_the_api_server_has_told_its_time() {
 fn a_map_with_shards_changes_over_and_back_with_nothing_moved() {
     let noon = "2030-01-01T12:00:00Z".parse::<Timestamp>().unwrap().as_second();
     let shards = json!([
-        {"id": "old", "start": 0, "end": noon - 86_401, "owners": ["d"]},
+        {"id": "old", "start": 0, "end": noon - 86_401, "owners": ["c"]},
         {"id": "recent", "start": noon - 86_400, "end": noon - 1},
     ]);
     let mut map = Map::acknowledged(json!({"placement": "TimeRange", "shards": shards}));

@@ -111,10 +111,13 @@ fn a_zipf_load_over_ranges_or_hashes_is_evened_out() {
             .with_keys(0..KEYS, zipf)
             .even_out_cheaply(Measure::Load);
     }
+    // Here the least is a key or two, which no other node could take as it is.
     for nodes in [5, 8] {
-        Map::new(dealt("HashRange", HASHES, 2 * nodes, nodes, 1))
-            .with_keys(0..KEYS, zipf)
-            .even_out_cheaply(Measure::Load);
+        let mut map =
+            Map::new(dealt("HashRange", HASHES, 2 * nodes, nodes, 1)).with_keys(0..KEYS, zipf);
+        let copied = map.even_out(Measure::Load);
+        println!("FIGURES {copied}");
+        assert!(copied <= 20.0 * 105.0, "it copied {copied} bytes");
     }
 }
 

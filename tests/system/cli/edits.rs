@@ -122,3 +122,19 @@ fn pause_and_resume_change_one_line_of_a_file() {
         "called other, but holds sessions",
     );
 }
+
+#[test]
+fn a_shard_that_changes_keeps_its_comments_and_its_style() {
+    let head = "apiVersion: shardmap.dev/v1alpha1\nkind: ShardMap\nmetadata: {name: m}\nspec:\n  shards:\n";
+    let flow = "    # Above.\n    - {id: a, start: 0, end: END}  # Beside.\n";
+    let block =
+        "    - id: a  # First.\n      start: 0\n      # Between.\n      end: END  # Last.\n";
+    for shard in [flow, block] {
+        let split = offline("split a --at 5 -f -", format!("{head}{}", shard.replace("END", "9")));
+        let halves = shard.replace("END", "4") + "    - {id: a-2, start: 5, end: 9}\n";
+        assert_eq!(split.success(), format!("{head}{halves}"));
+    }
+    let covered = "    - {id: a, start: 0, end: 9}\n    - {id: b, start: 2, end: 3}  # Goes.\n";
+    let trimmed = offline("rebalance -f -", format!("{head}{covered}")).success();
+    assert_eq!(trimmed, format!("{head}    # Goes.\n    - {{id: a, start: 0, end: 9}}\n"));
+}

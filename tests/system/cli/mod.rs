@@ -1,8 +1,11 @@
 //! The verbs for people, the demo and the Python member.
 
+mod advise;
 mod cluster;
+mod dashboard;
 mod demo;
 mod edits;
+mod init;
 mod manifests;
 mod member;
 mod offline;

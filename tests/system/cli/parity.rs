@@ -6,6 +6,7 @@ use super::*;
 async fn plan_takes_and_refuses_what_the_api_server_does() {
     let ns = Namespace::new().await;
     let shard = |fields: &str| map(&format!("shards: [{{{fields}}}]"));
+    let calendar = |fields: &str| map(&format!("placement: TimeRange, partitions: {{{fields}}}"));
     let too_many: Vec<_> =
         (0..5001).map(|n| format!("{{id: s{n}, start: {n}, end: {n}}}")).collect();
     let taken = [
@@ -16,9 +17,22 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         shard("id: 'no', start: '-9223372036854775808', end: 9007199254740991"),
         shard("id: 12e3456, start: 0X1, end: 1_0.0, owners: [yEs, 2024-01-01]"),
         shard("id: A.b, start: '010', end: 1_000"),
+        calendar("every: 12mo, ahead: 4000, keep: 999, timeZone: America/Argentina/Buenos_Aires"),
+        calendar("every: 99h, timeZone: Etc/GMT+5"),
         map("").replace("name: m", "name: m.n, labels: {a.b/c: ''}"),
     ];
     let refused = [
+        calendar(""),
+        calendar("every: 1m"),
+        calendar("every: 0d"),
+        calendar("every: 1"),
+        calendar("every: 1d, keep: 0"),
+        calendar("every: 1d, ahead: 4000, keep: 1000"),
+        calendar("every: 1d, timeZone: Mars/Olympus"),
+        calendar("every: 1d, timeZone: europe/berlin"),
+        calendar("every: 1d, timeZone: '+01:00'"),
+        map("partitions: {every: 1d}"),
+        map("placement: TimeRange, partitions: {every: 1d}, shards: [{id: a, start: 0, end: 1}]"),
         map("limit: 0"),
         map("limit: '2'"),
         map("limits: 2"),

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use jiff::{SignedDuration, fmt::rfc2822};
 use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -29,6 +30,8 @@ type Rule = Box<dyn FnMut(&str) -> bool + Send>;
 struct State {
     passed: Vec<String>,
     may_pass: Rule,
+    /// How far ahead the API server's clock seems.
+    ahead: SignedDuration,
     /// Ends every connection.
     cut: CancellationToken,
 }
@@ -48,7 +51,8 @@ impl Relay {
         });
         write!(kubeconfig, "{config}").unwrap();
 
-        let state = State { passed: vec![], may_pass: Box::new(|_| true), cut: Default::default() };
+        let (passed, ahead, cut) = Default::default();
+        let state = State { passed, may_pass: Box::new(|_| true), ahead, cut };
         let state = Arc::new(Mutex::new(state));
         let task = tokio::spawn(accept(listener, upstream, state.clone()));
         Self { kubeconfig, state, _task: AbortOnDropHandle::new(task), _proxy: proxy }
@@ -67,6 +71,11 @@ impl Relay {
     /// Shows `rule` each request's first line. A request that it refuses is never answered.
     pub fn pass_only(&self, rule: impl FnMut(&str) -> bool + Send + 'static) {
         self.state.lock().may_pass = Box::new(rule);
+    }
+
+    /// Moves the `Date` of every answer.
+    pub fn set_clock_ahead(&self, seconds: i64) {
+        self.state.lock().ahead = SignedDuration::from_secs(seconds);
     }
 
     /// Ends all connections, and every new one until [`Self::mend`].
@@ -111,9 +120,28 @@ async fn forward(client: TcpStream, upstream: String, state: Arc<Mutex<State>>) 
         }
         Ok(())
     };
+    let answers = async {
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = from_server.read(&mut buffer).await? {
+            move_date(&mut buffer[..length], state.lock().ahead);
+            to_client.write_all(&buffer[..length]).await?;
+        }
+        Ok(())
+    };
     tokio::select! {
         end = requests => end,
-        end = io::copy(&mut from_server, &mut to_client) => end.map(drop),
+        end = answers => end,
+    }
+}
+
+fn move_date(answer: &mut [u8], by: SignedDuration) {
+    const HEADER: &[u8] = b"\r\nDate: ";
+    if let Some(at) = answer.windows(HEADER.len()).take(1024).position(|it| it == HEADER) {
+        let date = &mut answer[at + HEADER.len()..][.."Thu, 01 Jan 1970 00:00:00 GMT".len()];
+        let time = rfc2822::DateTimeParser::new().parse_timestamp(&date).unwrap() + by;
+        date.copy_from_slice(
+            rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&time).unwrap().as_bytes(),
+        );
     }
 }
 

@@ -58,7 +58,19 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: "n", name: short}
-            exp_annotations: {summary: "n/short has a node that is silent, failing or out of sync."}
+            exp_annotations: {summary: "n/short has a node in trouble, or is running out of shards."}
+
+  - name: a roll that is a little late is quiet and one that does not come is not
+    interval: 1m
+    input_series:
+      - {series: 'shardmap_map_coverage_ending{namespace="n",name="late"}', values: 0x6 1x3}
+      - {series: 'shardmap_map_coverage_ending{namespace="n",name="stuck"}', values: 1x10}
+    alert_rule_test:
+      - alertname: ShardMapCoverageEnding
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", name: stuck}
+            exp_annotations: {summary: "n/stuck will soon have no shard for new keys, or has none."}
 
   - name: steady trouble in traffic fires and a healthy store does not
     interval: 1m

@@ -1,12 +1,12 @@
 //! What ships beside the binary: manifests, alert rules, GitOps examples, the tool installer, and
 //! the procedures for upgrades and backups.
 
-mod alerts;
 mod backup;
 #[cfg(target_os = "linux")]
 mod families;
 mod gitops;
 mod manifests;
+mod monitoring;
 mod tools;
 mod upgrade;
 

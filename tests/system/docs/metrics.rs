@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
-
 use super::page;
-use crate::harness::deployment::{Deployment, StoreKind, ring};
+use crate::harness::deployment::{Deployment, StoreKind, calendar};
 use crate::harness::eventually;
 use crate::traffic::call;
 
@@ -18,8 +16,7 @@ struct Metric {
 #[tokio::test]
 async fn each_daemon_exports_exactly_the_metrics_that_are_listed() {
     // The first migration and a write give a series to every metric that has labels.
-    let spec = json!({"placement": "Ring", "ring": ring(0..1, 1)});
-    let store = Deployment::start(StoreKind::Folder, 1, &spec).await;
+    let store = Deployment::start(StoreKind::Folder, 1, &calendar([0])).await;
     let controller = store.controller.as_ref().unwrap();
     let counted =
         async || (controller.metric("shardmap_migrations_total").await > 0.0).then_some(());

@@ -3,6 +3,7 @@
 //! They need Linux, for `prlimit`, `/proc` and a preloaded clock.
 
 mod atomics;
+mod calendar;
 mod clients;
 mod clocks;
 mod collection;

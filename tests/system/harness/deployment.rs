@@ -197,6 +197,11 @@ pub fn node_name(index: usize) -> String {
     format!("{MAP}-{index}")
 }
 
+/// The spec of a calendar of days on these nodes.
+pub fn calendar(nodes: impl IntoIterator<Item = usize>) -> Value {
+    json!({"placement": "TimeRange", "partitions": {"every": "1d"}, "ring": ring(nodes, 1)})
+}
+
 /// A `spec.ring` of these nodes.
 pub fn ring(nodes: impl IntoIterator<Item = usize>, replicas: usize) -> Value {
     let nodes: Vec<Value> = nodes.into_iter().map(|n| json!({"name": node_name(n)})).collect();

@@ -127,11 +127,16 @@ impl Process {
         self.exit().await
     }
 
-    /// The code and body of a page of a daemon that has `--metrics-addr=127.0.0.1:0`.
-    pub async fn page(&self, path: &str) -> (u16, String) {
+    /// Of a daemon that has `--metrics-addr=127.0.0.1:0`.
+    pub async fn metrics_port(&self) -> u16 {
         let line = self.logged("serving metrics").await;
         let (_, rest) = line.split_once("127.0.0.1:").unwrap();
-        let port: u16 = rest.split('"').next().unwrap().parse().unwrap();
+        rest.split('"').next().unwrap().parse().unwrap()
+    }
+
+    /// The code and body of a page on that port.
+    pub async fn page(&self, path: &str) -> (u16, String) {
+        let port = self.metrics_port().await;
         let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
         let mut response = String::new();
