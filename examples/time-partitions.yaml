@@ -1,5 +1,5 @@
 # 100 daily partitions, in Unix seconds. A lookup by key asks only the partitions whose Bloom
-# filter says "maybe". To add days ahead of today and retire the oldest:
+# filter says "maybe". calendar.yaml has the controller roll them. To do that by hand:
 #   shardmap roll -f examples/time-partitions.yaml --ahead 14d --keep 86d
 apiVersion: shardmap.dev/v1alpha1
 kind: ShardMap

@@ -47,8 +47,10 @@ impl Rosters {
         }
     }
 
-    fn insert(&mut self, stored: Stored) {
-        self.change(key(&stored), |roster| roster.insert(stored));
+    fn insert(&mut self, stored: Stored) -> bool {
+        let mut is_news = true;
+        self.change(key(&stored), |roster| is_news = roster.insert(stored));
+        is_news
     }
 }
 
@@ -68,17 +70,20 @@ impl Writer {
         MemberCache(self.current.subscribe())
     }
 
-    pub fn apply(&mut self, event: Event<Stored>) {
+    /// False if the event is known to change nothing for a reconcile.
+    pub fn apply(&mut self, event: Event<Stored>) -> bool {
+        let mut is_news = true;
         self.current.send_modify(|current| match (event, current) {
             (Event::Init, _) => self.listed = Rosters::default(),
-            (Event::InitApply(stored), _) => self.listed.insert(stored),
+            (Event::InitApply(stored), _) => _ = self.listed.insert(stored),
             (Event::InitDone, current) => *current = Some(mem::take(&mut self.listed)),
-            (Event::Apply(stored), Some(current)) => current.insert(stored),
+            (Event::Apply(stored), Some(current)) => is_news = current.insert(stored),
             (Event::Delete(stored), Some(current)) => {
-                current.change(key(&stored), |roster| roster.remove(&stored.name_any()));
+                current.change(key(&stored), |roster| _ = roster.remove(&stored.name_any()));
             }
             (Event::Apply(_) | Event::Delete(_), None) => {}
         });
+        is_news
     }
 }
 
@@ -125,9 +130,9 @@ mod tests {
         writer.apply(Event::InitDone);
         assert_eq!(count(0), Some(0));
 
-        (0..9).for_each(|node| writer.apply(Event::Apply(member(0, node, 1 << 20))));
-        (1..5).for_each(|map| writer.apply(Event::Apply(member(map, 0, 7 << 20))));
-        (5..9000).for_each(|map| writer.apply(Event::Apply(member(map, 0, 0))));
+        (0..9).for_each(|node| _ = writer.apply(Event::Apply(member(0, node, 1 << 20))));
+        (1..5).for_each(|map| _ = writer.apply(Event::Apply(member(map, 0, 7 << 20))));
+        (5..9000).for_each(|map| _ = writer.apply(Event::Apply(member(map, 0, 0))));
         assert_eq!([0, 1, 5, 8999].map(count), [None, Some(1), Some(1), None]);
 
         writer.apply(Event::Delete(member(1, 0, 0)));
@@ -138,5 +143,14 @@ mod tests {
         writer.apply(Event::InitApply(member(0, 0, 0)));
         writer.apply(Event::InitDone);
         assert_eq!([0, 5].map(count), [Some(1), Some(0)]);
+    }
+
+    #[test]
+    fn a_change_of_usage_alone_is_no_news() {
+        let (mut writer, mut measured) = (Writer::default(), member(0, 0, 1));
+        measured.0.as_mut().unwrap().status.as_mut().unwrap().usage = Some(Default::default());
+        writer.apply(Event::InitDone);
+        let changes = [member(0, 0, 1), measured, member(0, 0, 2)];
+        assert_eq!(changes.map(|it| writer.apply(Event::Apply(it))), [true, false, true]);
     }
 }

@@ -43,7 +43,7 @@ impl<'a> Members<'a> {
         loop {
             room.fit(roster.bytes + headroom)?;
             let Some(page) = listing.next_page().await? else { return Ok(Arc::new(roster)) };
-            page.into_iter().for_each(|stored| roster.insert(stored));
+            page.into_iter().for_each(|stored| _ = roster.insert(stored));
         }
     }
 

@@ -26,7 +26,7 @@ pub(super) struct Roster {
     pub bytes: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Object {
     /// Its node, if it is valid.
     pub node: Option<String>,
@@ -37,9 +37,10 @@ pub(super) struct Object {
 }
 
 impl Roster {
-    pub fn insert(&mut self, stored: Stored) {
+    /// False if that changes nothing that is kept here, as with a report of usage.
+    pub fn insert(&mut self, stored: Stored) -> bool {
         let name = stored.name_any();
-        self.remove(&name);
+        let before = self.remove(&name);
         let owner_uids = Vec::from_iter(stored.owner_references().iter().map(|it| it.uid.clone()));
         let bytes = ENTRY_BYTES + owner_uids.iter().map(|uid| uid.len() + 32).sum::<usize>();
         let mut object = Object { node: None, owner_uids, problem: None, bytes };
@@ -58,14 +59,18 @@ impl Roster {
             Err(invalid) => object.problem = Some(format!("{:.LONGEST_PROBLEM$}", invalid.error)),
         }
         self.bytes += object.bytes;
+        let member = object.node.as_ref().and_then(|node| self.members.get(node));
+        let is_news =
+            before.is_none_or(|before| (&before.0, before.1.as_ref()) != (&object, member));
         self.objects.insert(name, object);
+        is_news
     }
 
-    pub fn remove(&mut self, name: &str) {
-        if let Some(object) = self.objects.remove(name) {
-            self.bytes -= object.bytes;
-            object.node.and_then(|node| self.members.remove(&node));
-        }
+    pub fn remove(&mut self, name: &str) -> Option<(Object, Option<Member>)> {
+        let object = self.objects.remove(name)?;
+        self.bytes -= object.bytes;
+        let member = object.node.as_ref().and_then(|node| self.members.remove(node));
+        Some((object, member))
     }
 }
 

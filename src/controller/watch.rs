@@ -63,13 +63,16 @@ pub(super) async fn reconcile_all(
     let watches = Watches { client, config, maps: &maps };
     let of_maps = watches.triggers(
         |map: &MapMetadata| Some(map.name_any()),
-        move |event| map_writer.apply_watcher_event(&event.modify(keep_only_identity)),
+        move |event| {
+            map_writer.apply_watcher_event(&event.modify(keep_only_identity));
+            true
+        },
     );
     let of_members =
         watches.triggers(|it| Some(roster::map_of(it)), move |event| member_writer.apply(event));
     let of_sets = watches.triggers(
         |set: &PartialObjectMeta<StatefulSet>| set.annotations().get(MAP_ANNOTATION).cloned(),
-        drop,
+        |_| true,
     );
     // `Memory` limits how many run at once.
     let reconciles = Controller::for_stream(stream::pending(), maps.clone())
@@ -100,9 +103,9 @@ struct Watches<'a> {
 }
 
 impl Watches<'_> {
-    /// The maps to reconcile, each named once `cache` has the change. A list counts only when it is
-    /// whole, and then for every map: it does not tell what has changed, or has gone.
-    fn triggers<K: Object, C: FnMut(Event<K>) + Send + 'static>(
+    /// The maps to reconcile, each named once `cache` has the change and finds it news. A list counts
+    /// only when it is whole, and then for every map: it does not tell what has changed, or has gone.
+    fn triggers<K: Object, C: FnMut(Event<K>) -> bool + Send + 'static>(
         &self,
         map_of: fn(&K) -> Option<String>,
         mut cache: C,
@@ -116,7 +119,9 @@ impl Watches<'_> {
                 let namespace = object.namespace().unwrap_or_default();
                 due.extend(map_of(object).map(|map| ObjectRef::new(&map).within(&namespace)));
             }
-            cache(event);
+            if !cache(event) {
+                due.clear();
+            }
             if is_listed {
                 due.extend(maps.state().iter().map(|map| ObjectRef::from_obj(&**map)));
             }

@@ -15,7 +15,7 @@ use crate::{
         plan::{Move, Plan},
         spec::{Bound, Mode, Placement},
         status::{Condition, CopyProgress, NodeStatus, Report, Status, Step},
-        usage::{Overview, Profile},
+        usage::{Overview, Profile, Transfer},
     },
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Detail<'a> {
     tasks: Vec<Task>,
     steps: Vec<StepView>,
     waiting_for: &'a [String],
-    progress: Option<&'a CopyProgress>,
+    progress: Option<CopyProgress>,
     moves: Vec<MoveView>,
     move_count: usize,
     /// The ids of the shards of which some part moves.
@@ -100,6 +100,14 @@ impl<'a> Detail<'a> {
             to,
         };
 
+        let mut progress = migration.and_then(|migration| migration.progress.clone());
+        // Where the nodes cannot tell what is to come, their total only keeps up with the copy.
+        if let Some(copy) =
+            progress.as_mut().filter(|it| it.bytes_done >= it.bytes_total && !status.is_copied())
+        {
+            copy.bytes_total = Transfer::between(&old, &new, profile).total().bytes as u64;
+        }
+
         let is_measured = map.spec.migration.mode == Mode::Acknowledged;
         let mut overview = Overview::of(&map.spec, status, profile);
         overview.unmeasured.retain(|_| is_measured);
@@ -114,7 +122,7 @@ impl<'a> Detail<'a> {
             tasks: tasks(map, status, &overview),
             steps: steps(status),
             waiting_for: migration.map_or(&[], |it| &it.waiting_for),
-            progress: migration.and_then(|it| it.progress.as_ref()),
+            progress,
             move_count: moves.len(),
             moves: moves.into_iter().take(LISTED_MOVES).map(listed).collect(),
             moving_shards: moving_shards.map(|shard| &*shard.id).collect(),

@@ -36,16 +36,13 @@ pub(super) struct Task {
 
 impl Verdict {
     pub fn of(map: &ShardMap) -> Self {
-        match &map.status {
-            Some(status) if Some(status.observed_generation) == map.metadata.generation => {
-                match () {
-                    () if status.is(Condition::STALLED) => Self::Stalled,
-                    () if status.is(Condition::DEGRADED) => Self::Degraded,
-                    () if status.is(Condition::READY) => Self::Ready,
-                    () => Self::Reconciling,
-                }
-            }
-            _ => Self::Pending,
+        let is_current = |it: &&Status| Some(it.observed_generation) == map.metadata.generation;
+        match map.status.as_ref().filter(is_current) {
+            None => Self::Pending,
+            Some(status) if status.is(Condition::STALLED) => Self::Stalled,
+            Some(status) if status.is(Condition::DEGRADED) => Self::Degraded,
+            Some(status) if status.is(Condition::READY) => Self::Ready,
+            Some(_) => Self::Reconciling,
         }
     }
 }

@@ -99,7 +99,7 @@ impl ComingRoll {
     pub fn all(spec: &Spec, status: &Status, now: Timestamp) -> impl Iterator<Item = Self> {
         let (periods, mut status) =
             (spec.partitions.as_ref().and_then(Periods::of), status.clone());
-        (1..).map_while(move |ahead| {
+        let rolls = (1..).map_while(move |ahead| {
             let periods = periods.as_ref()?;
             let at = periods.start(periods.at(now) + ahead);
             let next = settle(spec, &status, at);
@@ -110,7 +110,9 @@ impl ComingRoll {
                 added: added.cloned().collect(),
                 retired: retired.cloned().collect(),
             })
-        })
+        });
+        // An hour that summer time skips starts with the next.
+        rolls.dedup_by(|a, b| a.at == b.at)
     }
 }
 

@@ -1,12 +1,16 @@
 //! `shardmap init`: a first manifest.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use shardmap::engine::Span;
+use shardmap::engine::arrangement::Arrangement;
 use shardmap::engine::preview::Preview;
 use shardmap::engine::spec::limits::MAX_SHARDS;
-use shardmap::engine::spec::{PartitionsSpec, ShardSpec};
+use shardmap::engine::spec::{PartitionsSpec, ShardSpec, Spec};
 use shardmap::engine::status::Status;
 
 use crate::cli::flags::ClusterFlags;
@@ -15,6 +19,7 @@ use crate::cli::output::{Format, Output};
 
 /// With few shards, a ring alone leaves some nodes with many and some with none.
 const MAX_LOAD_PERCENT: u32 = 100;
+const VNODES: Range<u32> = 128..160;
 const PROGRESS_DEADLINE_SECONDS: u32 = 600;
 
 #[derive(clap::Args)]
@@ -66,6 +71,9 @@ impl Args {
         if let Some(namespace) = cluster.namespace() {
             map["metadata"]["namespace"] = namespace.into();
         }
+        if self.shards.is_some() {
+            map["spec"]["ring"]["vnodes"] = evenest_vnodes(admit(&map)?).into();
+        }
         if let Some(stall) =
             Preview::of(&admit(&map)?, &Status::default(), Timestamp::now()).stall()
         {
@@ -101,6 +109,25 @@ impl Args {
         }
         Ok(spec)
     }
+}
+
+/// Reads go to a shard's first owner, which bounded loads do not even out. Any number of points is as
+/// good as another, so this takes one that happens to.
+fn evenest_vnodes(mut spec: Spec) -> u32 {
+    let unevenness = |vnodes: &u32| {
+        spec.ring.as_mut()?.vnodes = *vnodes;
+        let shards = Arrangement::of(&spec).ok()?.shards;
+        Some(
+            shards
+                .iter()
+                .map(|it| it.owners.first())
+                .counts()
+                .into_values()
+                .map(|it| it * it)
+                .sum::<usize>(),
+        )
+    };
+    VNODES.min_by_key(unevenness).unwrap_or(VNODES.start)
 }
 
 fn equal_shards(range: Span, count: u128) -> Result<Vec<ShardSpec>> {

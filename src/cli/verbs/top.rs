@@ -77,27 +77,15 @@ impl Args {
         let members = members.iter().filter(|member| member.has_expected_name());
         let reachable =
             members.filter_map(|it| Some((&*it.spec.node, it.status.as_ref()?.address.as_ref()?)));
-        let asking = reachable.map(async |(node, address)| {
-            let keys = wire::hot_keys(security, address).await;
-            (
-                node,
-                keys.inspect_err(|cause| {
-                    output::note(&format!("warning: {node} at {address}: {cause}"))
-                }),
-            )
-        });
+        let asking = reachable.map(async |(node, at)| (node, wire::hot_keys(security, at).await));
         let answers: Vec<_> = stream::iter(asking).buffered(NODES_AT_ONCE).collect().await;
-        overview.rank_hot_keys(answers.iter().flat_map(|(node, keys)| {
-            keys.iter().flatten().map(|it| {
-                (
-                    *node,
-                    it.position,
-                    Some(String::from_utf8_lossy(&it.key).into_owned()),
-                    it.requests_per_second,
-                )
-            })
-        }));
-        Ok(answers.iter().filter(|(_, keys)| keys.is_err()).count())
+        let keys =
+            answers.iter().flat_map(|(node, keys)| keys.iter().flatten().map(|it| (*node, it)));
+        overview.name_hot_keys(keys);
+        let failures = answers.iter().filter_map(|(node, keys)| Some((node, keys.as_ref().err()?)));
+        Ok(failures
+            .inspect(|(node, cause)| output::note(&format!("warning: {node}: {cause}")))
+            .count())
     }
 
     fn shards(&self, Overview { shards, .. }: &Overview) -> String {

@@ -3,7 +3,8 @@
 /** @import { Detail, Measure } from "./types.js" */
 import { element, position, range, section, spell, weigh } from "./dom.js";
 
-const FIRST_HUES = [250, 155, 305, 200, 110, 345, 275, 180];
+/** None is as red or orange as heat. Further nodes get hues a golden angle apart. */
+const PALETTE = ["#4f8fdb", "#62bd84", "#8a62b8", "#3d5266", "#e893c0", "#74d3de", "#a9a43f", "#a9b3c0"];
 const GOLDEN_ANGLE = 137.5;
 /** Up to this many tiles have room for a name. */
 const LABELLED_TILES = 40;
@@ -12,13 +13,13 @@ const TILE_AREA = 90_000;
 const SMALLEST_TILE = 7;
 
 /**
- * Each node's colour. The warm hues are left to heat while there are enough others.
+ * Each node's colour.
  * @param {Detail} map
  * @returns {Map<string, string>}
  */
 export function ownerColours(map) {
   /** @type {(at: number) => string} */
-  const colour = (at) => `oklch(${[0.66, 0.76, 0.58][at % 3]} 0.12 ${FIRST_HUES[at] ?? at * GOLDEN_ANGLE})`;
+  const colour = (at) => PALETTE[at] ?? `oklch(${[0.66, 0.8, 0.52][at % 3]} 0.12 ${at * GOLDEN_ANGLE})`;
   return new Map(map.overview.nodes.map((node, at) => [node.name, colour(at)]));
 }
 

@@ -66,7 +66,6 @@ export function migration(map) {
 function progress({ progress }) {
   if (!progress) return [];
   const { bytesDone, bytesTotal, secondsLeft } = progress;
-  // Where the nodes cannot tell what is to come, their total only keeps up with the copy.
   if (bytesDone >= bytesTotal) return [element("span", "", `${bytes(bytesDone)} copied`)];
   const bar = Object.assign(element("progress", ""), { max: bytesTotal, value: bytesDone });
   const left = secondsLeft === undefined ? "" : `, ${figure(secondsLeft)} s left`;

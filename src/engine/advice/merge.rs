@@ -3,12 +3,14 @@
 use itertools::Itertools;
 
 use super::{board::Board, pieces::Piece};
-use crate::engine::{Span, spec::Placement, usage::Amounts};
+use crate::engine::{
+    Span,
+    spec::Placement,
+    usage::{Amounts, Measure},
+};
 
 /// With fewer keys in a shard, or requests expected in it, to be empty or cold may be chance.
 const EVIDENCE: f64 = 20.0;
-/// A node keeps at least about this many of its requests in a second.
-const SAMPLED_PER_SECOND: f64 = 600.0;
 
 struct Rules {
     /// A shard is cold if it has this part of the requests that its bytes would have on average.
@@ -34,10 +36,7 @@ pub(super) fn cold_neighbours(board: &Board, pieces: Vec<Piece>) -> Vec<Piece> {
     let Some(highest) = highest.filter(|_| may_merge) else {
         return pieces;
     };
-    let samples = profile.usages.values().map(|usage| {
-        ((usage.reads_per_second as f64) + usage.writes_per_second as f64).min(SAMPLED_PER_SECOND)
-            * usage.seconds as f64
-    });
+    let samples = profile.usages.values().map(|usage| usage.samples(Measure::Load));
     let merger = Merger {
         board,
         total,

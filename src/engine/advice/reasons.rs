@@ -1,5 +1,7 @@
 //! Advice in words.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::{Case, TOLERATED, has_only_weights, pieces::Piece, scale::Loads, weights};
@@ -11,6 +13,7 @@ use crate::engine::{
 
 /// A position with this part of a fair share is worth a word.
 const HOT: f64 = 0.5;
+const BRIEF_SECONDS: u64 = 20;
 const NAMED_POSITIONS: usize = 5;
 
 /// What was measured.
@@ -33,7 +36,10 @@ pub(super) fn findings(case: &Case, loads: &Loads) -> Vec<String> {
     let hot = hot.k_largest_by(NAMED_POSITIONS, |a, b| shares(a).total_cmp(&shares(b)));
     let hot =
         hot.filter(|_| scale.noise < 1.0).map(|cell| hot_position(case, &cell, shares(&cell)));
-    [busiest].into_iter().chain(hot).collect()
+    let is_brief = options.by == Measure::Load && seconds < BRIEF_SECONDS;
+    let caveat =
+        is_brief.then(|| "The load has just changed. A minute of it tells more.".to_owned());
+    [busiest].into_iter().chain(hot).chain(caveat).collect()
 }
 
 fn hot_position(case: &Case, cell: &Cell, shares: f64) -> String {
@@ -56,14 +62,17 @@ fn hot_position(case: &Case, cell: &Cell, shares: f64) -> String {
 
 pub(super) fn no_change(case: &Case, is_uneven: bool) -> String {
     let obstacle = weights::obstacle(case).filter(|_| has_only_weights(case.spec));
-    match (is_uneven, obstacle, case.options.max_move) {
-        (false, ..) if case.scale.noise > 0.01 => "Nothing to change: nothing stands out beyond chance.".to_owned(),
-        (false, ..) => "Nothing to change.".to_owned(),
-        (true, Some(obstacle), _) => format!("Nothing to change: {obstacle}."),
-        (true, None, Some(most)) => format!("Nothing to change: no move within {} helps.", bytes(most as f64)),
-        (true, None, None) if has_only_weights(case.spec) => "Nothing to change: no weights were found that help.".to_owned(),
-        (true, None, None) => "Nothing to change: the busy shards overlap, or no other node has the room or the zone for them.".to_owned(),
-    }
+    let cause = match (is_uneven, obstacle, case.options.max_move) {
+        (false, ..) if case.scale.noise > 0.01 => "no node stands out beyond chance",
+        (false, ..) => "no move is worth its cost",
+        (true, Some(obstacle), _) => obstacle,
+        (true, None, Some(most)) => &format!("no move within {} helps", bytes(most as f64)),
+        (true, None, None) if has_only_weights(case.spec) => "no weights were found that help",
+        (true, None, None) => {
+            "the busy shards overlap, or no node has the room or the zone for them"
+        }
+    };
+    format!("Nothing to change: {cause}.")
 }
 
 /// A sentence for each split, move and merge.
@@ -99,6 +108,15 @@ pub(super) fn changes(case: &Case, pieces: &[Piece]) -> Vec<String> {
                 changes.push(format!("Merge the cold {} into {id}.", listed(merged)));
             }
         }
+    }
+    if !changes.is_empty() {
+        let placed: HashSet<_> =
+            case.arrangement.shards.iter().map(|it| (&it.id, it.span())).collect();
+        let trimmed = case.spec.shards.iter().filter(|it| !placed.contains(&(&it.id, it.span())));
+        let trimmed = Some(listed(trimmed.map(|shard| &shard.id))).filter(|ids| !ids.is_empty());
+        changes.extend(
+            trimmed.map(|ids| format!("Write {ids} as trimmed, grown or dropped, as in use.")),
+        );
     }
     changes
 }

@@ -41,6 +41,8 @@ pub(super) struct Scale {
     capacities: Vec<f64>,
     /// The standard deviation of a node's figure, as a part of it.
     pub noise: f64,
+    /// About how much one sample stands for.
+    grain: f64,
 }
 
 /// What each node has under one layout.
@@ -63,8 +65,10 @@ impl Scale {
             Measure::Load => total.requests() * seconds.unwrap_or(0) as f64,
             _ => total.keys,
         };
+        let samples: f64 = profile.usages.values().map(|usage| usage.samples(by)).sum();
         Self {
             by,
+            grain: total.by(by) / samples.max(1.0),
             noise: (capacities.len() as f64 / events).sqrt(),
             capacities: names
                 .iter()
@@ -81,6 +85,12 @@ impl Scale {
     /// What `amounts` add to the holder with this rank.
     pub fn of(&self, amounts: Amounts, rank: usize) -> f64 {
         amounts.at_rank(rank).by(self.by)
+    }
+
+    /// From 0 to 1. Of many small ranges, some look hot by chance, and are no bargain.
+    pub fn confidence(&self, load: f64) -> f64 {
+        const DEVIATIONS: f64 = 4.0;
+        (1.0 + DEVIATIONS * (self.grain / load).sqrt()).recip()
     }
 
     pub fn weigh(&self, arrangement: &Arrangement, profile: &Profile) -> Loads {

@@ -20,6 +20,8 @@ const PRICE_OF_A_CUT: f64 = 0.03;
 const HEAVY: f64 = 0.05;
 /// A move aims this far beyond the goal, so that it leaves no crumb for a shard of its own.
 const OVERSHOOT: f64 = 0.005;
+/// A cut that only changes which replica is read must move this part of a fair share, or the last.
+const LEAST_SWAP: f64 = 0.02;
 const BISECTIONS: usize = 10;
 
 /// The board with the moves that are advised, if any are.
@@ -90,11 +92,12 @@ impl<'a> Shedding<'a> {
     fn part_heavy_positions(&mut self) {
         let Self { board, goal, .. } = self;
         let scale = &board.case.scale;
+        let least = HEAVY * board.loads.mean();
         let places = board.tiles.iter().enumerate().flat_map(|(index, tile)| {
             (0..tile.owners.len()).map(move |rank| (scale.of(tile.cell.amounts, rank), index, rank))
         });
-        let heavy = places.filter(|place| place.0 > HEAVY * board.loads.mean());
-        let heavy = heavy.sorted_by(|a, b| b.0.total_cmp(&a.0));
+        let heavy = places.filter(|&(load, ..)| load > least);
+        let heavy = heavy.sorted_by(|(load, ..), (other, ..)| other.total_cmp(load));
 
         let (mut kept, fair) = (vec![0.0; scale.names.len()], board.loads.fair.clone());
         let fits = |kept: &[f64], node: usize, load: f64| {
@@ -171,8 +174,14 @@ impl<'a> Shedding<'a> {
                 }
                 let cuts = usize::from(first > run.start) + usize::from(last + 1 < run.end);
                 // Even a whole shard is a line to review.
-                let worth = relief.min(excess) / (bytes + self.cut_bytes * (cuts as f64 + 0.5));
-                if cuts <= board.spare_cuts && worth > best.as_ref().map_or(0.0, |best| best.1) {
+                let cost = bytes + self.cut_bytes * (cuts as f64 + 0.5);
+                let worth = relief.min(excess) * scale.confidence(relief) / cost;
+                let is_crumb =
+                    is_swap && cuts > 0 && relief < excess.min(LEAST_SWAP * board.loads.fair[to]);
+                if cuts <= board.spare_cuts
+                    && !is_crumb
+                    && worth > best.as_ref().map_or(0.0, |best| best.1)
+                {
                     best = Some((Move { tiles: first..last + 1, rank, to, cuts }, worth));
                 }
             }

@@ -30,15 +30,17 @@ pub(super) fn advise(case: &Case, before: &Loads, is_uneven: bool) -> (Spec, Vec
     let levers = levers.filter(|_| is_uneven && obstacle(case).is_none());
     let trials = levers.flat_map(|lever| {
         let first = step(case, case.spec, before, lever);
-        let next = move |it: &Trial| {
-            (it.loads.strain() > GOAL).then(|| step(case, &it.spec, &it.loads, lever))?
+        let next = move |it: &Trial| match it.loads.strain() > GOAL {
+            true => step(case, &it.spec, &it.loads, lever),
+            false => None,
         };
         std::iter::successors(first, next).take(STEPS)
     });
-    let rank = |trial: &Trial| [trial.loads.strain().max(GOAL), trial.moved].map(f64::to_bits);
+    // The cheapest of those that reach the goal, or else the nearest.
+    let miss = |trial: &Trial| trial.loads.strain().max(GOAL);
     let best = trials
-        .filter(|it| it.loads.strain() <= GOAL.max(before.strain() - LEAST_GAIN))
-        .min_by_key(rank);
+        .filter(|it| miss(it) <= GOAL.max(before.strain() - LEAST_GAIN))
+        .min_by(|a, b| miss(a).total_cmp(&miss(b)).then(a.moved.total_cmp(&b.moved)));
     let spec = best.map_or_else(|| case.spec.clone(), |best| best.spec);
 
     let nodes = |spec: &Spec| spec.ring.clone().into_iter().flat_map(|ring| ring.nodes);
@@ -46,16 +48,15 @@ pub(super) fn advise(case: &Case, before: &Loads, is_uneven: bool) -> (Spec, Vec
     let changes = changed.map(|(old, new)| {
         format!("Change the weight of {} from {} to {}.", old.name, old.weight, new.weight)
     });
-    let changes = changes.collect();
+    let premise = "Weights are chosen as if all nodes were of one size.".to_owned();
+    let changes = changes.chain((spec != *case.spec).then_some(premise)).collect();
     (spec, changes)
 }
 
 /// Why weights cannot help, if that is known beforehand.
 pub(super) fn obstacle(case: &Case) -> Option<&'static str> {
     if case.spec.partitions.is_some() && case.options.by == Measure::Load {
-        Some(
-            "a calendar's load moves on with each partition, so it is evened out only by bytes or keys",
-        )
+        Some("a calendar's load is always on its newest partitions, so go by bytes or keys")
     } else {
         case.spec.stateful_set().map(|_| "the pods of a StatefulSet have no weights")
     }

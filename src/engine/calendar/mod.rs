@@ -28,9 +28,12 @@ pub(crate) fn expand(spec: &Spec, periods: &Periods, calendar: &Calendar) -> (Sp
         if let Some(time) = calendar.added_as_of {
             add(&mut shards, partitions, periods, periods.at(time));
         }
-        if let Some((keep, time)) = partitions.keep.zip(calendar.retired_as_of) {
-            retired_before =
-                retired_before.max(retire(&mut shards, keep, periods, periods.at(time)));
+        let oldest = partitions.keep.zip(calendar.retired_as_of);
+        let oldest =
+            oldest.and_then(|(keep, time)| oldest_kept(&shards, keep, periods, periods.at(time)));
+        if let Some(oldest) = oldest.filter(|&oldest| shards.iter().any(|it| it.end.0 < oldest)) {
+            shards.retain(|shard| shard.end.0 >= oldest);
+            retired_before = retired_before.max(shards.iter().map(|shard| shard.start.0).min());
         }
     }
     let mut expanded = with_shards(spec, shards);
@@ -75,7 +78,11 @@ fn carried_over(spec: &Spec, calendar: &Calendar) -> Vec<ShardSpec> {
             && partition.owners.len() == on_ring.len().min(ring.replicas as usize)
             && partition.owners.iter().all(|owner| on_ring.contains(owner));
         let pinned = ShardSpec::from(partition);
-        if stays { pinned } else { ShardSpec { owners: Vec::new(), ..pinned } }
+        if stays || spec.ring.is_none() {
+            pinned
+        } else {
+            ShardSpec { owners: Vec::new(), ..pinned }
+        }
     };
     calendar.partitions.iter().map(carry).collect()
 }
@@ -102,17 +109,13 @@ fn add(shards: &mut Vec<ShardSpec>, spec: &PartitionsSpec, periods: &Periods, pr
     }
 }
 
-/// Takes out the shards that are beyond `keep` both by their number and by their age, so that a
-/// change of `every` deletes nothing at once. If any is, returns where the others start.
-fn retire(shards: &mut Vec<ShardSpec>, keep: u32, periods: &Periods, present: i64) -> Option<i64> {
+/// A shard that ends before this position is beyond `keep` both by its number and by its age, so that
+/// a change of `every` deletes nothing at once. `None` while there are fewer than `keep`.
+fn oldest_kept(shards: &[ShardSpec], keep: u32, periods: &Periods, present: i64) -> Option<i64> {
     let ends = shards.iter().map(|shard| shard.end.0);
     let past = ends.filter(|&end| end < periods.span(present).start).sorted();
     let by_number = past.rev().dedup().nth(keep as usize - 1)?;
-    let kept_from = by_number.min(periods.span(present - i64::from(keep)).start);
-
-    let before = shards.len();
-    shards.retain(|shard| shard.end.0 >= kept_from);
-    shards.iter().map(|shard| shard.start.0).min().filter(|_| shards.len() < before)
+    Some(by_number.min(periods.span(present - i64::from(keep)).start))
 }
 
 impl From<&PlacedShard> for ShardSpec {

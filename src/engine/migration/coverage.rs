@@ -32,6 +32,10 @@ impl Transition<'_> {
             }
             None => (self.seen.now, "Set spec.partitions, or add shards ahead with shardmap roll."),
         };
+        // Routers go by the API server's time, whichever clock the calendar follows.
+        let theirs = self.dated.and(self.seen.other_clocks).map(|others| others.api_server);
+        let now =
+            theirs.filter(|it| self.status.covered_until(it.as_second()).is_none()).unwrap_or(now);
         let until = |time: Timestamp| Duration::try_from(time.duration_since(now)).ok();
         let Some(last) = self.status.covered_until(now.as_second()) else {
             let starts = shards.iter().filter_map(|shard| Timestamp::from_second(shard.start).ok());

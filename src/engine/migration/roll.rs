@@ -1,6 +1,6 @@
 //! When a calendar rolls. The rest of the migration sees only a spec with shards.
 
-use std::time::Duration;
+use std::{cmp, time::Duration};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -44,26 +44,27 @@ impl Dated {
         let partitions = seen.spec.partitions.clone().filter(|_| seen.spec.validate().is_ok())?;
         let periods = Periods::of(&partitions)?;
         let (present, transition) = (seen.present(), Transition::new(seen, None));
-        let claimed = transition.latest_claim().and_then(|(_, held)| held.layout.as_ref());
-        let calendar = match claimed {
-            // The nodes' layout is adopted as it is. What is due follows as a roll.
-            Some(layout) => first_calendar(seen.spec, layout.shards.clone()),
-            None => transition.calendar_in_force(present),
+        let of = |spec, calendar, retired_before| Self {
+            spec,
+            partitions,
+            periods: periods.clone(),
+            calendar,
+            unrolled: None,
+            retired_before,
+            present,
+            fault: None,
         };
-        let (spec, retired_before) = match claimed {
-            Some(layout) => {
-                let owned = layout.shards.iter().filter(|shard| !shard.owners.is_empty());
-                (with_shards(seen.spec, owned.map(ShardSpec::from).collect()), None)
-            }
-            None => expand(seen.spec, &periods, &calendar),
-        };
-        let (unrolled, fault) = (None, None);
-        let mut dated =
-            Self { spec, partitions, periods, calendar, unrolled, retired_before, present, fault };
-        if claimed.is_none() {
-            dated.roll_if_due(seen);
-            dated.fault = dated.find_fault(seen);
+        // The nodes' layout is adopted as it is. What is due follows as a roll.
+        if let Some(layout) = transition.latest_claim().and_then(|(_, held)| held.layout.as_ref()) {
+            let owned = layout.shards.iter().filter(|shard| !shard.owners.is_empty());
+            let spec = with_shards(seen.spec, owned.map(ShardSpec::from).collect());
+            return Some(of(spec, first_calendar(seen.spec, layout.shards.clone()), None));
         }
+        let calendar = transition.calendar_in_force(present);
+        let (spec, retired_before) = expand(seen.spec, &periods, &calendar);
+        let mut dated = of(spec, calendar, retired_before);
+        dated.roll_if_due(seen);
+        dated.fault = dated.find_fault(seen);
         Some(dated)
     }
 
@@ -98,8 +99,11 @@ impl Dated {
         if is_due && is_at_rest() {
             let rolled = Calendar { added_as_of, retired_as_of, ..self.calendar.clone() };
             (self.spec, self.retired_before) = expand(seen.spec, &self.periods, &rolled);
-            // The spec that asks for rolls has been approved.
-            self.spec.migration.approval = Approval::Automatic;
+            // A roll needs no approval, unless it is the first to apply `keep` to data that was adopted
+            // or recovered.
+            if self.calendar.retired_as_of.is_some() || self.retired_before.is_none() {
+                self.spec.migration.approval = Approval::Automatic;
+            }
             self.unrolled = Some(std::mem::replace(&mut self.calendar, rolled));
         }
     }
@@ -108,7 +112,7 @@ impl Dated {
         let (periods, shards) = (&self.periods, &self.spec.shards);
         let horizon = periods.span(periods.at(self.present) + i64::from(self.partitions.ahead)).end;
         let is_endless = |shard: &&ShardSpec| {
-            shard.start.0 <= horizon && shard.end.0 > horizon + ENDLESS.as_secs()
+            shard.end.0.saturating_sub(horizon.max(shard.start.0)) > ENDLESS.as_secs()
         };
         // Once a map has changed over, such a shard is only a partition of a longer `every`.
         let is_changing_over = seen.status.calendar.is_none() && !seen.status.is_new();
@@ -125,15 +129,14 @@ impl Observation<'_> {
         self.other_clocks.map(|others| self.now.min(others.api_server).min(others.steady))
     }
 
-    /// Of the controller's time and the API server's, the earlier one, unless the calendar is past it.
+    /// Of the controller's time and the API server's, the one that has not jumped: the nearer to the
+    /// last roll.
     fn present(&self) -> Timestamp {
         let api_server = self.other_clocks.map_or(self.now, |others| others.api_server);
-        let (earlier, later) = (self.now.min(api_server), self.now.max(api_server));
-        match self.status.calendar.as_ref().and_then(|calendar| calendar.added_as_of) {
-            Some(last) if earlier >= last => earlier,
-            Some(_) => later,
-            None => api_server,
-        }
+        let last = self.status.calendar.as_ref().and_then(|calendar| calendar.added_as_of);
+        cmp::min_by_key(api_server, self.now, |time| {
+            last.map(|last| time.duration_since(last).abs())
+        })
     }
 }
 
@@ -150,6 +153,11 @@ impl Transition<'_> {
             retired_as_of: self.seen.earliest(),
             ..first_calendar(self.seen.spec, status.arrangements().0.shards)
         });
+        if status.migration.is_none() {
+            // It may have been stored while every clock was ahead.
+            let earliest = self.seen.earliest().unwrap_or(self.seen.now);
+            calendar.retired_as_of = calendar.retired_as_of.map(|stored| stored.min(earliest));
+        }
         if status.is_new() {
             // Stores from a backup are recovered into the partitions that they had, however old.
             let origins = self.seen.members.keys().filter_map(|node| self.origin_of(node));
@@ -173,15 +181,17 @@ impl Transition<'_> {
         };
         let is_migrating = self.status.migration.is_some();
         let mut calendar = dated.calendar.clone();
-        match (wanted, &dated.unrolled) {
-            (Ok(wanted), _) if !is_migrating && wanted.digest == self.status.digest => {
-                calendar.partitions.clone_from(&wanted.arrangement.shards);
-                calendar.ring_digest = ring_digest(self.seen.spec);
-                calendar.retired_before = dated.retired_before;
+        let wanted = wanted.as_ref().ok();
+        if let Some(settled) = wanted.filter(|it| !is_migrating && it.digest == self.status.digest)
+        {
+            calendar.partitions.clone_from(&settled.arrangement.shards);
+            calendar.ring_digest = ring_digest(self.seen.spec);
+            calendar.retired_before = dated.retired_before;
+        } else if let Some(unrolled) = &dated.unrolled {
+            match wanted.filter(|_| is_migrating) {
+                Some(started) => self.announce_roll(&started.arrangement),
+                None => calendar = unrolled.clone(),
             }
-            (Ok(wanted), Some(_)) if is_migrating => self.announce_roll(&wanted.arrangement),
-            (_, Some(unrolled)) => calendar = unrolled.clone(),
-            _ => {}
         }
         if dated.fault.is_none() || self.status.calendar.is_some() {
             self.status.calendar = Some(calendar);

@@ -74,8 +74,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Watermark>,
 
-    /// What it holds and serves. A large change shows within 15 seconds, a small one within 10
-    /// minutes. The controller decides nothing by it.
+    /// What it holds and serves. A small change shows within 10 minutes. A large one shows within 15
+    /// seconds, unless there are many in a map of many nodes. The controller decides nothing by it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }

@@ -11,7 +11,7 @@ use super::{Amounts, Cell};
 use crate::engine::{SpanSet, record::Record};
 
 /// Up to this many, every record is in the sample.
-const CAPACITY: usize = 50_000;
+pub(super) const CAPACITY: usize = 50_000;
 const THINNING: f32 = 0.75;
 
 pub(super) struct Contents {

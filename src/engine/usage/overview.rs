@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Amounts, Measure, Profile};
+use super::{Amounts, Measure, NamedKey, Profile};
 use crate::engine::{
     advice::capacities,
     spec::{Bound, Spec},
@@ -116,28 +116,36 @@ impl Overview {
             usage
                 .hot_keys
                 .iter()
-                .map(move |hot| (&**node, hot.position, None, hot.requests_per_second))
+                .map(|it| HotKeyRow::new(node, it.position, it.requests_per_second))
         }));
         overview
     }
 
-    /// Sets the hot keys from those of each node: its name, and a key's position, name and requests.
-    pub fn rank_hot_keys<'a>(
-        &mut self,
-        keys: impl Iterator<Item = (&'a str, i64, Option<String>, u64)>,
-    ) {
+    /// Sets the hot keys from those that the nodes have named.
+    pub fn name_hot_keys<'a>(&mut self, keys: impl Iterator<Item = (&'a str, &'a NamedKey)>) {
+        self.rank_hot_keys(keys.map(|(node, it)| HotKeyRow {
+            key: Some(String::from_utf8_lossy(&it.key).into_owned()),
+            ..HotKeyRow::new(node, it.position, it.requests_per_second)
+        }));
+    }
+
+    fn rank_hot_keys(&mut self, rows: impl Iterator<Item = HotKeyRow>) {
         // Several keys may share a position, but another node's are the same ones again.
         let mut hottest_on = BTreeMap::new();
-        let keys = keys.sorted_by_key(|key| Reverse(key.3));
-        let keys = keys
-            .filter(|&(node, position, ..)| *hottest_on.entry(position).or_insert(node) == node);
-        let rows = keys.take(HOT_KEYS).map(|(node, position, key, requests_per_second)| {
-            let position = Bound(position);
-            let shard =
-                self.shards.iter().find(|shard| (shard.start..=shard.end).contains(&position));
-            let (node, shard) = (node.to_owned(), shard.map(|shard| shard.id.clone()));
-            HotKeyRow { position, key, node, shard, requests_per_second }
-        });
-        self.hot_keys = rows.collect();
+        let rows = rows.sorted_by_key(|row| Reverse(row.requests_per_second));
+        let rows = rows
+            .filter(|row| *hottest_on.entry(row.position).or_insert(row.node.clone()) == row.node);
+        self.hot_keys = rows.take(HOT_KEYS).collect();
+        for row in &mut self.hot_keys {
+            let shard = self.shards.iter().find(|it| (it.start..=it.end).contains(&row.position));
+            row.shard = shard.map(|shard| shard.id.clone());
+        }
+    }
+}
+
+impl HotKeyRow {
+    fn new(node: &str, position: i64, requests_per_second: u64) -> Self {
+        let (node, position) = (node.to_owned(), Bound(position));
+        Self { position, key: None, node, shard: None, requests_per_second }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
-use super::{Amounts, Cell};
+use super::{Amounts, Cell, Measure, contents::CAPACITY, meter::INTERVAL, tally::MAX_SAMPLES};
 use crate::engine::{
     Span,
     layout::{Name, Segments, pieces},
@@ -37,7 +37,7 @@ impl Profile {
             let recorded = status.node(node)?.store_id.as_ref();
             let counts =
                 report.shard_map_uid == uid && recorded.is_none_or(|it| *it == report.store_id);
-            Some((node.to_owned(), report.usage.clone().filter(|_| counts)?))
+            Some((node.to_owned(), report.usage.clone().filter(|it| counts && it.is_in_order())?))
         };
         let usages: BTreeMap<_, _> = reports.into_iter().filter_map(usage).collect();
         let is_measured = |node: &str| usages.get(node).is_some_and(|usage| !usage.counting);
@@ -71,6 +71,21 @@ impl Profile {
 }
 
 impl Usage {
+    /// About how many samples its slices rest on.
+    pub(crate) fn samples(&self, by: Measure) -> f64 {
+        let most_in_a_second = MAX_SAMPLES as f64 / INTERVAL.as_secs_f64();
+        match by {
+            Measure::Load => self.amounts().requests().min(most_in_a_second) * self.seconds as f64,
+            _ => self.amounts().keys.min(CAPACITY as f64),
+        }
+    }
+
+    /// Slices that overlap are no node's, and would each take memory for all that they cover.
+    fn is_in_order(&self) -> bool {
+        self.slices.iter().all(|slice| slice.span.size() > 0)
+            && self.slices.is_sorted_by(|a, b| a.span.end < b.span.start)
+    }
+
     pub(super) fn amounts(&self) -> Amounts {
         let (reads, writes) = (self.reads_per_second as f64, self.writes_per_second as f64);
         Amounts { keys: self.keys as f64, bytes: self.bytes as f64, reads, writes }

@@ -92,24 +92,17 @@ impl Window {
 
     /// The hottest first.
     pub fn hot_keys(&self) -> Vec<NamedKey> {
-        let named = self.intervals.iter().flat_map(|interval| &interval.keys);
-        let mut seen: HashMap<_, _> = named.map(|(hash, key)| (hash, (key, 0, 0.0))).collect();
-        for request in self.requests() {
-            if let Some((_, samples, count)) = seen.get_mut(&request.key_hash) {
-                (*samples, *count) = (*samples + 1, *count + f64::from(request.weight));
-            }
-        }
+        let names: HashMap<_, _> = self.intervals.iter().flat_map(|it| &it.keys).collect();
+        let requests = self.requests().filter(|request| names.contains_key(&request.key_hash));
+        let weights = requests.map(|it| (it.key_hash, f64::from(it.weight))).into_group_map();
         let least = HOT_SHARE * self.intervals.iter().map(|it| it.counts.requests()).sum::<f64>();
-        let hot = seen
-            .into_values()
-            .filter(|&(_, samples, count)| samples >= HOT_SAMPLES && count >= least);
-        let hot = hot.sorted_by(|a, b| b.2.total_cmp(&a.2).then(a.0.cmp(b.0))).take(NAMED_KEYS);
-        hot.map(|((key, position), _, count)| NamedKey {
-            key: key.to_vec(),
-            position: *position,
-            requests_per_second: (count / self.seconds()).round() as u64,
-        })
-        .collect()
+        let hot = weights.into_iter().filter_map(|(hash, weights)| {
+            let ((key, position), count) = (names[&hash], weights.iter().sum::<f64>());
+            let requests_per_second = (count / self.seconds()).round() as u64;
+            let named = NamedKey { key: key.to_vec(), position: *position, requests_per_second };
+            (weights.len() >= HOT_SAMPLES && count >= least).then_some(named)
+        });
+        hot.k_largest_by_key(NAMED_KEYS, |it| (it.requests_per_second, it.key.clone())).collect()
     }
 
     fn seconds(&self) -> f64 {

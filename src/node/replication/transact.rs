@@ -54,11 +54,6 @@ pub(super) async fn run(
     let run_all = move || {
         let began = Instant::now();
         let plans = attempts.iter().map(|attempt| {
-            let Transaction { program, position, .. } = &*attempt.transaction;
-            program
-                .keys()
-                .into_iter()
-                .for_each(|key| node.meter().handle_read(key, Some(*position)));
             let plan = match keys.decide(&node.replication, attempt, sequence) {
                 Ok(Committed { reply, records, completion }) => {
                     let decisions = records.into_iter().map(Ok).collect();
@@ -69,7 +64,13 @@ pub(super) async fn run(
             plan.records().for_each(|record| keys.note(record));
             plan
         });
-        plans.take_while_inclusive(|_| began.elapsed() < TIME_SLICE).collect()
+        let plans = plans.take_while_inclusive(|_| began.elapsed() < TIME_SLICE).collect_vec();
+        let mut meter = node.meter();
+        for Attempt { transaction, .. } in &attempts[..plans.len()] {
+            let position = Some(transaction.position);
+            transaction.program.keys().iter().for_each(|key| meter.handle_read(key, position));
+        }
+        plans
     };
     Ok(offload::run(run_all).await)
 }

@@ -227,11 +227,50 @@ fn a_map_with_shards_changes_over_and_back_with_nothing_moved() {
 }
 
 #[test]
-fn a_shard_without_an_end_stalls_the_changeover() {
-    let shards = json!([{"id": "rest", "start": 0, "end": i64::MAX.to_string()}]);
-    let mut map = Map::acknowledged(json!({"placement": "TimeRange", "shards": shards}));
-    map.edit(ring("a")).run().edit(json!({"shards": null, "partitions": {"every": "1d"}}));
-    assert_eq!(map.run().assert_stalled("EndlessShard").ids(), ["rest"]);
+fn a_shard_without_an_end_stalls_the_changeover_however_late_it_starts() {
+    for start in [0, 2_000_000_000] {
+        let shards = json!([{"id": "rest", "start": start, "end": i64::MAX.to_string()}]);
+        let mut map = Map::acknowledged(json!({"placement": "TimeRange", "shards": shards}));
+        map.edit(ring("a")).run().edit(json!({"shards": null, "partitions": {"every": "1d"}}));
+        assert_eq!(map.run().assert_stalled("EndlessShard").ids(), ["rest"]);
+    }
+}
+
+#[test]
+fn an_immediate_map_without_a_ring_keeps_its_pins_in_the_changeover() {
+    let shards = json!([{"id": "old", "start": 0, "end": 99, "owners": ["db0"]}]);
+    let mut map = Map::new(json!({"placement": "TimeRange", "shards": shards}));
+    map.run().edit(json!({"shards": null, "partitions": {"every": "1d"}})).run().assert_settled();
+    assert_eq!(map.owners()["old"], ["db0"]);
+}
+
+#[test]
+fn a_stored_time_that_is_ahead_of_every_clock_retires_nothing() {
+    let mut map = daily();
+    map.status.calendar.as_mut().unwrap().retired_as_of = Some(Timestamp::MAX);
+    assert_eq!(map.run().assert_settled().days(), "03 04 05 06 07 08");
+}
+
+#[test]
+fn a_controller_that_is_a_year_ahead_rolls_by_an_api_server_whose_readings_jitter() {
+    let mut map = daily();
+    let right = map.now;
+    map.wait(365 * DAY);
+    for seconds in [DAY + 1, DAY - 1, DAY + 5, 2 * DAY] {
+        let told = right + Duration::from_secs(seconds);
+        map.other_clocks = Some(OtherClocks::new(told, told));
+        map.run().assert_settled();
+    }
+    assert_eq!(map.days(), "05 06 07 08 09 10");
+}
+
+#[test]
+fn under_manual_approval_a_map_made_again_with_a_lower_keep_asks_before_it_deletes() {
+    let mut map = daily();
+    map.steer(json!({"approval": "Manual"})).recreate().edit(json!({"partitions": {"keep": 1}}));
+    assert_eq!(map.run().assert_reconciling("AwaitingApproval").days(), "03 04 05 06 07 08");
+    let plan = map.status.plan_awaiting_approval.clone();
+    assert_eq!(map.steer(json!({"approvedPlan": plan})).run().days(), "05 06 07 08");
 }
 
 #[test]

@@ -159,3 +159,11 @@ fn there_is_no_advice_from_figures_that_do_not_describe_the_manifest() {
     map.apply(advice.spec.clone());
     assert_eq!(refusal(&map, &advice.spec), Unadvisable::Unmeasured("n0, n1".into()));
 }
+
+#[test]
+fn a_range_that_is_evenly_hot_is_not_cut_up_by_chance() {
+    let mut map = Map::new(dealt("KeyRange", KEYS, 3, 3, 1)).with_keys(0..KEYS, hot_range);
+    map.seconds = 5;
+    let advice = map.advise(Options::default());
+    assert!((5..=8).contains(&advice.spec.shards.len()), "{:#?}", advice.reasons);
+}

@@ -93,6 +93,8 @@ struct Map {
     keys: Vec<(Record, f64)>,
     /// The part of the requests that are writes.
     writes: f64,
+    /// For how long it is measured.
+    seconds: u64,
     rooms: BTreeMap<String, u64>,
     random: StdRng,
 }
@@ -107,6 +109,7 @@ impl Map {
             status,
             keys: Vec::new(),
             writes: 0.2,
+            seconds: 30,
             rooms: BTreeMap::new(),
             random,
         };
@@ -129,7 +132,7 @@ impl Map {
         self.spec = spec;
     }
 
-    /// Runs half a minute of 1,000 requests a second for each node.
+    /// Runs 1,000 requests a second for each node.
     fn measure(&mut self) -> Profile {
         let layout = Layout::of(&self.status.arrangement());
         let names = self.status.nodes.iter().map(|node| node.name.clone());
@@ -142,7 +145,7 @@ impl Map {
                 .for_each(|it| nodes.get_mut(&**it).unwrap().meter.handle_stored([record]));
         }
         let keys = WeightedIndex::new(self.keys.iter().map(|key| key.1)).ok();
-        for _ in 0..6 {
+        for _ in 0..self.seconds / INTERVAL.as_secs() {
             for keys in keys.iter().cycle().take(5000 * nodes.len()) {
                 let record = &self.keys[keys.sample(&mut self.random)].0;
                 let is_write = self.random.random_bool(self.writes);

@@ -1,5 +1,7 @@
 //! `shardmap init`, and what the verbs that need no cluster make of a calendar.
 
+use itertools::Itertools;
+
 use super::*;
 
 #[tokio::test]
@@ -21,6 +23,11 @@ async fn each_kind_of_first_manifest_is_admitted_and_plans_without_a_warning() {
         assert_says(&plan, planned);
         assert!(!plan.contains("Warning"), "{plan}");
     }
+    let planned =
+        json(offline("plan -f - -o json", offline("init m --shards 6", "").success()).success());
+    let read = planned["status"]["shards"].as_array().unwrap().iter().map(|it| &it["owners"][0]);
+    assert_eq!(Vec::from_iter(read.counts().into_values()), [2, 2, 2]);
+
     for (flags, cause) in [
         ("--every 5m", "spec.partitions.every"),
         ("--nodes a,a", "unique"),
@@ -36,7 +43,7 @@ fn plan_dates_a_calendars_partitions_and_rolls_and_what_a_lower_keep_would_delet
     let (calendar, now) = (example("calendar"), "--now 2030-03-30T12:00:00Z");
     let plan = plan_change(&calendar, &calendar.replace("UTC", "Europe/Berlin"), now).success();
     assert_says(&plan, "day-2030-03-30 2030-03-30T00:00:00Z..2030-03-30T23:59:59Z");
-    assert_says(&plan, "2030-04-01T00:00:00+02:00 day-2030-04-08 day-2030-03-01");
+    assert_says(&plan, "2030-04-01T00:00:00+02:00 day-2030-04-08 day-2030-02-28");
 
     let shorter = plan_change(
         &calendar,
@@ -45,6 +52,8 @@ fn plan_dates_a_calendars_partitions_and_rolls_and_what_a_lower_keep_would_delet
     );
     assert_says(&shorter.stdout, "lose their last copy 2030-02-28T00:00:00Z..2030-03-26T23:59:59Z");
     assert_says(&shorter.failure(), "discards positions");
+    let unlimited = calendar.replace("keep: 30, ", "");
+    assert_says(&plan_change(&unlimited, &calendar, "--strict").failure(), "starts to retire");
     for verb in ["roll --ahead 1d", "split day-2030-03-30 --at 5", "rebalance"] {
         assert_says(&offline(&format!("{verb} -f -"), &calendar).failure(), "has spec.partitions");
     }

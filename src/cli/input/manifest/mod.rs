@@ -112,6 +112,11 @@ impl Manifest {
         }
     }
 
+    /// Whether [`status`](Self::status) has to guess which partitions there are, and where.
+    pub fn is_bare_calendar(&self) -> bool {
+        self.spec.partitions.is_some() && self.json["status"]["calendar"].is_null()
+    }
+
     /// An error that points at `field` in the file.
     pub fn field_error(&self, field: &str, problem: &str) -> anyhow::Error {
         self.file.locate(&self.node, FieldError::new(field, problem))

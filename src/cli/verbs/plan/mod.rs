@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use shardmap::api::ShardMap;
 use shardmap::engine::preview::Preview;
-use shardmap::engine::{status::Status, usage::Transfer};
+use shardmap::engine::{spec::Spec, status::Status, usage::Transfer};
 
 use self::{origin::Origin, report::Report};
 use crate::cli::flags::ClusterFlags;
@@ -124,6 +124,13 @@ impl<'a> Planned<'a> {
         ShardMap { metadata, spec, status: Some(self.preview.settled.clone()) }
     }
 
+    /// Whether it gives `keep` to a calendar that had none, and whose age is not known.
+    fn starts_retiring(&self) -> bool {
+        let keep = |spec: &Spec| spec.partitions.as_ref()?.keep;
+        let guessed = self.old.as_ref().filter(|old| old.is_guess);
+        guessed.is_some_and(|old| keep(&old.spec).is_none() && keep(&self.manifest.spec).is_some())
+    }
+
     fn failures(&self, strict: bool) -> Vec<String> {
         let (name, preview) = (self.manifest.name(), &self.preview);
         let mut failures = Vec::new();
@@ -136,6 +143,9 @@ impl<'a> Planned<'a> {
         }
         if let (Some(discarded), true) = (preview.discarded(), strict) {
             failures.push(format!("--strict: {name} discards positions {discarded}"));
+        }
+        if strict && self.starts_retiring() {
+            failures.push(format!("--strict: {name} starts to retire partitions"));
         }
         failures
     }

@@ -11,6 +11,8 @@ use crate::cli::{client::Maps, flags::ClusterFlags, input::manifest::Manifest};
 pub struct Origin {
     pub spec: Spec,
     pub status: Status,
+    /// Whether it is a calendar whose partitions were made up from its manifest.
+    pub is_guess: bool,
     /// What its nodes have measured, if it is in a cluster and has any.
     pub profile: Option<Profile>,
 }
@@ -25,7 +27,9 @@ impl Origin {
         let Some(old) = old else { return Ok(None) };
         manifest.check_change_from(&old.spec)?;
         let status = old.status(now).context("cannot plan from a map with no layout")?;
-        Self { spec: old.spec.clone(), status, profile: None }.at_rest(name).map(Some)
+        Self { spec: old.spec.clone(), status, is_guess: old.is_bare_calendar(), profile: None }
+            .at_rest(name)
+            .map(Some)
     }
 
     pub async fn in_cluster(manifest: &Manifest, cluster: &ClusterFlags) -> Result<Option<Self>> {
@@ -35,7 +39,7 @@ impl Origin {
         manifest.check_change_from(&map.spec)?;
         let profile = map.profile(&maps.members(name).await?);
         let profile = Some(profile).filter(|_| map.spec.migration.mode == Mode::Acknowledged);
-        Self { spec: map.spec, status: map.status.unwrap_or_default(), profile }
+        Self { spec: map.spec, status: map.status.unwrap_or_default(), is_guess: false, profile }
             .at_rest(name)
             .map(Some)
     }

@@ -177,7 +177,8 @@ impl<'a> Report<'a> {
     }
 
     fn approval(&self, f: &mut Formatter<'_>, change: &Change) -> fmt::Result {
-        let Some(id) = &change.plan_id else { return Ok(()) };
+        let is_exact = self.map.old.as_ref().is_some_and(|old| !old.is_guess);
+        let Some(id) = change.plan_id.as_ref().filter(|_| is_exact) else { return Ok(()) };
         writeln!(f, "\nPlan id: {id}")?;
         let migration = &self.map.manifest.spec.migration;
         match &migration.approved_plan {

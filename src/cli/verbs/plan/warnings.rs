@@ -11,10 +11,19 @@ use crate::cli::output::text::{bytes, count, names};
 const GREAT_IN_A_ROUTER: u64 = 256 << 20;
 const GREAT_IN_A_NODE: u64 = 128 << 20;
 
-pub fn of(Planned { manifest, old, preview, transfer, .. }: &Planned) -> Vec<String> {
+const STARTS_RETIRING: &str = "spec.partitions.keep is new, so every older partition is deleted at \
+    once. --from-cluster lists them.";
+const GUESSED: &str = "A calendar's owners depend on its past, so these moves are a guess and have \
+    no plan id. --from-cluster is exact.";
+
+pub fn of(planned: &Planned) -> Vec<String> {
+    let Planned { manifest, old, preview, transfer, .. } = planned;
     let Some(change) = &preview.change else { return Vec::new() };
     let memory = FilterMemory::of(&change.wanted.arrangement, &manifest.spec);
+    let is_guess = old.as_ref().is_some_and(|old| old.is_guess) && !change.plan.moves.is_empty();
     let warnings = [
+        planned.starts_retiring().then(|| STARTS_RETIRING.to_owned()),
+        is_guess.then(|| GUESSED.to_owned()),
         too_few_nodes(&manifest.spec),
         memory.and_then(great_memory),
         preview.settled.coverage_warning.clone(),
