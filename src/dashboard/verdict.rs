@@ -64,7 +64,7 @@ pub(super) fn tasks(map: &ShardMap, status: &Status, overview: &Overview) -> Vec
     if let Some(plan) = &status.plan_awaiting_approval {
         add(
             &format!("The plan {plan} waits for approval."),
-            Some(format!("shardmap approve {on_map}")),
+            Some(format!("shardmap approve {on_map} {plan}")),
         );
     }
     if map.spec.migration.paused {

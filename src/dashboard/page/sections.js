@@ -88,23 +88,14 @@ export function nodes(map, by) {
     for (const { style } of [swatch, bar]) style.backgroundColor = colours.get(node.name) ?? "";
     bar.style.width = `${(100 * weigh(node, by)) / most}%`;
     const state = element("span", sync === "in sync" ? "sync" : "sync bad", sync);
-    const placed = [element("span", "", swatch, node.name), share, map.placement === "Ring" ? "–" : figure(shards)];
-    if (!map.isMeasured) return placed;
-    const said = message ? [element("small", "", message)] : [];
-    return [
-      ...placed,
-      ...figures(node),
-      bytes(node.freeBytes),
-      element("div", "gauge", bar),
-      element("div", "", state, ...said),
-    ];
+    const name = element("span", "", swatch, node.name);
+    const placed = [share, map.placement === "Ring" ? "–" : figure(shards)];
+    if (!map.isMeasured) return [name, ...placed];
+    const said = element("div", "", state, ...(message ? [element("small", "", message)] : []));
+    return [name, said, ...placed, ...figures(node), bytes(node.freeBytes), element("div", "gauge", bar)];
   });
-  const header = [
-    "Node",
-    " Positions",
-    " Shards",
-    ...(map.isMeasured ? [...FIGURES, " Free", `By ${by}`, "Sync"] : []),
-  ];
+  const placed = [" Positions", " Shards"];
+  const header = ["Node", ...(map.isMeasured ? ["Sync", ...placed, ...FIGURES, " Free", `By ${by}`] : placed)];
   const times = imbalance[by]?.toFixed(2);
   const note = times ? [element("p", "quiet", `By ${by}, the busiest has ${times} times its fair share.`)] : [];
   return [section("Nodes", table(header, rows), ...note)];

@@ -106,7 +106,7 @@ pub fn advise(
 
     let mut reasons = reasons::findings(&case, &before);
     if changes.is_empty() {
-        reasons.push(reasons::no_change(&case, is_uneven));
+        reasons.push(reasons::no_change(&case, &before, is_uneven));
         return Ok(Advice { spec: spec.clone(), reasons });
     }
     let preview = Preview::of(&advised, status, as_of(status));

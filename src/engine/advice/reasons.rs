@@ -60,9 +60,11 @@ fn hot_position(case: &Case, cell: &Cell, shares: f64) -> String {
     }
 }
 
-pub(super) fn no_change(case: &Case, is_uneven: bool) -> String {
+pub(super) fn no_change(case: &Case, loads: &Loads, is_uneven: bool) -> String {
     let obstacle = weights::obstacle(case).filter(|_| has_only_weights(case.spec));
+    let stands_out = |(node, times)| times > TOLERATED && loads.due(node) > loads.fair[node];
     let cause = match (is_uneven, obstacle, case.options.max_move) {
+        (false, ..) if loads.busiest().is_some_and(stands_out) => "what stands out cannot be split",
         (false, ..) if case.scale.noise > 0.01 => "no node stands out beyond chance",
         (false, ..) => "no move is worth its cost",
         (true, Some(obstacle), _) => obstacle,

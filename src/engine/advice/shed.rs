@@ -9,12 +9,12 @@ use super::{
     board::{Board, Move},
     scale::Loads,
 };
-use crate::engine::usage::Amounts;
+use crate::engine::{Span, usage::Amounts};
 
 /// A closer goal is taken if it copies no more than this many times the least that keeps the promise.
 const CLOSER_GOALS: [f64; 3] = [1.05, 1.08, 1.10];
 const WORTH_IT: f64 = 1.25;
-/// One more shard is as bad as copying this much more, of what a busy node has to copy.
+/// One more shard is as bad as copying this much more, of what a busy node has to copy, or one key.
 const PRICE_OF_A_CUT: f64 = 0.03;
 /// A position with this part of a fair share may fit on no node until that has made room.
 const HEAVY: f64 = 0.05;
@@ -32,7 +32,9 @@ pub(super) fn even_out<'a>(case: &'a Case, before: &Loads, is_uneven: bool) -> B
     }
     let cheapest = |goal| Shedding::run(&unchanged, goal, 1.0).moved;
     let busy = before.nodes().filter(|&node| before.strain_of(node) > GOAL).count();
-    let cut_bytes = (PRICE_OF_A_CUT * cheapest(GOAL) / busy as f64).max(1.0);
+    let total = case.profile.within(Span::ALL);
+    let one_key = (total.bytes / total.keys).max(1.0);
+    let cut_bytes = (PRICE_OF_A_CUT * cheapest(GOAL) / busy as f64).max(one_key);
     let towards = |goal| Shedding::run(&unchanged, goal, cut_bytes);
 
     let allowance = WORTH_IT * cheapest(PROMISED);

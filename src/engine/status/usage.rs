@@ -94,7 +94,11 @@ impl Slice {
         let (start, end) = span.split_once("..")?;
         let [keys, bytes, reads, writes] =
             counts.split(' ').map(|it| it.parse().ok()).collect_array()?;
-        let span = Span::new(start.parse().ok()?, end.parse().ok()?);
+        // The API server lets any 19 digits through, and one bad line must not hide the whole report.
+        let bound = |text: &str| {
+            Some(text.parse::<i128>().ok()?.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+        };
+        let span = Span::new(bound(start)?, bound(end)?);
         Some(Self { span, keys: keys?, bytes: bytes?, reads: reads?, writes: writes? })
     }
 }

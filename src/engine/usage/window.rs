@@ -18,8 +18,8 @@ pub(super) const LARGE_CHANGE: f64 = 0.25;
 /// An interval remembers the names of this many keys.
 const NAMED_KEYS: usize = 32;
 /// A hot key has at least this part of the requests, and so many samples that it is no accident.
-const HOT_SHARE: f64 = 0.005;
-const HOT_SAMPLES: usize = 10;
+const HOT_SHARE: f64 = 0.01;
+const HOT_SAMPLES: usize = 25;
 /// A steady load has as many requests beyond all earlier ones once in 4,096 times.
 const EDGE_SAMPLES: usize = 12;
 

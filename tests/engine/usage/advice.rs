@@ -35,10 +35,7 @@ fn one_hot_key_is_reported_and_left_alone() {
 fn two_hot_keys_on_one_node_are_parted_once() {
     let heat = |number| if [5, 777].contains(&number) { KEYS as f64 } else { 1.0 };
     let mut map = Map::new(dealt("KeyRange", KEYS, 4, 4, 1)).with_keys(0..KEYS, heat);
-    let rounds = std::iter::from_fn(|| {
-        let advice = map.advise(Options::default());
-        map.follow(advice)
-    });
+    let rounds = std::iter::from_fn(|| map.take_advice(Options::default()));
     assert_eq!(rounds.take(3).count(), 1);
     assert!(map.imbalance(Measure::Load) < 1.15 * 4.0 / 3.0);
 }
@@ -166,4 +163,14 @@ fn a_range_that_is_evenly_hot_is_not_cut_up_by_chance() {
     map.seconds = 5;
     let advice = map.advise(Options::default());
     assert!((5..=8).contains(&advice.spec.shards.len()), "{:#?}", advice.reasons);
+}
+
+#[test]
+fn replicas_that_sliced_a_few_warm_keys_differently_get_no_shard_for_each() {
+    let heat = |number| if (3000..3600).contains(&number) { 130.0 } else { 1.0 };
+    let mut map = Map::new(dealt("KeyRange", KEYS, 6, 3, 2)).with_keys(0..KEYS, heat);
+    (map.seconds, map.rate) = (5, 200);
+    (0..3).for_each(|_| _ = map.take_advice(Options::default()));
+    assert!(map.spec.shards.len() <= 14, "{:#?}", map.spec.shards);
+    assert!(map.imbalance(Measure::Load) <= 1.2);
 }

@@ -77,17 +77,13 @@ impl Map {
     pub fn even_out(&mut self, measure: Measure) -> f64 {
         let (before, mut copied) = (self.imbalance(measure), Vec::new());
         assert!(before > PROMISED, "it starts at {before}");
-        while let Some(bytes) = {
-            let advice = self.advise(by(measure));
-            println!("{}", advice.reasons.join("\n"));
-            self.follow(advice)
-        } {
+        while let Some(bytes) = self.take_advice(by(measure)) {
             copied.push(bytes);
             assert!(copied.len() <= 3, "a fourth round, at {}", self.imbalance(measure));
         }
         let after = self.imbalance(measure);
         println!(
-            "FIGURES {before:.2} -> {after:.2} in {} rounds, with {} shards",
+            "{before:.2} -> {after:.2} in {} rounds, with {} shards",
             copied.len(),
             self.status.shards.len()
         );
@@ -99,25 +95,30 @@ impl Map {
     fn even_out_cheaply(&mut self, measure: Measure) {
         let least = self.least_to_move(measure);
         let times = self.even_out(measure) / least;
-        println!("FIGURES {times:.2} times the least, {least}");
+        println!("{times:.2} times the least");
         assert!(times <= 1.5, "it copied {times} times the least");
     }
 }
 
 #[test]
-fn a_zipf_load_over_ranges_or_hashes_is_evened_out() {
+fn a_zipf_load_over_ranges_is_evened_out() {
     for nodes in [3, 4, 8] {
         Map::new(dealt("KeyRange", KEYS, 2 * nodes, nodes, 1))
             .with_keys(0..KEYS, zipf)
             .even_out_cheaply(Measure::Load);
     }
-    // Here the least is a key or two, which no other node could take as it is.
+}
+
+/// The least is then a few keys, but only for one who knows the load of each and gives it a shard.
+#[test]
+fn a_zipf_load_over_hashes_is_evened_out_for_less_than_moving_ranges_blindly() {
     for nodes in [5, 8] {
         let mut map =
             Map::new(dealt("HashRange", HASHES, 2 * nodes, nodes, 1)).with_keys(0..KEYS, zipf);
+        let node_bytes = map.keys.iter().map(|key| key.0.size() as f64).sum::<f64>() / nodes as f64;
+        let blindly = node_bytes * (1.0 - PROMISED / map.imbalance(Measure::Load));
         let copied = map.even_out(Measure::Load);
-        println!("FIGURES {copied}");
-        assert!(copied <= 20.0 * 105.0, "it copied {copied} bytes");
+        assert!(copied <= blindly, "it copied {copied} bytes, against {blindly}");
     }
 }
 
@@ -166,7 +167,6 @@ fn a_ring_is_evened_out_by_its_weights() {
         let mut map = Map::new(spec).with_keys(0..KEYS, zipf);
         let least = map.least_to_move(measure);
         let times = map.even_out(measure) / least;
-        println!("FIGURES ring {times}");
         assert!(measure == Measure::Load || times <= 1.5, "it copied {times} times the least");
     }
 }

@@ -131,6 +131,8 @@ fn an_idle_node_reports_nothing_though_its_disk_is_shared() {
 #[test]
 fn a_report_whose_slices_overlap_counts_as_none() {
     let map = Map::new(dealt("KeyRange", 1000, 2, 1, 1));
-    let usage = serde_json::from_value(json!({"slices": ["0..999 1 1 0 0", "5..999 1 1 0 0"]}));
+    let usage = serde_json::from_value(
+        json!({"slices": ["0..999 1 1 0 0", "5..9999999999999999999 1 1 0 0"]}),
+    );
     assert_eq!(map.profile([("n0", &usage.unwrap())].into_iter()).unmeasured, ["n0"]);
 }

@@ -95,6 +95,8 @@ struct Map {
     writes: f64,
     /// For how long it is measured.
     seconds: u64,
+    /// Requests a second, for each node.
+    rate: usize,
     rooms: BTreeMap<String, u64>,
     random: StdRng,
 }
@@ -110,6 +112,7 @@ impl Map {
             keys: Vec::new(),
             writes: 0.2,
             seconds: 30,
+            rate: 1000,
             rooms: BTreeMap::new(),
             random,
         };
@@ -132,7 +135,6 @@ impl Map {
         self.spec = spec;
     }
 
-    /// Runs 1,000 requests a second for each node.
     fn measure(&mut self) -> Profile {
         let layout = Layout::of(&self.status.arrangement());
         let names = self.status.nodes.iter().map(|node| node.name.clone());
@@ -146,7 +148,7 @@ impl Map {
         }
         let keys = WeightedIndex::new(self.keys.iter().map(|key| key.1)).ok();
         for _ in 0..self.seconds / INTERVAL.as_secs() {
-            for keys in keys.iter().cycle().take(5000 * nodes.len()) {
+            for keys in keys.iter().cycle().take(5 * self.rate * nodes.len()) {
                 let record = &self.keys[keys.sample(&mut self.random)].0;
                 let is_write = self.random.random_bool(self.writes);
                 for holder in holders(record).iter().take(if is_write { usize::MAX } else { 1 }) {
@@ -174,6 +176,11 @@ impl Map {
     fn advise(&mut self, options: Options) -> Advice {
         let profile = self.measure();
         advise(&self.spec, &self.status, &profile, options).unwrap()
+    }
+
+    fn take_advice(&mut self, options: Options) -> Option<usize> {
+        let advice = self.advise(options);
+        self.follow(advice)
     }
 
     /// Applies advice. Returns the bytes that this really copies, unless there was none.
