@@ -472,7 +472,7 @@ spec:
                     type: integer
                 type: object
               usage:
-                description: What it holds and serves. A large change shows within 15 seconds, a small one within 10 minutes. The controller decides nothing by it.
+                description: What it holds and serves. A small change shows within 10 minutes. A large one shows within 15 seconds, unless there are many in a map of many nodes. The controller decides nothing by it.
                 nullable: true
                 properties:
                   bytes:

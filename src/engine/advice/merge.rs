@@ -117,6 +117,10 @@ impl Piece {
         self.span =
             Span::new(self.span.start.min(other.span.start), self.span.end.max(other.span.end));
         self.amounts += other.amounts;
+        // The shorter id is the likelier to be a person's.
+        if !other.id.is_empty() && (self.id.is_empty() || other.id.len() < self.id.len()) {
+            std::mem::swap(&mut self.id, &mut other.id);
+        }
         self.merged.append(&mut other.merged);
         self.merged.extend(Some(other.id).filter(|id| !id.is_empty()));
         self

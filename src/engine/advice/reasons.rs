@@ -93,7 +93,7 @@ pub(super) fn changes(case: &Case, pieces: &[Piece]) -> Vec<String> {
         for Piece { id, owners, amounts, is_moved, merged, .. } in same {
             let owners = owners.iter().map(|&node| &case.scale.names[node]).collect_vec();
             let (from, to) = (origin.owners.join(","), owners.iter().join(","));
-            let requests = format!("{:.0} requests a second", amounts.requests());
+            let requests = counted(amounts.requests().round() as usize, "request") + " a second";
             if owners.iter().any(|owner| !origin.owners.contains(owner)) {
                 let keys = counted(amounts.keys.round() as usize, "key");
                 changes.push(format!(

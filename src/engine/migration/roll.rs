@@ -187,11 +187,12 @@ impl Transition<'_> {
             calendar.partitions.clone_from(&settled.arrangement.shards);
             calendar.ring_digest = ring_digest(self.seen.spec);
             calendar.retired_before = dated.retired_before;
+        } else if let Some(begun) =
+            wanted.filter(|_| is_migrating && self.seen.status.migration.is_none())
+        {
+            self.announce_roll(&begun.arrangement);
         } else if let Some(unrolled) = &dated.unrolled {
-            match wanted.filter(|_| is_migrating) {
-                Some(started) => self.announce_roll(&started.arrangement),
-                None => calendar = unrolled.clone(),
-            }
+            calendar = unrolled.clone();
         }
         if dated.fault.is_none() || self.status.calendar.is_some() {
             self.status.calendar = Some(calendar);
@@ -204,7 +205,10 @@ impl Transition<'_> {
         let (old, new) = (&self.seen.status.shards, &target.shards);
         let changes = [("Adding", ids(new, old)), ("Retiring", ids(old, new))];
         let changes = changes.iter().filter(|(_, ids)| !ids.is_empty());
-        self.inform("Rolling", changes.map(|(verb, ids)| format!("{verb} {ids}.")).join(" "));
+        let note = changes.map(|(verb, ids)| format!("{verb} {ids}.")).join(" ");
+        if !note.is_empty() {
+            self.inform("Rolling", note);
+        }
     }
 
     fn await_next_roll(&mut self, Dated { periods, present, partitions, .. }: &Dated) {

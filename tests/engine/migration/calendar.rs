@@ -280,6 +280,7 @@ fn a_shorter_period_retires_nothing_at_once_and_a_lower_keep_does() {
     assert_eq!(map.days(), "03 04 05 06 07 08");
     map.edit(json!({"partitions": {"every": "1d", "keep": 1}})).run().assert_settled();
     assert_eq!(map.days(), "05 06 07 08");
+    assert!(map.events.iter().any(|it| it.note == "Retiring day-2030-01-03, day-2030-01-04."));
 }
 
 #[test]

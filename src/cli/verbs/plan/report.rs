@@ -17,6 +17,8 @@ use crate::cli::output::text::{bytes, count, figure, names, table};
 
 const LISTED_MOVES: usize = 20;
 const LISTED_ROLLS: usize = 3;
+/// After `every` was shortened, many rolls have nothing to do.
+const SEARCHED_ROLLS: usize = 200;
 
 pub struct Report<'a> {
     map: &'a Planned<'a>,
@@ -133,7 +135,8 @@ impl<'a> Report<'a> {
             return Ok(());
         }
         let ids = |shards: &[PlacedShard]| names(shards.iter().map(|shard| &shard.id));
-        let rolls = ComingRoll::all(&manifest.spec, &preview.settled, *now).take(LISTED_ROLLS);
+        let rolls = ComingRoll::all(&manifest.spec, &preview.settled, *now).take(SEARCHED_ROLLS);
+        let rolls = rolls.filter(|it| it.added.len() + it.retired.len() > 0).take(LISTED_ROLLS);
         let rows = rolls.map(|roll| [roll.at, ids(&roll.added), ids(&roll.retired)]);
         write!(f, "\nThe next rolls\n{}", table(&["WHEN", "ADDS", "RETIRES"], rows))
     }
