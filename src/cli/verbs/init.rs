@@ -19,7 +19,9 @@ use crate::cli::output::{Format, Output};
 
 /// With few shards, a ring alone leaves some nodes with many and some with none.
 const MAX_LOAD_PERCENT: u32 = 100;
-const VNODES: Range<u32> = 128..160;
+/// Even the most nodes may have this many points. Close numbers place nearly alike.
+const VNODES: Range<u32> = 128..1000;
+const VNODES_STEP: usize = 32;
 const PROGRESS_DEADLINE_SECONDS: u32 = 600;
 
 #[derive(clap::Args)]
@@ -127,7 +129,7 @@ fn evenest_vnodes(mut spec: Spec) -> u32 {
                 .sum::<usize>(),
         )
     };
-    VNODES.min_by_key(unevenness).unwrap_or(VNODES.start)
+    VNODES.step_by(VNODES_STEP).min_by_key(unevenness).unwrap_or(VNODES.start)
 }
 
 fn equal_shards(range: Span, count: u128) -> Result<Vec<ShardSpec>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::{
-    Case, GOAL, LEAST_GAIN, PROMISED,
+    Case, GOAL, LEAST_GAIN, PROMISED, TOLERATED,
     board::{Board, Move},
     scale::Loads,
 };
@@ -43,9 +43,11 @@ pub(super) fn even_out<'a>(case: &'a Case, before: &Loads, is_uneven: bool) -> B
             it.loads.strain() <= goal && it.moved <= allowance && case.may_move(it.moved)
         })
     });
-    let mut best = closer.unwrap_or_else(|| towards(GOAL));
+    // The next measurement must not find fault with it by chance.
+    let safe = (TOLERATED - 2.0 * case.scale.noise).clamp(CLOSER_GOALS[0], GOAL);
+    let mut best = closer.unwrap_or_else(|| towards(safe));
     if !case.may_move(best.moved) {
-        let (mut too_dear, mut affordable) = (GOAL, before.strain());
+        let (mut too_dear, mut affordable) = (safe, before.strain());
         best = unchanged.clone();
         for _ in 0..BISECTIONS {
             let goal = too_dear.midpoint(affordable);

@@ -6,7 +6,7 @@ use super::{meter::INTERVAL, summary::Summary, window::LARGE_CHANGE};
 use crate::engine::status::Usage;
 
 /// After a large change, each small one waits this many times as long as the one before.
-const SLOWDOWN: u32 = 4;
+const SLOWDOWN: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const NOTABLE_CHANGE: f64 = 0.1;
 const NOTABLE_WAIT: Duration = Duration::from_secs(60);

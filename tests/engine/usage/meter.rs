@@ -97,7 +97,7 @@ fn a_large_change_is_reported_in_two_intervals_and_a_steady_load_seldom() {
     for _ in 0..720 {
         node.read(random, 200, 0..1000);
     }
-    assert!(node.reports.len() <= 11, "{} reports in an hour", node.reports.len());
+    assert!(node.reports.len() <= 12, "{} reports in an hour", node.reports.len());
 
     // Each change comes in the middle of an interval.
     for (rate, keys) in [(600, 0..1000), (600, 600_000..601_000), (100, 600_000..601_000)] {
