@@ -59,10 +59,9 @@ async fn a_confined_controller_asks_for_nothing_outside_its_namespace() {
     test.controller = Some(relay.controller(&test, &["--leader-elect"]));
     test.settle(&acknowledged("a:0:9:n0")).await;
     let (requests, inside) = (relay.take_requests(), format!("/namespaces/{}/", test.name));
-    assert!(
-        requests.len() > 8 && requests.iter().all(|line| line.contains(&inside)),
-        "{requests:#?}"
-    );
+    // Anyone may ask for the version, whose answer tells the API server's time.
+    let is_allowed = |line: &String| line.contains(&inside) || line.starts_with("GET /version ");
+    assert!(requests.len() > 8 && requests.iter().all(is_allowed), "{requests:#?}");
 }
 
 #[tokio::test]
