@@ -41,8 +41,8 @@ def test_the_examples_settle(maps: Namespace) -> None:
 
 
 def test_acknowledged_maps_wait_for_nodes_that_do_not_run(maps: Namespace) -> None:
-    until("both maps have their members", lambda: len(maps.names("shardmembers")) == 4 + 5)
-    for name in ("sessions", "history"):
+    until("the maps have their members", lambda: len(maps.names("shardmembers")) == 4 + 5 + 3)
+    for name in ("sessions", "history", "events"):
         assert not is_ready(maps.get("shardmap", name))
         assert "store-0" in condition(maps.get("shardmap", name), "Ready")["message"]
 
