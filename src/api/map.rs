@@ -52,12 +52,7 @@ impl ShardMap {
         let Some((uid, status)) = self.metadata.uid.as_ref().zip(self.status.as_ref()) else {
             return Profile::default();
         };
-        let members = members.iter().filter(|member| member.has_expected_name());
-        Profile::of(
-            uid,
-            status,
-            members.filter_map(|it| Some((&*it.spec.node, it.status.as_ref()?))),
-        )
+        Profile::of(uid, status, members.iter().filter_map(ShardMember::report))
     }
 }
 

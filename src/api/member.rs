@@ -71,6 +71,12 @@ impl ShardMember {
         self.metadata.name == Some(Self::name_for(&self.spec.shard_map, &self.spec.node))
     }
 
+    /// Its node and what that has reported, unless it has not or must be ignored.
+    #[doc(hidden)]
+    pub fn report(&self) -> Option<(&str, &Report)> {
+        Some((&self.spec.node, self.status.as_ref().filter(|_| self.has_expected_name())?))
+    }
+
     /// `MAP.NODE`, or a hashed name where that would be illegal. A node with a dot in its name is
     /// hashed too, or node `b.c` of map `a` would meet node `c` of map `a.b`.
     pub fn name_for(map: &str, node: &str) -> String {

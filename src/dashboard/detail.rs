@@ -111,9 +111,7 @@ impl<'a> Detail<'a> {
         let is_measured = map.spec.migration.mode == Mode::Acknowledged;
         let mut overview = Overview::of(&map.spec, status, profile);
         overview.unmeasured.retain(|_| is_measured);
-        let members = members.iter().filter(|member| member.has_expected_name());
-        let reports: HashMap<_, _> =
-            members.filter_map(|it| Some((&it.spec.node, it.status.as_ref()?))).collect();
+        let reports: HashMap<_, _> = members.iter().filter_map(ShardMember::report).collect();
         Self {
             verdict: Verdict::of(map),
             placement: map.spec.placement,
@@ -146,9 +144,9 @@ fn steps(status: &Status) -> Vec<StepView> {
 fn member<'a>(
     status: &'a Status,
     node: &'a NodeStatus,
-    reports: &HashMap<&String, &'a Report>,
+    reports: &HashMap<&str, &'a Report>,
 ) -> MemberView<'a> {
-    let report = reports.get(&node.name).copied();
+    let report = reports.get(&*node.name).copied();
     // Without replication, a dead node is not out of sync, and its last report says all is well.
     let is_suspected = status.is(Condition::DEGRADED)
         && reports

@@ -16,6 +16,7 @@ use super::{
     prose,
     spec::{Mode, NodeSpec, RingSpec, Spec},
     status::{Condition, DroppedShard, Status},
+    usage,
 };
 
 /// A change of spec, from the status before it to the one that it settles on.
@@ -159,10 +160,7 @@ impl Balance {
         nodes.retain(|node| node.weight > 0);
         let imbalance = |measure: fn(&Load) -> f64| {
             let load = |node: &NodeSpec| loads.get(&node.name).map_or(0.0, measure);
-            let weight = |node: &NodeSpec| f64::from(node.weight);
-            let mean = nodes.iter().map(load).sum::<f64>() / nodes.iter().map(weight).sum::<f64>();
-            let busiest = nodes.iter().map(|node| load(node) / weight(node)).fold(0.0, f64::max);
-            (mean > 0.0).then(|| busiest / mean)
+            usage::imbalance(nodes.iter().map(|node| (load(node), node.weight.into())))
         };
         let shard_imbalance = imbalance(|load| load.shards as f64);
         let held = loads.values().map(|load| load.positions).sum();

@@ -74,9 +74,8 @@ impl Args {
     /// Returns how many nodes did not answer.
     async fn name_keys(&self, overview: &mut Overview, members: &[ShardMember]) -> Result<usize> {
         let security = &self.access.load()?;
-        let members = members.iter().filter(|member| member.has_expected_name());
-        let reachable =
-            members.filter_map(|it| Some((&*it.spec.node, it.status.as_ref()?.address.as_ref()?)));
+        let reports = members.iter().filter_map(ShardMember::report);
+        let reachable = reports.filter_map(|(node, report)| Some((node, report.address.as_ref()?)));
         let asking = reachable.map(async |(node, at)| (node, wire::hot_keys(security, at).await));
         let answers: Vec<_> = stream::iter(asking).buffered(NODES_AT_ONCE).collect().await;
         let keys =

@@ -16,8 +16,7 @@ use self::scale::Scale;
 pub(crate) use self::scale::capacities;
 use super::{
     arrangement::{Arrangement, Resolved},
-    migration::{Observation, listed_spec},
-    preview::Preview,
+    migration::{Observation, listed_spec, settle},
     prose::listed,
     spec::{Mode, Placement, Spec},
     status::{Condition, Status},
@@ -109,11 +108,11 @@ pub fn advise(
         reasons.push(reasons::no_change(&case, &before, is_uneven));
         return Ok(Advice { spec: spec.clone(), reasons });
     }
-    let preview = Preview::of(&advised, status, as_of(status));
-    if let Some(stall) = preview.stall() {
+    let settled = settle(&advised, status, as_of(status));
+    if let Some(stall) = settled.condition(Condition::STALLED).filter(|it| it.is_true()) {
         return Err(Unadvisable::Refused(stall.message.clone()));
     }
-    let target = preview.settled.arrangement();
+    let target = settled.arrangement();
     let transfer = Transfer::between(&case.arrangement, &target, profile);
     reasons.extend(changes);
     reasons.push(reasons::outcome(&case, &case.scale.weigh(&target, profile), &transfer));

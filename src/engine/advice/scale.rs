@@ -8,7 +8,7 @@ use super::has_only_weights;
 use crate::engine::{
     Span,
     arrangement::Arrangement,
-    layout::Layout,
+    layout::Segments,
     spec::{NodeSpec, RingSpec, Spec},
     status::Status,
     usage::{Amounts, Measure, Profile},
@@ -95,7 +95,7 @@ impl Scale {
 
     pub fn weigh(&self, arrangement: &Arrangement, profile: &Profile) -> Loads {
         let (mut loads, mut heaviest) = (vec![0.0; self.names.len()], vec![0.0; self.names.len()]);
-        for segment in Layout::of(arrangement).segments() {
+        for segment in Segments::of(arrangement) {
             for (rank, name) in segment.holders.iter().enumerate() {
                 let Some(node) = self.number(name) else { continue };
                 for cell in profile.cells(segment.span) {

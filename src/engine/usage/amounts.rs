@@ -120,6 +120,14 @@ impl fmt::Display for Measure {
     }
 }
 
+/// The busiest node over its fair share, from each node's load and weight. 1 is even.
+pub(crate) fn imbalance(nodes: impl Iterator<Item = (f64, f64)> + Clone) -> Option<f64> {
+    let (loads, weights) = nodes.clone().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    let busiest = nodes.map(|(load, weight)| load / weight).fold(0.0, f64::max);
+    let mean = loads / weights;
+    (mean > 0.0).then(|| busiest / mean)
+}
+
 /// The amounts in a range, which are taken to be spread evenly over it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cell {

@@ -16,7 +16,7 @@ mod tally;
 mod transfer;
 mod window;
 
-pub(crate) use self::amounts::Cell;
+pub(crate) use self::amounts::{Cell, imbalance};
 pub use self::{
     amounts::{Amounts, Measure},
     meter::{Meter, Reading},

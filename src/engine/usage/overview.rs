@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Amounts, Measure, NamedKey, Profile};
+use super::{Amounts, Measure, NamedKey, Profile, imbalance};
 use crate::engine::{
     advice::capacities,
     spec::{Bound, Spec},
@@ -101,9 +101,7 @@ impl Overview {
             let loads = capacities.iter().map(|(node, &capacity)| {
                 (profile.usages.get(node).map_or(0.0, |it| it.amounts().by(measure)), capacity)
             });
-            let (total, capacity) = loads.clone().fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
-            let busiest = loads.map(|(load, capacity)| load / capacity).fold(0.0, f64::max);
-            (total > 0.0).then(|| (measure, (100.0 * busiest * capacity / total).round() / 100.0))
+            Some((measure, (100.0 * imbalance(loads)?).round() / 100.0))
         });
         let mut overview = Self {
             nodes,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
-use super::{Amounts, Cell, Measure, contents::CAPACITY, meter::INTERVAL, tally::MAX_SAMPLES};
+use super::{Amounts, Cell, Measure, contents::CAPACITY, tally::MAX_SAMPLES_PER_SECOND};
 use crate::engine::{
     Span,
     layout::{Name, Segments, pieces},
@@ -73,9 +73,10 @@ impl Profile {
 impl Usage {
     /// About how many samples its slices rest on.
     pub(crate) fn samples(&self, by: Measure) -> f64 {
-        let most_in_a_second = MAX_SAMPLES as f64 / INTERVAL.as_secs_f64();
         match by {
-            Measure::Load => self.amounts().requests().min(most_in_a_second) * self.seconds as f64,
+            Measure::Load => {
+                self.amounts().requests().min(MAX_SAMPLES_PER_SECOND) * self.seconds as f64
+            }
             _ => self.amounts().keys.min(CAPACITY as f64),
         }
     }

@@ -2,11 +2,7 @@
 
 use itertools::{Itertools, chain};
 
-use super::{
-    Amounts, Cell,
-    meter::{INTERVAL, Terms},
-    tally::MAX_SAMPLES,
-};
+use super::{Amounts, Cell, meter::Terms, tally::MAX_SAMPLES_PER_SECOND};
 use crate::engine::status::Slice;
 
 /// A slice has no more than one of this many parts of the node's requests, or of its data, unless
@@ -77,7 +73,7 @@ impl Summary {
         if rate == 0.0 {
             return 0.0;
         }
-        let sampled = rate.min(MAX_SAMPLES as f64 / INTERVAL.as_secs_f64());
+        let sampled = rate.min(MAX_SAMPLES_PER_SECOND);
         let deviation = ((self.seconds.recip() + other.seconds.recip()) / sampled).sqrt();
         let change = self.gap(other, |it| it.reads).max(self.gap(other, |it| it.writes));
         change / rate - 3.0 * deviation

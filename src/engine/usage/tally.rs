@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Amounts;
+use super::{Amounts, meter::INTERVAL};
 
-pub(super) const MAX_SAMPLES: usize = 4096;
+const MAX_SAMPLES: usize = 4096;
+pub(super) const MAX_SAMPLES_PER_SECOND: f64 = MAX_SAMPLES as f64 / INTERVAL.as_secs_f64();
 /// More of a key is not kept.
 const NAME_BYTES: usize = 200;
 
