@@ -47,9 +47,11 @@ async fn first_node(deployment: &Deployment) -> (NodeClient<Channel>, proto::Fen
 async fn node_client(deployment: &Deployment, node: usize) -> (NodeClient<Channel>, proto::Fence) {
     let member = deployment.namespace.members().get(&format!("{MAP}.store-{node}")).await.unwrap();
     let report = member.status.unwrap();
+    // A report lags: a node serves under a sequence before it has reported it.
+    let status = deployment.namespace.maps().get(MAP).await.unwrap().status.unwrap();
     let fence = proto::Fence {
         shard_map_uid: report.shard_map_uid.into(),
-        sequence: report.sequence,
+        sequence: status.sequence,
         store_id: report.store_id.into(),
     };
     (NodeClient::new(Security::default().channel(&report.address.unwrap()).unwrap()), fence)

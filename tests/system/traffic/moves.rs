@@ -208,7 +208,7 @@ async fn a_write_that_reaches_its_source_after_the_switch_is_refused() {
 async fn a_caller_that_reads_no_replies_does_not_hold_up_a_move() {
     let on_node = |node| json!({"placement": "Ring", "ring": ring([node], 1)});
     let mut deployment = Deployment::start(StoreKind::Valkey, 2, &on_node(0)).await;
-    // With one worker, a node starts each lookup in the task that sends the replies.
+    // With one worker, nothing else can take over from the task that sends the replies.
     deployment.nodes[0].daemon.restart_with_one_worker(&deployment.namespace);
     deployment.nodes[0].daemon.ready().await;
     let (mut client, value) = (deployment.routers[0].client().await, vec![7_u8; 256 << 10]);
@@ -217,7 +217,8 @@ async fn a_caller_that_reads_no_replies_does_not_hold_up_a_move() {
     let (mut source, fence) = first_node(&deployment).await;
     let lookup =
         proto::Request { fence: Some(fence), keys: vec!["large".into()], ..Default::default() };
-    let _unread = source.exchange(tokio_stream::iter(vec![lookup; 256])).await.unwrap();
+    // In one burst, since a node reads no more requests once its replies are stuck.
+    let _unread = source.exchange(futures::stream::iter(vec![lookup; 256])).await.unwrap();
     let read =
         async || deployment.nodes[0].daemon.process().metric("shardmap_node_keys_read").await;
     eventually("the lookups", async || (read().await >= 128.0).then_some(())).await;
