@@ -166,6 +166,8 @@ pub struct Edits {
     pub added_entries: Vec<Vec<u8>>,
     pub removed_entries: Vec<Vec<u8>>,
     pub state: Option<Bytes>,
+    /// The bytes of keys and values that it removes, less those that it adds.
+    pub freed_bytes: i64,
 }
 
 impl Group {
@@ -258,6 +260,8 @@ impl Edits {
         if before == after {
             return;
         }
+        let bytes = |records: &[Record]| records.iter().map(Record::size).sum::<usize>() as i64;
+        self.freed_bytes += bytes(before) - bytes(after);
         self.added_entries.extend(entries_only_in(after, before));
         self.removed_entries.extend(entries_only_in(before, after));
         match after {

@@ -162,6 +162,22 @@ async fn a_full_disk_takes_values_again_when_its_keys_expire() {
 }
 
 #[tokio::test]
+async fn a_full_disk_takes_a_value_that_is_larger_than_any_gap_which_deletes_have_left() {
+    let (deployment, taken) = fill_disk(8000, None).await;
+    let client = deployment.routers[0].client().await;
+    let (old, large) = (Keys::new("old", 0..taken), Keys::new("large", 0..4));
+    let kept = Vec::from_iter(old.names().step_by(10));
+    for names in Vec::from_iter(old.names().filter(|name| !kept.contains(name))).chunks(100) {
+        redis::cmd("DEL").arg(names).exec_async(&mut client.clone()).await.unwrap();
+    }
+    eventually("room", async || large.set(&client, MIB / 2, None).await.ok()).await;
+    let values: Vec<Vec<u8>> =
+        redis::Cmd::mget(&kept).query_async(&mut client.clone()).await.unwrap();
+    assert!(values == vec![vec![b'v'; 8000]; kept.len()]);
+    assert!(!deployment.nodes[0].daemon.process().log().contains("repairing the store"));
+}
+
+#[tokio::test]
 async fn a_full_disk_lets_keys_be_deleted_and_moved_off_it() {
     let (deployment, taken) = fill_disk(1000, None).await;
     delete_and_move(deployment, taken).await;

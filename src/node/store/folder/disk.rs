@@ -12,10 +12,10 @@ use std::{
 
 use parking_lot::RwLock;
 
-use super::{file, reserve::Reserve, tables::Tables};
+use super::{file, reserve::Reserve, slack::Slack, tables::Tables};
 use crate::node::store::{
     Error, Opened,
-    group::{Answers, Commit, Group},
+    group::{Answers, Commit, Edits, Group},
 };
 
 const FILE_NAME: &str = "shardmap.redb";
@@ -26,6 +26,7 @@ const NO_LIMIT: usize = usize::MAX;
 pub struct Disk {
     folder: PathBuf,
     reserve: Reserve,
+    slack: Slack,
     identity: String,
     state: RwLock<State>,
     /// The most records in a transaction, from a failed write until the store has grown again.
@@ -51,8 +52,16 @@ struct Failure {
 
 impl Disk {
     pub fn new(folder: PathBuf, identity: String) -> Self {
-        let reserve = Reserve::beside(&folder.join(FILE_NAME));
-        Self { folder, reserve, identity, state: RwLock::default(), record_limit: NO_LIMIT.into() }
+        let store = folder.join(FILE_NAME);
+        let (reserve, slack) = (Reserve::beside(&store), Slack::within(store));
+        Self {
+            folder,
+            reserve,
+            slack,
+            identity,
+            state: RwLock::default(),
+            record_limit: NO_LIMIT.into(),
+        }
     }
 
     /// What the file system has free for a user who is not root.
@@ -80,7 +89,7 @@ impl Disk {
 
     pub fn open(&self) -> Result<Opened, Error> {
         let mut state = self.state.write();
-        let database = state.database.take().map_or_else(|| self.open_file(), Ok)?;
+        let database = state.database.take().map_or_else(|| self.open_file().map(Arc::new), Ok)?;
         let (opened, owner) = database.identify(&self.identity)?;
         let store_id = opened.store_id.clone();
         *state = State { database: Some(database), store_id, owner, failure: None };
@@ -97,22 +106,27 @@ impl Disk {
         Ok(())
     }
 
-    /// Opens the file again if it is closed, provided that it is still the same store.
+    /// Opens the file again if it is closed, provided that it is still the same store. Nobody reads
+    /// it yet, so this is the time to compact it.
     fn recover(&self) -> Result<Arc<Tables>, Error> {
         let mut state = self.state.write();
         if let Some(database) = &state.database {
             return Ok(database.clone());
         }
-        let database = self.open_file()?;
+        let mut database = self.open_file()?;
         if database.identify(&self.identity)?.0.store_id != state.store_id {
             return Err(Error::Lost);
         }
+        // A compaction that runs out of room leaves the file in need of a repair, which takes room.
+        if let Some(room) = self.room().ok().filter(|&room| room >= self.reserve.wanted() / 2) {
+            self.slack.reclaim(&mut database, room)?;
+        }
         state.failure =
             state.failure.take().map(|failure| Failure { at: Instant::now(), ..failure });
-        Ok(state.database.insert(database).clone())
+        Ok(state.database.insert(Arc::new(database)).clone())
     }
 
-    fn open_file(&self) -> Result<Arc<Tables>, Error> {
+    fn open_file(&self) -> Result<Tables, Error> {
         let in_folder = |cause: &dyn std::error::Error| {
             Error::Failed(format!("cannot open {:?}: {cause}", self.folder))
         };
@@ -124,7 +138,7 @@ impl Disk {
             opened => opened.map_err(|cause| in_folder(&cause))?,
         };
         sync_name(&self.folder).map_err(|cause| in_folder(&cause))?;
-        Ok(Arc::new(Tables::new(database)))
+        Ok(Tables::new(database))
     }
 
     /// After a failure it takes only what gives room back, until it has rested. Nothing else is ever
@@ -139,16 +153,21 @@ impl Disk {
         if let Some(Failure { at, error, .. }) = failure {
             let (edits, answers) = group.apply_when_full(&before, false, &error);
             if at.elapsed() < REST || answers.iter().all(Result::is_ok) {
-                return database.write(edits).map(|()| answers);
+                return self.write(database, edits).map(|()| answers);
             }
         }
         self.reserve.fill();
         let (edits, answers) = group.apply(&before);
-        database.write(edits)?;
+        self.write(database, edits)?;
         if self.record_limit.swap(NO_LIMIT, Relaxed) != NO_LIMIT {
             self.state.write().failure = None;
         }
         Ok(answers)
+    }
+
+    fn write(&self, database: &Tables, edits: Edits) -> Result<(), Error> {
+        let freed_bytes = edits.freed_bytes;
+        database.write(edits).inspect(|()| self.slack.note_freed(freed_bytes))
     }
 
     /// Closes the file once its readers have finished, which frees its lock.

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, path::Path, rc::Rc, time::Instant};
 
-use redb::{Database, DatabaseError, WriteTransaction};
+use redb::{CompactionMode, Database, DatabaseError, WriteTransaction};
 
 use crate::node::store::Error;
 
@@ -29,6 +29,24 @@ pub fn open(file: &Path) -> Result<Database, DatabaseError> {
         tracing::info!(took = ?began.elapsed(), "repaired the store");
     }
     Ok(database)
+}
+
+/// Gives the free pages back to the disk, if those in use take at most `bytes`. True if it did.
+pub fn compact_if_within(database: &mut Database, bytes: u64) -> Result<bool, Error> {
+    tracing::warn!("looking for room inside the store, which serves nothing meanwhile");
+    let began = Instant::now();
+    let stats = begin_write(database)?.stats()?;
+    let bytes_in_use = stats.allocated_pages() * stats.page_size() as u64;
+    if bytes_in_use > bytes {
+        tracing::info!(bytes_in_use, took = ?began.elapsed(), "too few of its pages are free");
+        return Ok(false);
+    }
+    // Packing half-empty pages too would need room for a copy of them.
+    database.compact(CompactionMode::Balanced).map_err(Error::failed)?;
+    // Compaction does not record which pages are free, so a crash would now cost a repair.
+    begin_write(database)?.commit().map_err(Error::failed)?;
+    tracing::info!(bytes_in_use, took = ?began.elapsed(), "compacted the store");
+    Ok(true)
 }
 
 /// The commit records which pages are free. That costs it a second `fsync`.

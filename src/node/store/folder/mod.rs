@@ -3,6 +3,7 @@
 mod disk;
 mod file;
 mod reserve;
+mod slack;
 mod tables;
 
 use std::{path::PathBuf, sync::Arc};

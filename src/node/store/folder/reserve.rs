@@ -48,7 +48,7 @@ impl Reserve {
         (self.wanted() / BYTES_PER_RECORD) as usize
     }
 
-    fn wanted(&self) -> u64 {
+    pub fn wanted(&self) -> u64 {
         (length(&self.store) / FRACTION).clamp(LEAST_BYTES, MOST_BYTES)
     }
 }

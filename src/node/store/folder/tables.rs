@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
-use super::file::begin_write;
+use super::file::{self, begin_write};
 use crate::{
     engine::{Span, record::Record},
     node::store::{
@@ -59,6 +59,10 @@ impl Tables {
         transaction.open_table(SLOTS).and(transaction.open_table(INDEX)).map_err(Error::failed)?;
         transaction.commit().map_err(Error::failed)?;
         Ok((Opened { store_id, state: None }, identity.to_owned()))
+    }
+
+    pub fn compact_if_within(&mut self, bytes: u64) -> Result<bool, Error> {
+        file::compact_if_within(&mut self.file, bytes)
     }
 
     pub fn give_to(&self, identity: &str) -> Result<(), Error> {
