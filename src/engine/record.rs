@@ -51,6 +51,9 @@ pub struct Record {
 }
 
 impl Record {
+    /// About how much room a store takes for a record, beside its key and value.
+    pub(crate) const OVERHEAD_BYTES: usize = 192;
+
     /// Whether a read at `now_ms` finds it. An expired record counts as a tombstone.
     pub fn is_live(&self, now_ms: u64) -> bool {
         self.value.is_some() && self.expires_at.is_none_or(|expiry| now_ms < expiry)

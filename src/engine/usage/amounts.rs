@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
-use crate::engine::Span;
+use crate::engine::{Span, record::Record};
 
 /// Data and traffic. They are estimates, and need not be whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,8 +46,7 @@ impl Amounts {
 
     /// About how much of a store's room they take.
     pub(crate) fn stored_bytes(&self) -> f64 {
-        const RECORD_OVERHEAD: f64 = 192.0;
-        self.bytes + self.keys * RECORD_OVERHEAD
+        self.bytes + self.keys * Record::OVERHEAD_BYTES as f64
     }
 }
 

@@ -166,7 +166,7 @@ pub struct Edits {
     pub added_entries: Vec<Vec<u8>>,
     pub removed_entries: Vec<Vec<u8>>,
     pub state: Option<Bytes>,
-    /// The bytes of keys and values that it removes, less those that it adds.
+    /// About how much room the records that it removes took, less those that it adds.
     pub freed_bytes: i64,
 }
 
@@ -260,8 +260,9 @@ impl Edits {
         if before == after {
             return;
         }
-        let bytes = |records: &[Record]| records.iter().map(Record::size).sum::<usize>() as i64;
-        self.freed_bytes += bytes(before) - bytes(after);
+        let room = |record: &Record| (record.size() + Record::OVERHEAD_BYTES) as i64;
+        self.freed_bytes +=
+            before.iter().map(room).sum::<i64>() - after.iter().map(room).sum::<i64>();
         self.added_entries.extend(entries_only_in(after, before));
         self.removed_entries.extend(entries_only_in(before, after));
         match after {

@@ -19,6 +19,8 @@ use crate::node::store::Error;
 const FRACTION: u64 = 4;
 /// The rest after a first try that gives nothing back, beside ten times as long as that took.
 const LEAST_REST: Duration = Duration::from_secs(4);
+/// Later rests double, up to this many times the first.
+const MOST_RESTS: u32 = 64;
 /// The unit of `st_blocks`.
 const BLOCK_BYTES: u64 = 512;
 
@@ -61,7 +63,8 @@ impl Slack {
         }
         // A page stays in use while one record is on it, and that may be a tombstone that goes soon.
         let outcome = database.compact_if_within(file_bytes - file_bytes / FRACTION);
-        let length = rest.map_or(LEAST_REST + 10 * began.elapsed(), |(_, length)| 2 * length);
+        let first = LEAST_REST + 10 * began.elapsed();
+        let length = rest.map_or(first, |(_, length)| (2 * length).min(MOST_RESTS * first));
         *rest = (!matches!(outcome, Ok(true))).then(|| (Instant::now(), length));
         outcome.map(drop).inspect_err(|error| tracing::warn!(%error, "cannot compact the store"))
     }
