@@ -1,6 +1,6 @@
 //! A store that is full recovers when its keys expire, and lets keys be deleted and moved.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use serde_json::json;
 
@@ -116,21 +116,28 @@ async fn a_migration_goes_on_when_its_target_is_full_of_tombstones() {
     moved.assert_live(&client).await;
 }
 
-/// Gives a node a disk of 12 MB, and sets keys until it refuses. Returns how many it took.
-async fn fill_disk(value_bytes: usize, seconds: Option<u64>) -> (Deployment, usize) {
-    let mut deployment = Deployment::empty().await;
-    deployment.add_node(StoreKind::Folder, &[]).await;
+/// Restarts the first node with a copy of its folder on a disk of 12 MB. The script `then` has that as `$0`.
+fn restart_on_a_small_disk(deployment: &mut Deployment, then: &str) {
     let node = &mut deployment.nodes[0];
     let plain = deployment
         .namespace
         .daemon_command(&Vec::from_iter(node.daemon.args.iter().map(String::as_str)));
     let mut command = Command::new("unshare");
-    let script = r#"mkdir -p "$0" && mount -t tmpfs -o size=12m disk "$0" && exec "$@""#;
-    command.args(["--map-root-user", "--mount", "sh", "-c", script, &node.store]);
+    let mount =
+        r#"mkdir -p "$0" && cd "$0" && mount -t tmpfs -o size=12m disk "$0" && cp -R . "$0""#;
+    let script = format!(r#"{mount} && {{ {then}; exec "$@"; }}"#);
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script, &node.store]);
     command.arg(plain.get_program()).args(plain.get_args());
     node.daemon.process = None;
     node.daemon.process =
         Some(Process::spawn(command.env("KUBECONFIG", deployment.namespace.kubeconfig)));
+}
+
+/// Gives a node a disk of 12 MB, and sets keys until it refuses. Returns how many it took.
+async fn fill_disk(value_bytes: usize, seconds: Option<u64>) -> (Deployment, usize) {
+    let mut deployment = Deployment::empty().await;
+    deployment.add_node(StoreKind::Folder, &[]).await;
+    restart_on_a_small_disk(&mut deployment, r#"rm -f "$0"/*"#);
     deployment.migrate(&on_node(0)).await;
 
     let (client, mut taken) =
@@ -175,6 +182,30 @@ async fn a_full_disk_takes_a_value_that_is_larger_than_any_gap_which_deletes_hav
         redis::Cmd::mget(&kept).query_async(&mut client.clone()).await.unwrap();
     assert!(values == vec![vec![b'v'; 8000]; kept.len()]);
     assert!(!deployment.nodes[0].daemon.process().log().contains("repairing the store"));
+}
+
+#[tokio::test]
+async fn a_store_that_needs_a_repair_is_read_on_a_disk_with_no_room_to_record_it() {
+    let mut deployment = start(StoreKind::Folder, &[]).await;
+    let (client, keys) = (deployment.routers[0].client().await, Keys::new("old", 0..100));
+    keys.set(&client, 8000, None).await.unwrap();
+    deployment.nodes[0].daemon.process.take().unwrap().terminate().await;
+
+    // A crash right after a compaction leaves no free page, and no record of that.
+    let folder = Path::new(&deployment.nodes[0].store);
+    let file = folder.join("shardmap.redb");
+    let mut database = redb::Database::open(&file).unwrap();
+    database.compact(redb::CompactionMode::Maximum).unwrap();
+    let while_open = std::fs::read(&file).unwrap();
+    drop(database);
+    std::fs::write(&file, while_open).unwrap();
+    std::fs::remove_file(folder.join("shardmap.reserve")).unwrap();
+
+    restart_on_a_small_disk(&mut deployment, r#"cat /dev/zero >"$0/other""#);
+    deployment.nodes[0].daemon.process().logged("repairing the store").await;
+    let get = async || redis::Cmd::get("old-0").exec_async(&mut client.clone()).await.ok();
+    eventually("a read", get).await;
+    keys.assert_live(&client).await;
 }
 
 #[tokio::test]

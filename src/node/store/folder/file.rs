@@ -10,6 +10,18 @@ use crate::node::store::Error;
 const CACHE_BYTES: usize = 64 << 20;
 
 pub fn open(file: &Path) -> Result<Database, DatabaseError> {
+    let (database, was_repaired) = open_or_repair(file)?;
+    // Without a commit, the next crash would cost another repair.
+    if was_repaired && let Err(error) = record_free_pages(&database) {
+        // Once a write has failed, as on a full disk, redb refuses everything.
+        tracing::warn!(%error, "cannot record the repair; opening the store without that");
+        drop(database);
+        return Ok(open_or_repair(file)?.0);
+    }
+    Ok(database)
+}
+
+fn open_or_repair(file: &Path) -> Result<(Database, bool), DatabaseError> {
     let bytes = file.metadata().map_or(0, |metadata| metadata.len());
     let repair_began = Rc::new(Cell::new(None));
     let began = repair_began.clone();
@@ -23,12 +35,13 @@ pub fn open(file: &Path) -> Result<Database, DatabaseError> {
         })
         .create(file)?;
     if let Some(began) = repair_began.get() {
-        // Without a commit, the next crash would cost another repair. A full disk may refuse it,
-        // and then the first write finds the file failed and opens it again.
-        _ = begin_write(&database).map(WriteTransaction::commit);
         tracing::info!(took = ?began.elapsed(), "repaired the store");
     }
-    Ok(database)
+    Ok((database, repair_began.get().is_some()))
+}
+
+fn record_free_pages(database: &Database) -> Result<(), Error> {
+    begin_write(database)?.commit().map_err(Error::failed)
 }
 
 /// Gives the free pages back to the disk, if those in use take at most `bytes`. True if it did.
@@ -44,7 +57,7 @@ pub fn compact_if_within(database: &mut Database, bytes: u64) -> Result<bool, Er
     // Packing half-empty pages too would need room for a copy of them.
     database.compact(CompactionMode::Balanced).map_err(Error::failed)?;
     // Compaction does not record which pages are free, so a crash would now cost a repair.
-    begin_write(database)?.commit().map_err(Error::failed)?;
+    record_free_pages(database)?;
     tracing::info!(bytes_in_use, took = ?began.elapsed(), "compacted the store");
     Ok(true)
 }
