@@ -66,6 +66,8 @@ def stays_readable_at_5000_shards(page: Page) -> None:
     page.get_by_role("link", name="wide").click()
     tiles = page.locator(".tiles > div")
     expect(tiles).to_have_count(5000)
+    # Until then the steps of its first migration stand above the tiles.
+    expect(page.locator("header .badge")).to_have_text("Ready")
     last = tiles.last.bounding_box()
     assert last and min(last["width"], last["height"]) >= 6 and last["y"] < 900, last
     assert len(colours(page, ".tiles > div")) == 20
