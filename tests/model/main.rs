@@ -23,4 +23,5 @@ mod scopes;
 mod search;
 mod set;
 mod store;
+mod strays;
 mod world;

@@ -48,7 +48,7 @@ async fn node_client(deployment: &Deployment, node: usize) -> (NodeClient<Channe
     let member = deployment.namespace.members().get(&format!("{MAP}.store-{node}")).await.unwrap();
     let report = member.status.unwrap();
     // A report lags: a node serves under a sequence before it has reported it.
-    let status = deployment.namespace.maps().get(MAP).await.unwrap().status.unwrap();
+    let status = deployment.namespace.status(MAP).await.unwrap();
     let fence = proto::Fence {
         shard_map_uid: report.shard_map_uid.into(),
         sequence: status.sequence,
