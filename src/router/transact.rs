@@ -34,6 +34,8 @@ pub(super) enum Progress {
     TooLarge,
     /// Replication has been turned off, and it has done nothing.
     NoPrimary,
+    /// Replication has been turned off, so no primary is left to tell what an earlier try has done.
+    Interrupted,
 }
 
 impl Transacting {
@@ -71,8 +73,8 @@ impl Transacting {
         Try { view, deadline, .. }: Try<'_>,
         errand: &Errand,
     ) -> Result<Progress, Error> {
-        if view.route() != Route::Order && !self.is_in_doubt {
-            return Ok(Progress::NoPrimary);
+        if view.route() != Route::Order {
+            return Ok(if self.is_in_doubt { Progress::Interrupted } else { Progress::NoPrimary });
         }
         let (primary, now) = (view.primary(self.position)?, router.clock.now());
         let transaction = proto::Transaction::new(&self.program, self.position, self.version, now);

@@ -23,6 +23,8 @@ use crate::{
 pub enum Refusal {
     NoPrimary(NoPrimary),
     TooLarge,
+    /// Unlike the two above, it may have taken effect.
+    Interrupted,
     Failed(Error),
 }
 
@@ -41,6 +43,9 @@ impl Refusal {
             }
             Self::NoPrimary(cause) => Reply::error(format!("'{name}' {cause}")),
             Self::TooLarge => Limit::Size.into(),
+            Self::Interrupted => {
+                Reply::error(Error::OutcomeUnknown("replication was turned off".into()))
+            }
             Self::Failed(error) => Reply::error(error),
         }
     }
@@ -84,8 +89,11 @@ async fn reply(
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<(), End> {
     match (answer, call.command.effect) {
-        // These take any keys, so they do what they can.
-        (Err(Refusal::NoPrimary(_) | Refusal::TooLarge), Effect::Spread(each, _)) => {
+        // These take any keys, so they do what they can. Like a plain SET, they can be repeated.
+        (
+            Err(Refusal::NoPrimary(_) | Refusal::TooLarge | Refusal::Interrupted),
+            Effect::Spread(each, _),
+        ) => {
             outbox.keep_room(0);
             spread::run(port, each, call, outbox).await
         }
@@ -167,6 +175,7 @@ fn settle(progress: Result<Progress, Error>) -> Option<Answer> {
         Ok(Progress::Answered(reply)) => Some(Ok(reply)),
         Ok(Progress::TooLarge) => Some(Err(Refusal::TooLarge)),
         Ok(Progress::NoPrimary) => Some(Err(Refusal::NoPrimary(NoPrimary::Unreplicated))),
+        Ok(Progress::Interrupted) => Some(Err(Refusal::Interrupted)),
         Err(error) => Some(Err(Refusal::Failed(error))),
     }
 }

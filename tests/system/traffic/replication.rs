@@ -82,6 +82,37 @@ async fn no_client_gets_an_error_from_turning_it_on_to_turning_it_off() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn turning_it_off_lets_mset_and_del_finish_and_tells_other_transactions_why_they_cannot() {
+    let store = Deployment::start(StoreKind::Folder, 2, &ring_map(2, 2)).await;
+    let (mut clients, stop) = (tokio::task::JoinSet::new(), CancellationToken::new());
+    for (id, router) in store.routers.iter().cycle().take(16).enumerate() {
+        let (client, stop) = (router.client().await, stop.clone());
+        let [kept, gone, count] = ["kept", "gone", "count"].map(|name| format!("{{{id}}}{name}"));
+        clients.spawn(async move {
+            for n in (0..).take_while(|_| !stop.is_cancelled()) {
+                call::<()>(&client, &format!("MSET {kept} {n} {gone} {n}")).await.unwrap();
+                call::<()>(&client, &format!("DEL {gone}")).await.unwrap();
+                let found = call(&client, &format!("MGET {kept} {gone}")).await;
+                assert_eq!(found, Ok((n, None::<u64>)));
+                if let Err(error) = call::<()>(&client, &format!("INCR {count}")).await {
+                    let causes =
+                        ["spec.replication", "outcome unknown: replication was turned off"];
+                    assert!(causes.iter().any(|it| error.to_string().contains(it)), "{error}");
+                }
+            }
+        });
+    }
+    for _ in 0..6 {
+        store.apply(&replicated(ring_map(2, 2)));
+        store.in_sync().await;
+        store.apply(&ring_map(2, 2));
+        store.status_when("replication to be off", |status| status["formatVersion"] == 1).await;
+    }
+    stop.cancel();
+    clients.join_all().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn filtered_ranges_grow_without_a_dead_node_which_then_learns_of_purged_deletes() {
     let spec = |shards: usize, nodes: &[usize]| {
         let shard = |n| json!({"id": format!("s{n}"), "start": n * POSITIONS, "end": (n + 1) * POSITIONS - 1});
