@@ -176,8 +176,14 @@ spec:
                         rule: int(self.start) <= int(self.end)
                     maxItems: 5000
                     type: array
+                  handover:
+                    description: 'With DoubleWrite, the default, a range that moves takes writes on both nodes, as shardmap node and shardmap router do it. With Exclusive at most one node serves a position at any time: the old one freezes before the new one takes over, as shardmap agent does it. Immutable.'
+                    enum:
+                    - DoubleWrite
+                    - Exclusive
+                    type: string
                   holdSourcesSeconds:
-                    description: How long writes keep going to the old nodes too after reads have switched. A revert in that time copies nothing.
+                    description: How long writes keep going to the old nodes too after reads have switched. A revert in that time copies nothing. In an Exclusive map, how long the old nodes keep their frozen copies.
                     format: int64
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -209,7 +215,17 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  stateless:
+                    description: In an Exclusive map, says that the nodes keep nothing that cannot be had elsewhere. The ranges of a lost node then go to the others, and any range may be dropped.
+                    type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: 'handover is immutable, because each needs another kind of node: create a new ShardMap'
+                  rule: '(has(self.handover) ? self.handover : ''DoubleWrite'') == (has(oldSelf.handover) ? oldSelf.handover : ''DoubleWrite'')'
+                - message: 'handover Exclusive needs mode Acknowledged: an Immediate map waits for no node to stop'
+                  rule: '!has(self.handover) || self.handover != ''Exclusive'' || self.mode == ''Acknowledged'''
+                - message: 'stateless needs handover Exclusive: the nodes of any other map are stores'
+                  rule: '!has(self.stateless) || !self.stateless || has(self.handover) && self.handover == ''Exclusive'''
               minDepth:
                 description: The fewest shards that must cover every position. Neighbours are extended to reach it.
                 format: int64
@@ -432,6 +448,8 @@ spec:
               rule: '!has(self.minDepth) || self.minDepth <= self.limit'
             - message: 'replication needs migration.mode Acknowledged: an Immediate map has no nodes to keep in sync'
               rule: '!has(self.replication) || self.migration.mode == ''Acknowledged'''
+            - message: 'migration.handover Exclusive gives each position one node: keep limit and ring.replicas at 1, pin at most one owner, and remove replication'
+              rule: '!has(self.migration.handover) || self.migration.handover != ''Exclusive'' || self.limit == 1 && !has(self.replication) && (!has(self.ring) || !has(self.ring.replicas) || self.ring.replicas == 1) && (!has(self.shards) || self.shards.all(s, !has(s.owners) || s.owners.size() <= 1))'
             - message: partitions needs placement TimeRange, whose positions are Unix seconds
               rule: '!has(self.partitions) || self.placement == ''TimeRange'''
             - message: 'partitions stands in for shards, limit, minDepth, domain and loadLimit: remove them. The shards in use stay, as the first partitions'
@@ -591,6 +609,12 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              handover:
+                description: Exclusive if spec.migration.handover is, and the controller has led the map that way.
+                enum:
+                - DoubleWrite
+                - Exclusive
+                type: string
               lastMigration:
                 description: What the last migration moved, how long it took and how it ended.
                 nullable: true

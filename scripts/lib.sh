@@ -70,6 +70,7 @@ packages_of() {
     cppcheck) echo cppcheck - cppcheck ;;
     gofmt) echo - golang-go go ;;
     helm) echo kubernetes-helm=4 - helm ;;
+    initdb) echo postgresql=18 - postgresql@18 ;;
     kind) echo kubernetes-kind - kind ;;
     lua) echo lua lua5.4 lua ;;
     nutcracker) echo - nutcracker nutcracker ;;

@@ -72,6 +72,9 @@
 #![cfg_attr(not(feature = "runtime"), allow(rustdoc::broken_intra_doc_links))]
 
 #[cfg(feature = "runtime")]
+#[doc(hidden)]
+pub mod agent;
+#[cfg(feature = "runtime")]
 pub mod api;
 #[cfg(feature = "runtime")]
 mod budget;

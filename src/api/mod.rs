@@ -11,6 +11,7 @@ pub(crate) mod follow;
 mod map;
 mod member;
 pub(crate) mod pulse;
+pub(crate) mod reporter;
 pub(crate) mod watch;
 
 pub use self::{

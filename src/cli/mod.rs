@@ -75,6 +75,10 @@ enum Command {
     Node(verbs::node::Args),
     /// Run a router, which serves a map to Redis clients
     Router(verbs::router::Args),
+    /// Run an agent, which shards a service through its hooks and says who owns a key
+    Agent(verbs::agent::Args),
+    /// Drive a service's hooks through repeats, late calls and rollbacks, and say what it gets wrong
+    CheckHooks(verbs::check_hooks::Args),
     /// Print the CustomResourceDefinitions
     Crd(verbs::crd::Args),
     /// Print a completion script for a shell
@@ -109,6 +113,8 @@ impl Command {
             Self::Controller(args) => args.run(cluster).await,
             Self::Node(args) => args.run(cluster).await,
             Self::Router(args) => args.run(cluster).await,
+            Self::Agent(args) => args.run(cluster).await,
+            Self::CheckHooks(args) => args.run().await,
             Self::Crd(args) => args.run(),
             Self::Completions { shell } => completions(shell),
         }

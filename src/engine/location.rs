@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{
     SpanSet,
     layout::{Layout, Segment, Segments},
-    status::{Side, Status},
+    status::{Side, Status, Step},
 };
 
 /// The shards over a position, and the nodes that requests for it go to.
@@ -49,8 +49,7 @@ impl Status {
             let segments = used.filter_map(|(layout, _)| layout.at(position));
             segments.flat_map(|segment| &segment.holders).unique().map(|n| n.to_string()).collect()
         };
-        let (reads, writes) =
-            self.step().map(|step| (step.reads(), step.writes())).unwrap_or_default();
+        let (reads, writes) = (self.step().map_or(Side::Old, Step::reads), self.writes());
         let covering = self.shards.iter().filter(|shard| shard.span().contains(position));
         let mut location = Location {
             position,
@@ -78,7 +77,9 @@ impl Status {
         these: impl Fn(&str) -> bool,
         gone: impl Fn(&str) -> bool,
     ) -> SpanSet {
-        let is_whole = |holder: &str| !self.is_merging(holder) && !self.is_out_of_sync(holder);
+        let is_whole = |holder: &str| {
+            !self.is_activating() && !self.is_merging(holder) && !self.is_out_of_sync(holder)
+        };
         let is_other = |holder: &str| !these(holder) && !gone(holder) && is_whole(holder);
         let (mut here, mut elsewhere) = (Vec::new(), Vec::new());
         for Segment { span, holders } in self.whole().iter().flat_map(Segments::of) {

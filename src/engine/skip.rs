@@ -7,3 +7,7 @@ pub(crate) fn is_false(flag: &bool) -> bool {
 pub(crate) fn is_zero(number: &u64) -> bool {
     *number == 0
 }
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -147,6 +147,9 @@ pub enum Error {
          was created with Acknowledged"
     )]
     Immediate,
+    /// The map is for services.
+    #[error("the ShardMap's migration.handover is Exclusive, which is for shardmap agent")]
+    Exclusive,
 }
 
 /// Runs a node until `stop` is cancelled. It may start before its map exists.

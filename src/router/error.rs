@@ -45,6 +45,12 @@ pub enum Error {
          a map that was created with Acknowledged"
     )]
     Immediate,
+    /// The map is for services.
+    #[error(
+        "the ShardMap's migration.handover is Exclusive, so its nodes are no stores: look its \
+         owners up with shardmap agent"
+    )]
+    Exclusive,
     /// The Tokio runtime that carried the request was shut down.
     #[error("the router's runtime has stopped")]
     Stopped,

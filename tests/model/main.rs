@@ -7,6 +7,7 @@ mod clock;
 mod collector;
 mod controller;
 mod disks;
+mod exclusive;
 mod landmarks;
 mod leases;
 mod ledger;

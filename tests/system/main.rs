@@ -1,5 +1,6 @@
 //! The real binary against real servers. `scripts/test` installs them.
 
+mod agent;
 mod cli;
 mod commands;
 mod controller;

@@ -96,7 +96,7 @@ spec:
                 minimum: 0.0
                 type: integer
               heardSequence:
-                description: With replication, the last status.sequence that the node has heard of and serves under. It may still be at work on it, but no lease that it gave to a node in outOfSync runs any more.
+                description: With replication or an Exclusive handover, the last status.sequence that the node has heard of and serves under. It may still be at work on it, but no lease that it gave to a node in outOfSync runs any more.
                 format: int64
                 minimum: 0.0
                 type: integer
@@ -111,6 +111,102 @@ spec:
                     default: ''
                     description: A hash of the layout that reads used under that status, as the spec asked for it.
                     type: string
+                  handover:
+                    description: The Exclusive handover that was under way, if reads had switched.
+                    nullable: true
+                    properties:
+                      source:
+                        default: {}
+                        description: The old layout.
+                        properties:
+                          exceptions:
+                            description: Overrides shards and ring for the ranges whose last owner lost its store.
+                            items:
+                              description: A range that is not held by the nodes that its shards or the ring name, because a store was lost.
+                              properties:
+                                end:
+                                  default: 0
+                                  description: Its last position, included.
+                                  format: int64
+                                  type: integer
+                                holders:
+                                  description: The nodes that hold it instead.
+                                  items:
+                                    type: string
+                                  type: array
+                                lost:
+                                  description: True if no copy is left. Requests for it fail until migration.discardRanges covers it.
+                                  type: boolean
+                                start:
+                                  default: 0
+                                  description: Its first position.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            type: array
+                          ring:
+                            description: In a Ring map, the ring.
+                            nullable: true
+                            properties:
+                              nodes:
+                                default: []
+                                description: The nodes with points on the ring, by name.
+                                items:
+                                  description: A node on a Ring map's ring.
+                                  properties:
+                                    name:
+                                      default: ''
+                                      description: The node's name.
+                                      type: string
+                                    struck:
+                                      description: True once its store is lost. It holds nothing, but keeps its points, so that its keys do not fall to nodes that never had them.
+                                      type: boolean
+                                    weight:
+                                      default: 0
+                                      description: 'Scales its share of the keys: 200 takes about twice that of 100.'
+                                      format: int64
+                                      minimum: 0.0
+                                      type: integer
+                                    zone:
+                                      description: Its failure domain.
+                                      nullable: true
+                                      type: string
+                                  type: object
+                                type: array
+                              replicas:
+                                default: 0
+                                description: How many nodes hold each key.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              vnodes:
+                                default: 0
+                                description: How many points a node of weight 100 has.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            type: object
+                          shards:
+                            description: 'One line for each shard: its id, range, owners and filter version.'
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                      step:
+                        default: Planned
+                        description: The step under way.
+                        enum:
+                        - Planned
+                        - DoubleWritesEnabled
+                        - DataCopied
+                        - TargetFiltersUpdated
+                        - RoutingSwitched
+                        - SourcesReleased
+                        - SourceFiltersRebuilt
+                        - RoutingRestored
+                        - TargetsReleased
+                        type: string
+                    type: object
                   layout:
                     description: The layout itself, if a calendar made it, or a lost store made it differ from its plan.
                     nullable: true

@@ -1,4 +1,4 @@
-//! What the controller, the node and the router share: logs, the metrics port and signals.
+//! What the daemons share: logs, the metrics port and signals.
 
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;

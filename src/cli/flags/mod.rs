@@ -1,5 +1,6 @@
 //! The flags that several verbs share.
 
+mod address;
 mod cluster;
 mod daemon;
 mod duration;
@@ -9,6 +10,7 @@ pub mod proxy;
 mod security;
 
 pub use self::{
+    address::host_and_port,
     cluster::ClusterFlags,
     daemon::{DaemonFlags, end_log},
     duration::seconds,

@@ -52,7 +52,7 @@ impl Args {
         let gone: Vec<_> = gone.map(|member| member.spec.node.as_str()).collect();
         let last_copies = status.last_copies_on(node, &gone);
         ensure!(
-            last_copies.is_empty() || self.accept_data_loss,
+            last_copies.is_empty() || map.spec.migration.stateless || self.accept_data_loss,
             "{node} holds the last copy of positions {last_copies}; bring its store back, go on from \
              a backup with shardmap recover, or give them up with --accept-data-loss"
         );

@@ -1,6 +1,7 @@
 //! A module for each verb, or pair of verbs: its arguments, and a `run` that carries it out.
 
 // These need no cluster.
+pub mod check_hooks;
 pub mod crd;
 pub mod edit;
 pub mod init;
@@ -23,6 +24,7 @@ pub mod export;
 pub mod import;
 
 // These run until they are stopped.
+pub mod agent;
 pub mod controller;
 pub mod dashboard;
 pub mod node;

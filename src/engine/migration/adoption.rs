@@ -152,7 +152,10 @@ impl<'a> Transition<'a> {
 
     fn take_over(&mut self, held: &Held, mut layout: Arrangement, digest: &str) {
         let sequence = held.sequence.max(self.status.sequence).min(MAX_SEQUENCE) + Adoption::MARGIN;
-        let holders: BTreeSet<String> = layout.nodes().into_iter().map(str::to_owned).collect();
+        let handover = held.handover.clone().filter(|_| self.status.is_exclusive());
+        let layouts = handover.iter().map(|it| &it.source).chain([&layout]);
+        let holders: BTreeSet<String> =
+            layouts.flat_map(Arrangement::nodes).map(str::to_owned).collect();
         let reported = |node: &String| Some((node.clone(), self.report(node)?.store_id.clone()));
         let mut stores: BTreeMap<_, _> = holders.iter().filter_map(reported).collect();
         // Where a node now reports another store, the next transition strikes it.
@@ -186,6 +189,9 @@ impl<'a> Transition<'a> {
         self.status.adopting = false;
         self.status.adopted = Some(Adoption { sequence, stores: all.into_iter().collect() });
         self.mark_adopted();
+        if let Some(handover) = handover {
+            self.resume_handover(handover);
+        }
         let nodes = counted(holders.len(), "node");
         self.inform("Adopted", format!("Took over the layout that {nodes} already held."));
     }

@@ -177,7 +177,11 @@ fn has_more(shard: &PlacedShard, other: &PlacedShard) -> bool {
 }
 
 /// The nodes that gain positions if `grown`, and else those that lose some.
-fn nodes_that_changed(old: &Arrangement, new: &Arrangement, grown: bool) -> BTreeSet<String> {
+pub(super) fn nodes_that_changed(
+    old: &Arrangement,
+    new: &Arrangement,
+    grown: bool,
+) -> BTreeSet<String> {
     let (more, less) = if grown { (new, old) } else { (old, new) };
     let pieces = Segments::of(more).beside(Segments::of(less));
     let changed = pieces.filter(|(_, more, less)| more != less).flat_map(|(_, more, less)| {

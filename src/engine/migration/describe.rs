@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Stall, Transition, Wait, Wanted};
+use super::{Stall, Transition, Wait, Wanted, exclusive};
 use crate::engine::{
     prose::{counted, listed, percent, quoted},
     spec::Placement,
@@ -50,8 +50,8 @@ impl Transition<'_> {
         self.status.summary = self.summary(message);
     }
 
-    pub(super) fn reset_steps(&mut self) {
-        for step in Step::ALL {
+    pub(super) fn reset_steps_from(&mut self, first: Step) {
+        for step in Step::ALL.into_iter().skip_while(|&step| step != first) {
             self.set(step.name(), false, "Pending", "Not started.");
         }
     }
@@ -62,7 +62,8 @@ impl Transition<'_> {
         } else {
             ("Unacknowledged", "Nobody acknowledged it: the mode is Immediate.".to_owned())
         };
-        let message = format!("{} {proof}", meaning(step));
+        let own = exclusive::meaning(step).filter(|_| self.status.is_exclusive());
+        let message = format!("{} {proof}", own.unwrap_or(meaning(step)));
         if !step.is_rollback() {
             self.set(step.name(), true, reason, &message);
         }
@@ -85,7 +86,7 @@ impl Transition<'_> {
 
     fn describe_steps(&mut self, wanted_digest: Option<&String>) {
         if self.status.condition(Step::Planned.name()).is_none() {
-            self.reset_steps();
+            self.reset_steps_from(Step::Planned);
         }
         let migration = self.status.migration.as_ref();
         let aim = migration.map_or(&self.status.digest, |migration| &migration.target_digest);
@@ -108,7 +109,7 @@ impl Transition<'_> {
             return (reason, message.clone());
         }
         match (&self.wait, &self.status.migration) {
-            (Some(wait), _) => waiting(wait),
+            (Some(wait), _) => waiting(wait, self.status.is_exclusive()),
             (None, Some(Migration { step, waiting_for, step_done_at, .. })) => {
                 let reason = if step.is_rollback() { "RollingBack" } else { "Migrating" };
                 let place = match Step::ALL.iter().position(|other| other == step) {
@@ -226,9 +227,12 @@ impl Transition<'_> {
     /// Only what would work: a repair has no edit to revert, and a store is declared lost once.
     fn ways_out(&self, migration: &Migration) -> Option<String> {
         let is_edit = ![migration.target_digest.as_str(), ""].contains(&&*self.status.digest);
-        let revert = is_edit && migration.step.can_roll_back();
+        let revert = is_edit && self.status.can_roll_back();
         let declare = self.can_be_declared_lost(&migration.waiting_for);
+        let is_freezing = self.has_frozen_ranges() && self.status.can_roll_back();
         let ways = [
+            is_freezing
+                .then_some("Ranges are frozen meanwhile: to serve them, run shardmap pause."),
             revert.then_some("To roll back, revert the spec."),
             declare.then_some("If a store is gone for good, run shardmap declare-lost."),
         ];
@@ -244,6 +248,9 @@ impl Transition<'_> {
                 None => format!("{node} has never reported: is a node of that name running?"),
             });
         };
+        if self.reports_lost_store(node) && self.seen.spec.migration.stateless {
+            return Some(format!("{node} is lost: start it again, or take it out of the spec."));
+        }
         if self.reports_lost_store(node) && report.quarantine.is_none() {
             return Some(format!(
                 "{node} last reported a lost store: start it on an empty one, or take it out of \
@@ -279,16 +286,23 @@ fn under_way(waiting_for: &[String]) -> String {
     }
 }
 
-fn waiting(wait: &Wait) -> (&'static str, String) {
+fn waiting(wait: &Wait, is_exclusive: bool) -> (&'static str, String) {
     match wait {
         Wait::Paused => ("Paused", "No step starts while spec.migration.paused is true.".into()),
         Wait::Approval { plan } => {
             ("AwaitingApproval", format!("To start, set spec.migration.approvedPlan to {plan}."))
         }
+        Wait::Hold { until } if is_exclusive => (
+            "HoldingSources",
+            format!("The new holders serve. Until {until}, the old ones keep their frozen copies."),
+        ),
         Wait::Hold { until } => (
             "HoldingSources",
             format!("Reads have switched. Until {until}, reverting the spec copies nothing."),
         ),
+        Wait::Lease { node } if is_exclusive => {
+            ("NodeLost", format!("{node} is lost. It has a few seconds to stop serving."))
+        }
         Wait::Lease { node } => (
             "StoreLost",
             format!(

@@ -8,6 +8,7 @@ mod candidates;
 mod coverage;
 mod derived;
 mod describe;
+mod exclusive;
 mod footprint;
 mod proposal;
 mod recovery;
@@ -265,7 +266,7 @@ impl<'a> Transition<'a> {
             seen,
             dated,
             now: Timestamp::from_second(seen.now.as_second()).unwrap_or(seen.now),
-            status: seen.status.clone(),
+            status: Status { handover: seen.spec.migration.handover, ..seen.status.clone() },
             events: Vec::new(),
             recheck_at: None,
             needs_fresh_members: false,
@@ -287,14 +288,14 @@ impl<'a> Transition<'a> {
             // Writes wait for this, so it waits for nothing that follows.
             self.replicate(wanted);
             if self.strike() || self.advance_recovery() || self.await_stale_copies() {
-                return;
+                return self.thaw();
             }
         }
         if let Some(stall) = wanted.as_ref().err().or(self.seen.obstacle.as_ref()) {
             self.stall(stall.clone());
         }
         match (self.status.step(), wanted) {
-            (Some(step), Ok(wanted)) if step.can_roll_back() && self.is_outdated(wanted) => {
+            (Some(_), Ok(wanted)) if self.status.can_roll_back() && self.is_outdated(wanted) => {
                 self.roll_back();
             }
             (Some(_), _) => self.advance_step(),

@@ -9,7 +9,7 @@ use super::{
     Dated, Observation, Transition, Unrecoverable,
     candidates::{Candidate, LayoutCache},
 };
-use crate::engine::{SpanSet, arrangement::Arrangement, layout::Layout, status::Step};
+use crate::engine::{SpanSet, arrangement::Arrangement, layout::Layout};
 
 /// A person's decision to go on from these stores. It holds only while the map is as they saw it,
 /// so it is carried out once at most.
@@ -64,6 +64,7 @@ impl Proposal {
         }
         let whole = match status.is_new() {
             true => vec![Arrangement::of(seen.spec).map_err(|_| Unrecoverable::Unsettled)?],
+            false if status.is_exclusive() => vec![status.arrangement()],
             false => status.whole(),
         };
         let holders = match status.is_new() {
@@ -92,6 +93,9 @@ impl Proposal {
             !chosen.contains_key(node) && !status.is_merging(node) && !status.is_out_of_sync(node)
         };
         let trusted = in_any(&|layout| layout.held_by_any(is_trusted));
+        if status.is_exclusive() {
+            keep_in_place(&mut stores, &whole[0], &trusted)?;
+        }
         let in_stores: SpanSet = stores.iter().flat_map(|s| s.positions.spans()).copied().collect();
         let assigned = in_any(&|layout| layout.held_by_any(|node| chosen.contains_key(node)));
         let untrusted = assigned.difference(&trusted);
@@ -103,7 +107,7 @@ impl Proposal {
                 origins.flat_map(|origin| layouts.of(&origin.layout).covered().spans().to_vec());
             emptied = emptied.intersection(&had.collect());
         }
-        let copying = status.step().is_some_and(Step::can_roll_back) && !status.is_copied();
+        let copying = status.can_roll_back() && !status.is_copied() && !status.is_exclusive();
         let target = layouts.of(&status.arrangements().1);
         let targets = untrusted.spans().iter().flat_map(|&span| target.within(span));
         let partial_copies = (targets.flat_map(|(_, holders)| holders))
@@ -121,4 +125,23 @@ impl Proposal {
             still_lost: in_any(&Layout::lost).difference(&in_stores),
         })
     }
+}
+
+/// Hooks cannot merge copies, so each store must be taken where it is. What it has of a trusted
+/// holder's positions is left alone.
+fn keep_in_place(
+    stores: &mut [Candidate],
+    layout: &Layout,
+    trusted: &SpanSet,
+) -> Result<(), Unrecoverable> {
+    let mut unclaimed = layout.lost();
+    for store in stores {
+        (store.positions, store.is_displaced) = (store.positions.difference(trusted), false);
+        let others = store.positions.difference(&layout.held_by(&store.node).union(&unclaimed));
+        if !others.is_empty() {
+            return Err(Unrecoverable::Unmergeable(store.node.clone(), others));
+        }
+        unclaimed = unclaimed.difference(&store.positions);
+    }
+    Ok(())
 }

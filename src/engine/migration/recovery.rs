@@ -36,7 +36,7 @@ impl Transition<'_> {
         }
         self.set_arrangements(old, new);
         // What the targets have copied so far came from stores that have changed since.
-        if self.status.step().is_some_and(Step::can_roll_back) && !self.status.is_copied() {
+        if self.status.can_roll_back() && !self.status.is_copied() {
             self.abandon_steps();
             self.begin(Step::TargetsReleased);
         } else {

@@ -71,6 +71,7 @@ impl<'a> Transition<'a> {
             Step::TargetsReleased => {
                 self.status.arrangement().nodes().into_iter().map(str::to_owned).collect()
             }
+            _ if self.has_frozen_ranges() => self.nodes_that_hand_over(),
             _ => self.status.holders(),
         };
         nodes.retain(|node| !self.has_reported(node) && !self.status.is_out_of_sync(node));
@@ -98,8 +99,9 @@ impl<'a> Transition<'a> {
             && !waiting_for.is_empty()
             && self.has_passed(since, Duration::from_secs(seconds.into()))
         {
-            let has_stores = self.can_be_declared_lost(&waiting_for);
-            self.stall(Stall::no_progress(step, seconds, &waiting_for, has_stores));
+            let (revert, declare) =
+                (self.status.can_roll_back(), self.can_be_declared_lost(&waiting_for));
+            self.stall(Stall::no_progress(step, seconds, &waiting_for, revert, declare));
         }
         waiting_for.is_empty()
     }

@@ -147,9 +147,10 @@ impl Stall {
         step: Step,
         seconds: u32,
         waiting_for: &[String],
+        can_roll_back: bool,
         has_stores: bool,
     ) -> Self {
-        let revert = if step.can_roll_back() { ", or revert the spec" } else { "" };
+        let revert = if can_roll_back { ", or revert the spec" } else { "" };
         let declare =
             if has_stores { ", or run shardmap declare-lost for a store that is gone" } else { "" };
         Self::new(

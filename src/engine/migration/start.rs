@@ -62,7 +62,7 @@ impl Transition<'_> {
             started_at: self.now,
             ..Migration::default()
         });
-        self.reset_steps();
+        self.reset_steps_from(Step::Planned);
         self.begin(Step::Planned);
     }
 
@@ -76,8 +76,7 @@ impl Transition<'_> {
 
     /// Those of `positions` that the spec does not allow to lose their last copy.
     pub(super) fn not_discardable(&self, positions: &SpanSet) -> SpanSet {
-        let allowed = self.seen.spec.migration.discard_ranges.iter().map(|range| range.span());
-        positions.difference(&allowed.collect())
+        positions.difference(&self.seen.spec.migration.discardable())
     }
 
     fn check_discards(&self, plan: &Plan) -> Result<(), Stall> {

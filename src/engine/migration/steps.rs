@@ -14,6 +14,9 @@ use crate::engine::{
 impl Transition<'_> {
     /// Ends the step under way if every node has reported it, and starts the next if it may.
     pub(super) fn advance_step(&mut self) {
+        if self.seen.spec.migration.paused {
+            self.thaw();
+        }
         let Some(Migration { step, step_done_at, .. }) = self.status.migration else { return };
         if step_done_at.is_none() {
             if !self.all_have_reported() || !self.sources_of_lost().is_empty() {
@@ -21,7 +24,7 @@ impl Transition<'_> {
             }
             self.complete(step);
             // Store this on its own, so that watchers see the new filter versions before reads move.
-            if step == Step::TargetFiltersUpdated {
+            if step == Step::TargetFiltersUpdated && !self.status.is_exclusive() {
                 return;
             }
         }
@@ -72,10 +75,11 @@ impl Transition<'_> {
     /// Starts `step`, or starts it again, under a new sequence.
     pub(super) fn begin(&mut self, step: Step) {
         let (old, new) = self.status.arrangements();
+        let writes = if self.status.is_exclusive() { step.reads() } else { step.writes() };
         let Some(migration) = &mut self.status.migration else { return };
         migration.step = step;
         migration.reads = step.reads();
-        migration.writes = step.writes();
+        migration.writes = writes;
         migration.step_started_at = self.now;
         migration.last_progress_at = self.now;
         migration.step_done_at = None;
@@ -111,7 +115,7 @@ impl Transition<'_> {
         if let Some(migration) = &mut self.status.migration {
             migration.step_done_at = Some(self.now);
         }
-        if self.is_acknowledged() {
+        if self.is_acknowledged() && !self.has_frozen_ranges() {
             self.status.reported_sequence = self.status.sequence;
         }
         self.mark_done(step);

@@ -11,7 +11,7 @@ use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception},
     layout::Segments,
-    status::{NodeStatus, RECOVERY_FORMAT, Side},
+    status::{NodeStatus, RECOVERY_FORMAT, Side, Step},
 };
 
 impl Transition<'_> {
@@ -118,6 +118,8 @@ impl Transition<'_> {
     /// | Until the copy is done | Lost in both layouts: `b` has only part of it. | `a` holds it in the new layout too. |
     /// | From then, while writes go to both | `b` holds it in the old layout too. | `a` holds it in the new layout too. |
     /// | From `SourcesReleased` | Nothing is lost. | Lost: `a` gets no more writes, and may have deleted it. |
+    ///
+    /// An Exclusive handover has no middle row: it passes from the first to the last as `b` activates.
     fn remove_from_layouts(&mut self, names: &[String]) {
         let (mut old, mut new) = self.status.arrangements();
         // In a recovery, a node may have deleted its own copy of a range to fetch that of a node that
@@ -125,14 +127,23 @@ impl Transition<'_> {
         let was_trusted =
             |node: &str| names.iter().any(|name| name == node) && !self.status.is_merging(node);
         let half_copied = match self.status.recovery {
-            Some(_) => self.status.last_copies(was_trusted, |_| false),
-            None => SpanSet::default(),
+            Some(_) if !self.status.is_exclusive() => {
+                self.status.last_copies(was_trusted, |_| false)
+            }
+            _ => SpanSet::default(),
         };
         let (old_orphans, new_orphans) = (remove(&mut old, names), remove(&mut new, names));
         let (old_left, new_left) = (old.clone(), new.clone());
 
-        if self.status.step().is_some_and(|step| step.writes() == Side::New) {
-            new.mark_lost(&new_orphans);
+        if self.seen.spec.migration.stateless {
+            let (read, other, orphans, others_orphans) = match self.status.step().map(Step::reads) {
+                Some(Side::New) => (&mut new, &mut old, new_orphans, old_orphans),
+                _ => (&mut old, &mut new, old_orphans, new_orphans),
+            };
+            self.spread(read, &orphans, names);
+            borrow_holders(other, &others_orphans, read);
+        } else if self.status.writes() == Side::New {
+            new.mark_lost(&new_orphans.union(&self.unfetched(&old_orphans, &new_left)));
         } else {
             self.borrow_in_sync(&mut new, &old_left);
             let lost = if self.status.is_copied() {
@@ -160,10 +171,12 @@ impl Transition<'_> {
             let node = self.node_entry(name);
             node.lost_store_id = node.store_id.take();
             node.loss_noticed_at = None;
-            self.warn(
-                "StoreLost",
-                format!("The store of {name} is lost, so it left every layout."),
-            );
+            if self.seen.spec.migration.stateless {
+                self.warn("NodeLost", format!("{name} is lost, so other nodes take its ranges."));
+            } else {
+                let note = format!("The store of {name} is lost, so it left every layout.");
+                self.warn("StoreLost", note);
+            }
         }
     }
 

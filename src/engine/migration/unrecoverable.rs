@@ -35,4 +35,9 @@ pub enum Unrecoverable {
          in spec.migration.discardRanges"
     )]
     Uncovered(String, SpanSet),
+    #[error(
+        "{0} held positions {1}, which another of these stores is to serve, and an Exclusive map \
+         cannot merge them: give each node its own store, or name only one"
+    )]
+    Unmergeable(String, SpanSet),
 }

@@ -10,6 +10,7 @@
 //! | [`node::Admission`] | Which requests it takes |
 //! | [`node::Publisher`] | What goes into its filters, and when a write may be acknowledged |
 //! | [`node::Collection`] | Which dead records it may purge |
+//! | [`agent::Agent`] | Which hooks of a service carry a node's duties out |
 //! | [`replication::Leases`] | When it may answer a read, and when writes may leave a peer out |
 //! | [`replication::Detector`] | Which other nodes it reports as silent |
 //! | [`replication::Journal`] | The order of a key's writes, and what a retry does |
@@ -21,6 +22,7 @@
 //! | [`router::scan::Round`] | Whom a scan asks, and how far it has come |
 //! | [`router::Subscription`] | When a router may believe a node's filters |
 
+pub mod agent;
 pub mod expiry;
 pub mod import;
 pub mod lease;

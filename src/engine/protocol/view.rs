@@ -29,6 +29,7 @@ pub struct View {
     pub(super) step: Option<Step>,
     pub(super) step_is_done: bool,
     pub(super) is_copied: bool,
+    pub(super) is_exclusive: bool,
     pub(super) recovery: Option<Recovery>,
     pub(super) old: Arc<Unfolded>,
     /// Absent while no migration runs.
@@ -41,7 +42,7 @@ pub struct View {
 
 #[derive(Clone, Debug)]
 pub(super) struct Unfolded {
-    arrangement: Arrangement,
+    pub(super) arrangement: Arrangement,
     pub(super) layout: Layout,
     pub(super) parts: Vec<Part>,
     /// The ring and its replicas, which answer faster than the layout, unless a store was lost.
@@ -107,6 +108,7 @@ impl View {
             step: status.step(),
             step_is_done: migration.is_some_and(|migration| migration.step_done_at.is_some()),
             is_copied: status.is_copied(),
+            is_exclusive: status.is_exclusive(),
             recovery: status.recovery.clone(),
             old: unfold(old),
             new: migration.map(|_| unfold(new)),
@@ -146,6 +148,12 @@ impl View {
     /// The ranges that reads use, each with its own filter. A Ring map has none.
     pub fn parts(&self) -> &[Part] {
         &self.read().parts
+    }
+
+    /// The shards over `position` in the layout that reads use.
+    pub fn shards_at(&self, position: i64) -> impl Iterator<Item = &str> {
+        let shards = self.read().arrangement.shards.iter();
+        shards.filter(move |shard| shard.span().contains(position)).map(|shard| &*shard.id)
     }
 
     /// The nodes that may answer a read of `position`, in order of preference.

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::partitions::{Every, Unit};
 pub use self::{
     bound::{Bound, Bounds},
-    migration::{Approval, MigrationSpec, Mode},
+    migration::{Approval, Handover, MigrationSpec, Mode},
     partitions::PartitionsSpec,
     replication::ReplicationSpec,
     ring::{NodeSpec, RingSpec, StatefulSetRef},
@@ -35,6 +35,7 @@ use super::{Span, ranges::GapPolicy};
     rules::HASHES_FIT,
     rules::DEPTH_WITHIN_LIMIT,
     rules::REPLICATION_NEEDS_NODES,
+    rules::EXCLUSIVE_HAS_ONE_HOLDER,
     rules::PARTITIONS_ARE_TIMES,
     rules::PARTITIONS_REPLACE_SHARDS,
 ]))]

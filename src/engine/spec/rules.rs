@@ -98,6 +98,26 @@ pub(super) const REPLICATION_NEEDS_NODES: Rule = Rule {
               in sync",
 };
 
+pub(super) const EXCLUSIVE_NEEDS_NODES: Rule = Rule {
+    rule: "!has(self.handover) || self.handover != 'Exclusive' || self.mode == 'Acknowledged'",
+    message: "handover Exclusive needs mode Acknowledged: an Immediate map waits for no node to stop",
+};
+
+pub(super) const EXCLUSIVE_HAS_ONE_HOLDER: Rule = Rule {
+    rule: "!has(self.migration.handover) || self.migration.handover != 'Exclusive' \
+           || self.limit == 1 && !has(self.replication) \
+           && (!has(self.ring) || !has(self.ring.replicas) || self.ring.replicas == 1) \
+           && (!has(self.shards) || self.shards.all(s, !has(s.owners) || s.owners.size() <= 1))",
+    message: "migration.handover Exclusive gives each position one node: keep limit and \
+              ring.replicas at 1, pin at most one owner, and remove replication",
+};
+
+pub(super) const STATELESS_IS_EXCLUSIVE: Rule = Rule {
+    rule: "!has(self.stateless) || !self.stateless \
+           || has(self.handover) && self.handover == 'Exclusive'",
+    message: "stateless needs handover Exclusive: the nodes of any other map are stores",
+};
+
 pub(super) const PARTITIONS_ARE_TIMES: Rule = Rule {
     rule: "!has(self.partitions) || self.placement == 'TimeRange'",
     message: "partitions needs placement TimeRange, whose positions are Unix seconds",
@@ -141,4 +161,11 @@ pub(super) const MODE_IS_IMMUTABLE: Rule = Rule {
     rule: "self == oldSelf",
     message: "mode is immutable, because only an Acknowledged map knows what its nodes hold: \
               create a new ShardMap",
+};
+
+// A rule on the field itself would not see it come or go.
+pub(super) const HANDOVER_IS_IMMUTABLE: Rule = Rule {
+    rule: "(has(self.handover) ? self.handover : 'DoubleWrite') \
+           == (has(oldSelf.handover) ? oldSelf.handover : 'DoubleWrite')",
+    message: "handover is immutable, because each needs another kind of node: create a new ShardMap",
 };

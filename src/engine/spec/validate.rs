@@ -5,8 +5,8 @@ use std::{fmt::Display, ops::RangeInclusive};
 use itertools::Itertools;
 
 use super::{
-    Every, FilterSpec, MigrationSpec, Mode, NodeSpec, PartitionsSpec, Placement, RingSpec,
-    ShardSpec, Spec, StatefulSetRef,
+    Every, FilterSpec, Handover, MigrationSpec, Mode, NodeSpec, PartitionsSpec, Placement,
+    RingSpec, ShardSpec, Spec, StatefulSetRef,
     limits::*,
     rules::{self, Rule},
 };
@@ -37,8 +37,10 @@ impl Spec {
     pub fn validate_change_from(&self, old: &Self) -> Result<(), Invalid> {
         let same_placement = self.placement == old.placement;
         let same_mode = self.migration.mode == old.migration.mode;
+        let same_handover = self.migration.handover == old.migration.handover;
         at("spec.placement", holds(same_placement, rules::PLACEMENT_IS_IMMUTABLE))?;
-        at("spec.migration.mode", holds(same_mode, rules::MODE_IS_IMMUTABLE))
+        at("spec.migration.mode", holds(same_mode, rules::MODE_IS_IMMUTABLE))?;
+        at("spec.migration.handover", holds(same_handover, rules::HANDOVER_IS_IMMUTABLE))
     }
 
     fn check_fields(&self) -> Checked {
@@ -82,7 +84,17 @@ impl Spec {
         }
         let has_nodes = self.replication.is_none() || self.migration.mode == Mode::Acknowledged;
         at(".replication", holds(has_nodes, rules::REPLICATION_NEEDS_NODES))?;
+        if self.migration.handover == Handover::Exclusive {
+            holds(self.has_one_holder(), rules::EXCLUSIVE_HAS_ONE_HOLDER)?;
+        }
         at(".minDepth", holds(self.min_depth <= Some(self.limit), rules::DEPTH_WITHIN_LIMIT))
+    }
+
+    fn has_one_holder(&self) -> bool {
+        self.limit == 1
+            && self.replication.is_none()
+            && self.ring.as_ref().is_none_or(|ring| ring.replicas == 1)
+            && self.shards.iter().all(|shard| shard.owners.len() <= 1)
     }
 
     fn has_range_policy(&self) -> bool {
@@ -166,6 +178,10 @@ impl FilterSpec {
 
 impl MigrationSpec {
     fn check(&self) -> Checked {
+        let is_exclusive = self.handover == Handover::Exclusive;
+        let has_nodes = self.mode == Mode::Acknowledged;
+        at(".handover", holds(!is_exclusive || has_nodes, rules::EXCLUSIVE_NEEDS_NODES))?;
+        at(".stateless", holds(!self.stateless || is_exclusive, rules::STATELESS_IS_EXCLUSIVE))?;
         at(
             ".discardRanges",
             each(&self.discard_ranges, MAX_SHARDS, |range| ordered(range.span())),

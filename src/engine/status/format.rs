@@ -7,7 +7,7 @@ use crate::engine::digest;
 ///
 /// A node stops serving under a format that it does not read. So the controller writes the lowest
 /// that says what is needed, and needs a higher one only once every member reports that it reads it.
-pub const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 4;
 
 /// The format that every release reads.
 const FIRST_FORMAT: u32 = 1;
@@ -16,6 +16,8 @@ const FIRST_FORMAT: u32 = 1;
 pub(crate) const RECOVERY_FORMAT: u32 = 2;
 /// Adds `replication` and `outOfSync`: writes go through a primary, and some holders are stale.
 pub(crate) const REPLICATION_FORMAT: u32 = 3;
+/// Adds `handover`, under which the same steps ask for other work.
+const HANDOVER_FORMAT: u32 = 4;
 
 /// Why a status must not be acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -48,6 +50,7 @@ impl Status {
 
     pub(crate) fn lowest_format(&self) -> u32 {
         match (&self.replication, &self.recovery) {
+            _ if self.is_exclusive() => HANDOVER_FORMAT,
             (Some(_), _) => REPLICATION_FORMAT,
             (None, Some(_)) => RECOVERY_FORMAT,
             (None, None) => FIRST_FORMAT,

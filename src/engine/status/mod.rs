@@ -24,7 +24,7 @@ pub use self::{
     format::{FORMAT_VERSION, Unusable},
     migration::{CopyProgress, LastMigration, Migration, Outcome, Recovery},
     replication::{OutOfSync, Replication},
-    report::{Held, Progress, Report, Suspects},
+    report::{Held, HeldHandover, Progress, Report, Suspects},
     step::{Side, Step},
     store::{Cause, Origin, Quarantine, Watermark},
     usage::{HotKey, Slice, Usage},
@@ -34,6 +34,8 @@ pub(crate) use super::skip::{is_false, is_zero};
 use super::{
     SpanSet,
     arrangement::{Arrangement, Exception, PlacedRing, PlacedShard},
+    skip::is_default,
+    spec::Handover,
 };
 
 /// Where keys live now, and how far a change has come.
@@ -56,6 +58,10 @@ pub struct Status {
     /// lower must be an older copy, such as a restored backup.
     #[serde(skip_serializing_if = "is_zero")]
     pub reported_sequence: u64,
+
+    /// Exclusive if spec.migration.handover is, and the controller has led the map that way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handover: Handover,
 
     /// The shards that reads use now, by start and id.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -213,18 +219,40 @@ impl Status {
         merging.is_some_and(|recovery| recovery.nodes.iter().any(|name| name == node))
     }
 
+    /// Whether at most one node may serve a position at any time.
+    pub fn is_exclusive(&self) -> bool {
+        self.handover == Handover::Exclusive
+    }
+
+    /// Whether the targets of an Exclusive handover may still be fetching the last writes. Until
+    /// they all have, a range that moves is whole only on its two nodes together.
+    pub(crate) fn is_activating(&self) -> bool {
+        let migration = self.migration.as_ref().filter(|_| self.is_exclusive());
+        migration.is_some_and(|it| it.step == Step::ACTIVATE && it.step_done_at.is_none())
+    }
+
+    /// Whether a migration is under way whose old holders still have every write.
+    pub(crate) fn can_roll_back(&self) -> bool {
+        self.step().is_some_and(|step| !step.is_rollback()) && self.writes() != Side::New
+    }
+
+    /// Which layouts writes go to.
+    pub(crate) fn writes(&self) -> Side {
+        self.step().map_or(Side::Old, if self.is_exclusive() { Step::reads } else { Step::writes })
+    }
+
     /// Whether the old and the new holders both have every acknowledged write.
     pub(crate) fn is_copied(&self) -> bool {
-        self.migration.as_ref().is_some_and(|migration| {
+        self.migration.as_ref().filter(|_| !self.is_exclusive()).is_some_and(|migration| {
             migration.step.both_sides_are_whole()
                 || migration.step == Step::DataCopied && migration.step_done_at.is_some()
         })
     }
 
     /// The arrangements whose holders have every acknowledged write: the one that reads use, or
-    /// both between the end of the copy and the release of the sources.
+    /// both between the end of the copy and the release of the sources, or while targets activate.
     pub(crate) fn whole(&self) -> Vec<Arrangement> {
-        if self.is_copied() {
+        if self.is_copied() || self.is_activating() {
             <[_; 2]>::from(self.arrangements()).into()
         } else {
             vec![self.arrangement()]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OutOfSync, Quarantine, Recovery, Usage, Watermark, is_false, is_zero};
+use super::{OutOfSync, Quarantine, Recovery, Step, Usage, Watermark, is_false, is_zero};
 use crate::engine::{arrangement::Arrangement, spec::Placement};
 
 /// What a node reports to the controller. Only the node writes it.
@@ -25,8 +25,9 @@ pub struct Report {
     /// The last status.sequence of the map for which the node has durably done its work.
     pub sequence: u64,
 
-    /// With replication, the last status.sequence that the node has heard of and serves under. It
-    /// may still be at work on it, but no lease that it gave to a node in outOfSync runs any more.
+    /// With replication or an Exclusive handover, the last status.sequence that the node has heard
+    /// of and serves under. It may still be at work on it, but no lease that it gave to a node in
+    /// outOfSync runs any more.
     #[serde(skip_serializing_if = "is_zero")]
     pub heard_sequence: u64,
 
@@ -177,6 +178,10 @@ pub struct Held {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
 
+    /// The Exclusive handover that was under way, if reads had switched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<HeldHandover>,
+
     /// The minInSync that was in force, if the map had replication.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_in_sync: Option<u32>,
@@ -201,4 +206,15 @@ impl Held {
         let (shard_map_uid, digest) = (shard_map_uid.to_owned(), digest.to_owned());
         Self { shard_map_uid, sequence, digest, ..Self::default() }
     }
+}
+
+/// An Exclusive handover whose sources still had their ranges.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HeldHandover {
+    /// The step under way.
+    pub step: Step,
+    /// The old layout.
+    pub source: Arrangement,
 }

@@ -54,6 +54,11 @@ impl Step {
         Self::SourceFiltersRebuilt,
     ];
 
+    /// In an Exclusive handover, the step in which the sources stop serving.
+    pub(crate) const FREEZE: Self = Self::TargetFiltersUpdated;
+    /// And the one in which the targets start.
+    pub(crate) const ACTIVATE: Self = Self::RoutingSwitched;
+
     /// Its name, which is also the type of its condition.
     pub fn name(self) -> &'static str {
         match self {
@@ -85,7 +90,7 @@ impl Step {
         }
     }
 
-    /// Where writes go while it is under way.
+    /// Where writes go while it is under way. In an Exclusive handover they go where reads do.
     pub fn writes(self) -> Side {
         match self {
             Self::Planned | Self::TargetsReleased => Side::Old,

@@ -3,8 +3,6 @@
 mod hearsay;
 mod membership;
 mod opening;
-mod reporter;
-mod rivalry;
 mod tasks;
 mod twin;
 
@@ -25,16 +23,18 @@ use tokio::{
 };
 
 pub(super) use self::hearsay::Hearsay;
-use self::reporter::Reporter;
 use super::{Error, Node, filters, gc, replication::repair, store};
 use crate::{
-    api::ShardMap,
+    api::{
+        ShardMap,
+        reporter::{Reporter, Rival},
+    },
     engine::{
         protocol::{
             View,
             node::{Outcome, Reconciler, Task},
         },
-        spec::Mode,
+        spec::{Handover, Mode},
         status::Status,
     },
     offload,
@@ -56,14 +56,16 @@ pub(super) async fn run(node: Arc<Node>, client: kube::Client) -> Result<(), Err
 }
 
 async fn reconcile(node: &Node, client: kube::Client) -> Result<(), Error> {
-    let Some(reporter) =
-        node.stopped.run_until_cancelled(Reporter::new(node, client.clone())).await
-    else {
+    let Node { config, followed, report, .. } = node;
+    let reporter = Reporter::new(client.clone(), &config.map, &config.name, followed, report);
+    let Some(reporter) = node.stopped.run_until_cancelled(reporter).await else {
         return Ok(());
     };
     tokio::select! {
         stopped = keep_opening(node, &reporter) => stopped,
-        error = reporter.run() => Err(error),
+        Rival { address, store } = reporter.run() => {
+            Err(Error::NameTaken { node: config.name.clone(), address, store })
+        }
         never = membership::watch(node) => match never {},
         never = hearsay::run(node, client) => match never {},
     }
@@ -135,6 +137,9 @@ impl<'a> Driver<'a> {
             };
             if map.spec.migration.mode != Mode::Acknowledged {
                 return Err(Error::Immediate);
+            }
+            if map.spec.migration.handover == Handover::Exclusive {
+                return Err(Error::Exclusive);
             }
             let (uid, status) = identify(&map);
             self.reconciler.lock().handle_map(uid, &map.spec, status);

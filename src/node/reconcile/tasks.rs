@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{opening::parse, reporter::Reporter};
+use super::opening::parse;
 use crate::{
+    api::reporter::Reporter,
     engine::{
         SpanSet,
         protocol::node::{Admission, FilterTask, Outcome, Task, Waiter},

@@ -15,7 +15,7 @@ use crate::{
     engine::{
         protocol::View,
         record::MAX_KEY_BYTES,
-        spec::{Mode, Placement},
+        spec::{Handover, Mode, Placement},
         status::Status,
     },
     offload,
@@ -51,6 +51,9 @@ impl RoutingTable {
     pub(in crate::router) async fn new(map: Arc<ShardMap>) -> Result<Arc<Self>, Error> {
         if map.spec.migration.mode != Mode::Acknowledged {
             return Err(Error::Immediate);
+        }
+        if map.spec.migration.handover == Handover::Exclusive {
+            return Err(Error::Exclusive);
         }
         let empty = View::new("", map.spec.placement, &Status::default());
         let (unfolding, offered, status) = Default::default();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shardmap::engine::{
     arrangement::Arrangement,
     plan::Plan,
-    protocol::{Standing, State},
+    protocol::{Standing, State, agent::Ledger},
     status::Step,
 };
 
@@ -110,4 +110,15 @@ fn a_node_that_is_out_of_sync_in_format_3_stays_so_until_it_has_caught_up() {
     assert_eq!(map.standing("a"), Standing::Current);
     assert_eq!(map.fail("b").assert_ready().status.out_of_sync[0].node, "b");
     assert_eq!(map.revive("b").status.out_of_sync, []);
+}
+
+#[test]
+fn an_exclusive_handover_in_format_4_carries_on_and_so_does_its_agent() {
+    let (mut map, stored) = (open("../v4/activating"), read("../v4/agent-ledger"));
+    let ledger: Ledger = serde_json::from_value(stored.clone()).unwrap();
+    assert!(keeps(&json!(ledger), &stored));
+
+    map.nodes.get_mut("a").unwrap().state = ledger.state;
+    assert_eq!(map.standing("a"), Standing::Current);
+    assert_eq!(map.run().assert_ready().announced("Migrated"), 1);
 }

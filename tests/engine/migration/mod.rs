@@ -4,6 +4,7 @@ mod adoption;
 mod calendar;
 mod convergence;
 mod custody;
+mod exclusive;
 mod fixtures;
 mod guards;
 pub mod map;

@@ -9,7 +9,14 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
     let calendar = |fields: &str| map(&format!("placement: TimeRange, partitions: {{{fields}}}"));
     let too_many: Vec<_> =
         (0..5001).map(|n| format!("{{id: s{n}, start: {n}, end: {n}}}")).collect();
+    let exclusive = |fields: &str| {
+        map(&format!(
+            "migration: {{mode: Acknowledged, handover: Exclusive, stateless: true}}, {fields}"
+        ))
+    };
     let taken = [
+        exclusive("ring: {nodes: [{name: p}]}, shards: [{id: a, start: 0, end: 1, owners: [q]}]"),
+        map("migration: {handover: DoubleWrite, stateless: false}"),
         map(""),
         map("limit: null, ring: {nodes: [{name: Store_A, weight: 0}]}"),
         map("replication: {minInSync: 16}, migration: {mode: Acknowledged}"),
@@ -22,6 +29,12 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         map("").replace("name: m", "name: m.n, labels: {a.b/c: ''}"),
     ];
     let refused = [
+        exclusive("limit: 2"),
+        exclusive("ring: {replicas: 2}"),
+        exclusive("replication: {}"),
+        exclusive("shards: [{id: a, start: 0, end: 1, owners: [p, q]}]"),
+        map("migration: {handover: Exclusive}"),
+        map("migration: {mode: Acknowledged, stateless: true}"),
         calendar(""),
         calendar("every: 1m"),
         calendar("every: 0d"),
@@ -80,11 +93,16 @@ async fn plan_takes_and_refuses_what_the_api_server_does() {
         }
     }
 
-    ns.apply(&map(""));
-    for changed in [map("placement: TimeRange"), map("migration: {mode: Acknowledged}")] {
+    let first = map("migration: {mode: Acknowledged}");
+    ns.apply(&first);
+    for changed in [
+        map("placement: TimeRange, migration: {mode: Acknowledged}"),
+        map("migration: {mode: Immediate}"),
+        map("migration: {mode: Acknowledged, handover: Exclusive}"),
+    ] {
         let server = ns.kubectl_with(&["apply", "--server-side", "-f", "-"], &changed);
         assert_says(&server.failure(), "immutable");
-        assert_says(&plan_change(&map(""), &changed, "").failure(), "immutable");
+        assert_says(&plan_change(&first, &changed, "").failure(), "immutable");
     }
 }
 

@@ -81,6 +81,7 @@ fn the_manifests_ask_for_this_version_of_the_image() {
     let objects =
         kustomized("deploy").into_values().chain(kustomized("examples/store").into_values());
     let image = |object: Value| object.pointer("/spec/template/spec/containers/0/image").cloned();
+    assert!(json!(kustomized("examples/postgres")).to_string().contains(&wanted.to_string()));
     assert_eq!(Vec::from_iter(objects.filter_map(image)), vec![wanted; 3]);
 }
 
@@ -121,15 +122,21 @@ async fn apply_as_admin(ns: &Namespace, objects: impl IntoIterator<Item = Value>
 }
 
 #[tokio::test]
-async fn the_admin_of_a_namespace_can_apply_the_example_store_to_it() {
+async fn the_admin_of_a_namespace_can_apply_the_examples_to_it() {
     let (ns, installed) = (Namespace::new().await, kustomized("deploy"));
     for role in ["node", "router"] {
         ns.apply(&installed[&format!(r#""ClusterRole" "shardmap-{role}""#)].to_string());
     }
     make_admin(&ns, installed.into_values());
-    let store = run(&mut tool("kubectl", &["kustomize", "examples/store"]), "").success();
-    let store = objects(&store.replace("namespace: store", &format!("namespace: {}", ns.name)));
-    apply_as_admin(&ns, store.into_values().filter(|object| object["kind"] != "Namespace")).await;
+    let restricted = "pod-security.kubernetes.io/warn=restricted";
+    ns.kubectl(&["label", "namespace", &ns.name, restricted]).success();
+    for (folder, namespace) in [("examples/store", "store"), ("examples/postgres", "notes")] {
+        let all = run(&mut tool("kubectl", &["kustomize", folder]), "").success();
+        let all =
+            all.replace(&format!("namespace: {namespace}"), &format!("namespace: {}", ns.name));
+        apply_as_admin(&ns, objects(&all).into_values().filter(|it| it["kind"] != "Namespace"))
+            .await;
+    }
     let forges = ["auth", "can-i", "--as=owner", "patch", "shardmaps", "--subresource=status"];
     assert_eq!(ns.kubectl(&forges).stdout.trim(), "no");
 }

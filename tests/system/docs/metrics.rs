@@ -1,8 +1,9 @@
-//! Compares the list of metrics with what the three daemons export.
+//! Compares the list of metrics with what the daemons export.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::page;
+use crate::agent::Cluster;
 use crate::harness::deployment::{Deployment, StoreKind, calendar};
 use crate::harness::eventually;
 use crate::traffic::call;
@@ -25,7 +26,11 @@ async fn each_daemon_exports_exactly_the_metrics_that_are_listed() {
     call::<()>(&store.routers[0].client().await, "SET key value").await.unwrap();
 
     let (node, router) = (store.nodes[0].daemon.process(), store.routers[0].process());
-    for (heading, daemon) in [("Controller", controller), ("Node", node), ("Router", router)] {
+    let services = Cluster::of_two_shards().await;
+    let agent = services.agents[0].process.as_ref().unwrap();
+    let daemons =
+        [("Controller", controller), ("Node", node), ("Router", router), ("Agent", agent)];
+    for (heading, daemon) in daemons {
         let (listed, exported) = (listed(heading), exported(&daemon.page("/metrics").await.1));
         assert!(!exported.is_empty(), "the {heading} exports nothing");
         for name in listed.keys().chain(exported.keys()) {

@@ -4,6 +4,7 @@ mod control_plane;
 pub mod deployment;
 mod maps;
 mod namespace;
+pub mod postgres;
 mod process;
 mod reaper;
 pub mod secret;

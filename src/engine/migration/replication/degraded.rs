@@ -23,12 +23,12 @@ impl Transition<'_> {
             None if listed.is_empty() && struck.is_empty() => "NotDegraded",
             None => "OutOfSync",
         };
+        let fate =
+            if self.seen.spec.migration.stateless { "is lost" } else { "has lost its store" };
         let troubles = chain!(
             accused.iter().map(|it| self.still_needed(it)),
             listed.iter().map(|it| self.out_of_sync(it, &accused, &stale)),
-            struck
-                .iter()
-                .map(|it| format!("{} has lost its store, and has yet to rejoin.", it.name)),
+            struck.iter().map(|it| format!("{} {fate}, and has yet to rejoin.", it.name)),
         );
         let mut message = troubles.take(NAMED_NODES).join(" ");
         let count = accused.len() + listed.len() + struck.len();

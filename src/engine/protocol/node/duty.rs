@@ -38,6 +38,16 @@ pub enum Duty {
     },
 }
 
+impl Duty {
+    pub(in crate::engine::protocol) fn clear(positions: SpanSet) -> Self {
+        if positions.is_empty() { Self::Nothing } else { Self::Clear(positions) }
+    }
+
+    pub(in crate::engine::protocol) fn copy(ranges: Vec<(Span, Holders)>) -> Self {
+        if ranges.is_empty() { Self::Nothing } else { Self::Copy(ranges) }
+    }
+}
+
 /// Who keeps a position after a node has deleted its own records there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Keepers {
@@ -54,33 +64,30 @@ impl View {
     pub fn duty(&self, node: &str) -> Duty {
         let (old, new) = (&self.old.layout, &self.new_side().layout);
         let gained = || new.held_by(node).difference(&old.held_by(node));
-        let clear =
-            |spans: SpanSet| if spans.is_empty() { Duty::Nothing } else { Duty::Clear(spans) };
         match &self.recovery {
+            _ if self.is_exclusive => return self.handover_duty(node),
             _ if !self.is_in_sync(node) => return self.catch_up(node),
             Some(recovery) if self.is_merging(node) => return self.recover(node, recovery),
             Some(recovery) if recovery.merged && recovery.displaced.iter().any(|it| it == node) => {
                 let [one, other] = self.whole();
                 let own = one.held_by(node).union(&other.held_by(node));
-                return clear(one.held().union(&other.held()).difference(&own));
+                return Duty::clear(one.held().union(&other.held()).difference(&own));
             }
             _ => {}
         }
         match self.step.filter(|_| !self.step_is_done) {
-            Some(Step::Planned) => clear(gained()),
+            Some(Step::Planned) => Duty::clear(gained()),
             Some(Step::DataCopied) => {
                 let gained = gained();
                 let sources = gained.spans().iter().flat_map(|&span| old.within(span));
                 let sources = sources.filter(|(_, holders)| !holders.is_empty());
-                let copies: Vec<_> =
-                    sources.map(|(span, from)| (span, self.those_in_sync(from))).collect();
-                if copies.is_empty() { Duty::Nothing } else { Duty::Copy(copies) }
+                Duty::copy(sources.map(|(span, from)| (span, self.those_in_sync(from))).collect())
             }
             // What is left of a lost range may be all that a person has to recover it from.
             Some(Step::SourcesReleased) => {
-                clear(old.held_by(node).difference(&new.held_by(node).union(&new.lost())))
+                Duty::clear(old.held_by(node).difference(&new.held_by(node).union(&new.lost())))
             }
-            Some(Step::TargetsReleased) => clear(gained().difference(&old.lost())),
+            Some(Step::TargetsReleased) => Duty::clear(gained().difference(&old.lost())),
             _ => Duty::Nothing,
         }
     }

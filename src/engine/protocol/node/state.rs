@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::engine::{
     arrangement::Arrangement,
     spec::Placement,
-    status::{Calendar, Held, Side, Status, Step, is_false, is_zero},
+    status::{Calendar, Held, HeldHandover, Side, Status, Step, is_false, is_zero},
 };
 
 /// The highest version of the [`State`] that this release reads. It writes the lowest that an
 /// earlier release can go on from.
-pub const STATE_FORMAT_VERSION: u32 = 3;
+pub const STATE_FORMAT_VERSION: u32 = 4;
 
 /// The latest status that a node has acted on. It is stored as JSON, before the node acts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -120,7 +120,12 @@ impl State {
         };
         let (read, readers) = (status.arrangement(), self.possible_readers());
         let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
+        let handover = status.migration.as_ref().filter(|it| {
+            status.is_exclusive() && matches!(it.step, Step::ACTIVATE | Step::SourcesReleased)
+        });
         Held {
+            handover: handover
+                .map(|it| HeldHandover { step: it.step, source: status.arrangements().0 }),
             placement: Some(self.placement),
             reported_sequence: status.reported_sequence,
             stores: readers.into_iter().filter_map(store).collect(),
@@ -177,8 +182,12 @@ impl State {
     /// The nodes that may be serving reads, or a recovery, while any node is at this status.
     fn possible_readers(&self) -> BTreeSet<String> {
         let status = &self.status;
-        let mut readers: BTreeSet<String> = if status.step().is_some_and(Step::both_sides_are_whole)
-        {
+        // An Exclusive handover does not wait for every node, so any may be two steps ahead.
+        let is_both = |step: Step| {
+            step.both_sides_are_whole()
+                || status.is_exclusive() && matches!(step, Step::DataCopied | Step::SourcesReleased)
+        };
+        let mut readers: BTreeSet<String> = if status.step().is_some_and(is_both) {
             status.holders().into_iter().collect()
         } else {
             status.arrangement().nodes().into_iter().map(str::to_owned).collect()

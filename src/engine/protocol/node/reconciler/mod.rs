@@ -311,5 +311,5 @@ impl Map {
 
 fn discards(spec: &Spec, status: &Status) -> SpanSet {
     let retired = status.calendar.as_ref().and_then(|calendar| calendar.retired());
-    spec.migration.discard_ranges.iter().map(|range| range.span()).chain(retired).collect()
+    spec.migration.discardable().union(&retired.into_iter().collect())
 }

@@ -1,4 +1,6 @@
-//! Keeps the node's ShardMember saying what the node wants to say.
+//! Keeps a node's ShardMember saying what the node wants to say.
+
+mod rivalry;
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +15,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::rivalry::Rivalry;
-use crate::{
-    api::ShardMember,
-    engine::status::Report,
-    node::{Error, Node},
-    retry::Backoff,
-};
+use self::rivalry::Rivalry;
+use super::{ShardMember, follow::Followed};
+use crate::{engine::status::Report, retry::Backoff};
 
 /// A connection that has gone silent must not hold back later reports.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,8 +30,16 @@ fn backoff() -> Backoff {
     Backoff::new(Duration::from_millis(200), Duration::from_secs(1))
 }
 
-pub(super) struct Reporter<'a> {
-    node: &'a Node,
+/// Another process that reports as the same node, and has the better claim.
+pub(crate) struct Rival {
+    pub(crate) address: String,
+    pub(crate) store: String,
+}
+
+pub(crate) struct Reporter<'a> {
+    node: &'a str,
+    followed: &'a Followed,
+    wanted: &'a watch::Sender<Report>,
     api: Api<DeserializeGuard<ShardMember>>,
     name: String,
     /// Whether the member was there when the node started.
@@ -46,9 +52,15 @@ pub(super) struct Reporter<'a> {
 
 impl<'a> Reporter<'a> {
     /// Reads the watermark that the node's last process left. A cache might have an older one.
-    pub(super) async fn new(node: &'a Node, client: kube::Client) -> Self {
+    pub(crate) async fn new(
+        client: kube::Client,
+        map: &str,
+        node: &'a str,
+        followed: &'a Followed,
+        wanted: &'a watch::Sender<Report>,
+    ) -> Self {
         let api = Api::<DeserializeGuard<ShardMember>>::default_namespaced(client);
-        let name = ShardMember::name_for(&node.config.map, &node.config.name);
+        let name = ShardMember::name_for(map, node);
         let mut backoff = backoff();
         let member = loop {
             match async { anyhow::Ok(timeout(TIMEOUT, api.get_opt(&name)).await??) }.await {
@@ -60,21 +72,20 @@ impl<'a> Reporter<'a> {
         let existed = member.is_some();
         let found = member.and_then(|member| member.0.ok()?.status);
         let watermark = found.as_ref().and_then(Report::last_watermark);
-        node.report.send_modify(|report| report.watermark = watermark);
-        Self { node, api, name, existed, found, landed: watch::Sender::new(None) }
+        wanted.send_modify(|report| report.watermark = watermark);
+        Self { node, followed, wanted, api, name, existed, found, landed: watch::Sender::new(None) }
     }
 
     /// What the node's last process reported, until this one has.
-    pub(super) fn predecessor(&self) -> Option<&Report> {
+    pub(crate) fn predecessor(&self) -> Option<&Report> {
         self.found.as_ref().filter(|_| self.landed.borrow().is_none())
     }
 
     /// Reports again whenever the member differs, as when it is made anew or restored from a backup.
     /// Returns if another process has the better claim to it.
-    pub(super) async fn run(&self) -> Error {
+    pub(crate) async fn run(&self) -> Rival {
         self.say_why_there_is_no_report().await;
-        let node = self.node;
-        let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
+        let (mut wanted, mut members) = (self.wanted.subscribe(), self.followed.members.clone());
         // What was last written, and over which version: the watch has not caught up until that moves.
         let mut sent = None;
         let (mut is_pruned, mut backoff) = (false, backoff());
@@ -82,7 +93,7 @@ impl<'a> Reporter<'a> {
         let (mut rivalry, mut contested) = (Rivalry::new(self.found.as_ref()), None);
         loop {
             let report = wanted.borrow_and_update().clone();
-            let member = members.borrow_and_update().get(&node.config.name).cloned();
+            let member = members.borrow_and_update().get(self.node).cloned();
             if (self.existed || member.is_some()) && !report.shard_map_uid.is_empty() {
                 let version = member.as_ref().and_then(ResourceExt::resource_version);
                 let last = match &sent {
@@ -91,10 +102,10 @@ impl<'a> Reporter<'a> {
                 };
                 if last != Some(&report) {
                     let rival = last.filter(|last| contested != version && rivalry.is_rival(last));
-                    if let Some(error) =
+                    if let Some(winner) =
                         rival.and_then(|it| self.contest(&mut rivalry, &report, it))
                     {
-                        return error;
+                        return winner;
                     }
                     if rival.is_some() {
                         contested.clone_from(&version);
@@ -127,12 +138,11 @@ impl<'a> Reporter<'a> {
     /// Until the store has opened, sets only the message: the rest of the last process's report
     /// must stay as it is.
     async fn say_why_there_is_no_report(&self) {
-        let node = self.node;
-        let (mut wanted, mut members) = (node.report.subscribe(), node.followed.members.clone());
+        let (mut wanted, mut members) = (self.wanted.subscribe(), self.followed.members.clone());
         let (mut said, mut backoff) = (None, backoff());
         while wanted.borrow_and_update().shard_map_uid.is_empty() {
             let message = wanted.borrow().message.clone();
-            let member = members.borrow_and_update().get(&node.config.name).map(|it| it.uid());
+            let member = members.borrow_and_update().get(self.node).map(|it| it.uid());
             let saying = member.zip(message.as_ref()).map(|(uid, text)| (uid, text.clone()));
             if saying.is_some() && saying != said {
                 let patch = Patch::Merge(json!({"status": {"message": message}}));
@@ -151,22 +161,21 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Another process has replaced this one's report with `theirs`. Says why to stop, if it must.
-    fn contest(&self, rivalry: &mut Rivalry, ours: &Report, theirs: &Report) -> Option<Error> {
-        let (node, map) = (self.node.config.name.clone(), self.node.followed.map.borrow().clone());
-        let recorded = map.as_ref().and_then(|map| map.status.as_ref()?.store_id(&node));
+    /// Another process has replaced this one's report with `theirs`. Returns it if this one must stop.
+    fn contest(&self, rivalry: &mut Rivalry, ours: &Report, theirs: &Report) -> Option<Rival> {
+        let map = self.followed.map.borrow().clone();
+        let recorded = map.as_ref().and_then(|map| map.status.as_ref()?.store_id(self.node));
         let (address, store) =
             (theirs.address.clone().unwrap_or_default(), theirs.store_id.clone());
         tracing::warn!(?address, ?store, "another process has reported as this node");
         let must_yield = rivalry.must_yield(ours, theirs, recorded, Instant::now());
-        must_yield.then_some(Error::NameTaken { node, address, store })
+        must_yield.then_some(Rival { address, store })
     }
 
     /// Returns once the member has the node's present watermark, or at once if there is no member.
-    pub(super) async fn flush(&self) {
-        let node = self.node;
-        if self.existed || node.followed.members.borrow().contains_key(&node.config.name) {
-            let watermark = node.report.borrow().watermark.clone();
+    pub(crate) async fn flush(&self) {
+        if self.existed || self.followed.members.borrow().contains_key(self.node) {
+            let watermark = self.wanted.borrow().watermark.clone();
             let has_it = |landed: &Option<Report>| {
                 landed.as_ref().is_some_and(|landed| landed.watermark == watermark)
             };

@@ -1,0 +1,239 @@
+//! Drives the engine's [`Agent`]: gives it each map, and does the tasks that it sets.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use http::StatusCode;
+use kube::ResourceExt;
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    Error, Node,
+    directory::address_of,
+    folder::{Folder, random_id},
+    hooks::{Answer, Body, Peer},
+    lookups::Lookups,
+    voice::Voice,
+};
+use crate::{
+    api::{
+        ShardMap,
+        follow::{Followed, Members},
+        reporter::Reporter,
+    },
+    engine::{
+        protocol::agent::{Agent, Call, Hook, Ledger, Outcome, Task},
+        spec::Handover,
+        status::{Report, Status, Unusable},
+    },
+    retry::Backoff,
+    telemetry::Telemetry,
+};
+
+/// Between two calls of a hook that is at work while ranges are frozen.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A keeper answers within a moment, unless it is down.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Member {
+    node: Node,
+    folder: Folder,
+    followed: Arc<Followed>,
+    lookups: Arc<Lookups>,
+    report: watch::Sender<Report>,
+    calls: Family<[(&'static str, String); 2], Counter>,
+}
+
+impl Member {
+    pub(super) fn new(
+        node: Node,
+        folder: Folder,
+        followed: Arc<Followed>,
+        lookups: Arc<Lookups>,
+        telemetry: &Telemetry,
+    ) -> Self {
+        let report = Report { address: Some(node.address.clone()), ..Report::default() };
+        let help = "Calls of the service's hooks";
+        let calls = telemetry.register("agent_hook_calls", help, Family::default());
+        Self { node, folder, followed, lookups, report: watch::Sender::new(report), calls }
+    }
+
+    /// Runs until something needs a person. It blocks, so it must not run on an async worker.
+    pub(super) async fn run(&self, client: kube::Client, map: &str, ledger: Ledger) -> Error {
+        let name = &self.node.name;
+        let reporter = Reporter::new(client, map, name, &self.followed, &self.report).await;
+        let said = self.report.borrow().clone();
+        let agent = Agent::new(name, &self.folder.owner, ledger, said, &random_id());
+        let mut driver = Driver {
+            member: self,
+            reporter: &reporter,
+            voice: Voice::new(&self.report),
+            backoff: Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE),
+        };
+        tokio::select! {
+            Err(error) = driver.follow(agent) => error,
+            rival = reporter.run() => Error::NameTaken(rival.address),
+        }
+    }
+
+    /// The latest map that is `wanted`, once there is one that hooks can be driven by.
+    async fn map(
+        &self,
+        wanted: impl Fn(&ShardMap, &Status) -> bool,
+    ) -> Result<Arc<ShardMap>, Error> {
+        let mut maps = self.followed.map.clone();
+        loop {
+            if let Some(map) = maps.borrow_and_update().clone() {
+                if map.spec.migration.handover != Handover::Exclusive {
+                    return Err(Error::NotExclusive);
+                }
+                // A controller of an earlier release knows nothing of the handover.
+                let is_led =
+                    |it: &&Status| it.is_exclusive() || it.check() == Err(Unusable::LaterFormat);
+                if map.status.as_ref().filter(is_led).is_some_and(|status| wanted(&map, status)) {
+                    return Ok(map);
+                }
+            }
+            if maps.changed().await.is_err() {
+                pending().await
+            }
+        }
+    }
+}
+
+struct Driver<'a> {
+    member: &'a Member,
+    reporter: &'a Reporter<'a>,
+    voice: Voice<'a>,
+    backoff: Backoff,
+}
+
+impl Driver<'_> {
+    async fn follow(&mut self, mut agent: Agent) -> Result<(), Error> {
+        let member = self.member;
+        // Checking a large status takes long, so each version of the map is checked once.
+        let checked = parking_lot::Mutex::new(None);
+        loop {
+            member.lookups.publish(agent.assignment());
+            let task = agent.poll_task().cloned();
+            let sequence = agent.assignment().map_or(0, |it| it.sequence);
+            let is_news = |map: &ShardMap, status: &Status| match task {
+                Some(Task::ReadMap) => true,
+                Some(Task::Save(_) | Task::Log(_)) => false,
+                _ => {
+                    checked.lock().replace(map.resource_version()) != Some(map.resource_version())
+                        && agent.is_outdated_by(&map.uid().unwrap_or_default(), &map.spec, status)
+                }
+            };
+            tokio::select! {
+                biased;
+                map = member.map(is_news) => self.start_over(&mut agent, &*map?),
+                outcome = self.perform(task.as_ref(), sequence) => agent.handle_outcome(outcome),
+            }
+        }
+    }
+
+    fn start_over(&mut self, agent: &mut Agent, map: &ShardMap) {
+        let Some(status) = &map.status else { return };
+        tracing::info!(sequence = status.sequence, step = ?status.step(), "acting");
+        let name = &self.member.node.name;
+        if status.node(name).is_none() && status.migration.is_none() {
+            tracing::warn!(node = ?name, "the ShardMap has no node of this name");
+        }
+        self.voice.start_over(status.sequence);
+        agent.handle_map(&map.uid().unwrap_or_default(), &map.spec, status);
+    }
+
+    async fn perform(&mut self, task: Option<&Task>, sequence: u64) -> Outcome {
+        match task {
+            None | Some(Task::ReadMap) => pending().await,
+            Some(Task::Log(message)) => tracing::info!("{message}"),
+            Some(Task::Save(ledger)) => {
+                if let Err(error) = self.member.folder.save(ledger) {
+                    self.voice.complain(format!("it cannot write to --state: {error}"));
+                    return Outcome::Again;
+                }
+            }
+            Some(Task::Report(report)) => {
+                self.backoff.reset();
+                self.voice.report(Report::clone(report));
+            }
+            Some(Task::FlushReport) => self.reporter.flush().await,
+            Some(Task::Confirm(_)) if !self.member.lookups.take_was_read() => {}
+            Some(Task::Call(call) | Task::Confirm(call)) => return self.call(call, sequence).await,
+            Some(Task::Pause) => self.backoff.wait().await,
+            Some(Task::AwaitKeeper(node, sequence)) => self.await_keeper(node, *sequence).await,
+        }
+        Outcome::Done
+    }
+
+    async fn call(&mut self, call: &Arc<Call>, sequence: u64) -> Outcome {
+        self.member.lookups.take_was_read();
+        let answer = self.send(call, sequence).await;
+        let status = answer.as_ref().map_or("none", |answer| answer.status.as_str());
+        let labels = [("hook", call.hook.to_string()), ("status", status.to_owned())];
+        self.member.calls.get_or_create(&labels).inc();
+        match answer {
+            Ok(answer) if answer.status == StatusCode::OK => {
+                tracing::info!(hook = %call.hook, sequence, ranges = %call.ranges, "done");
+                self.voice.note_answer(call, answer.progress().ok());
+                return Outcome::Done;
+            }
+            Ok(answer) if answer.status == StatusCode::ACCEPTED => {
+                self.voice.note_answer(call, answer.progress().ok());
+                if matches!(call.hook, Hook::Freeze | Hook::Activate) {
+                    self.backoff.reset();
+                }
+            }
+            Ok(answer) => {
+                self.voice.note_failure(call, &answer.describe());
+                return answer.seen_sequence().map_or(Outcome::Again, Outcome::Outdated);
+            }
+            Err(error) => self.voice.note_failure(call, &error.to_string()),
+        }
+        Outcome::Again
+    }
+
+    async fn send(&self, call: &Call, sequence: u64) -> anyhow::Result<Answer> {
+        let Member { node, followed, .. } = self.member;
+        let map = followed.map.borrow().clone().context("has no map")?;
+        let peer = call.peer.as_deref().map(|name| Peer {
+            name: name.to_owned(),
+            address: address_of(&map, &followed.members.borrow(), name),
+        });
+        if let (Some(Peer { name, address }), Hook::Copy | Hook::Activate) = (&peer, call.hook) {
+            ensure!(address.is_some(), "waits for {name} to report its address and its store");
+            // A copy starts by deleting, so from itself it would lose the data.
+            let is_own = address.as_ref() == Some(&node.address);
+            ensure!(!is_own, "cannot fetch from {name}, which has the same --advertise");
+        }
+        let mut body = Body::new(sequence, call, peer);
+        body.max_bytes_per_second =
+            map.spec.migration.max_bytes_per_second.filter(|_| call.hook == Hook::Copy);
+        node.hooks.call(call.hook, &body).await
+    }
+
+    async fn await_keeper(&mut self, node: &str, sequence: u64) {
+        let followed = &self.member.followed;
+        let has_answered = |members: &Members| {
+            let map = followed.map.borrow().clone();
+            let report = members.get(node).and_then(|member| member.status.as_ref());
+            map.zip(report).is_some_and(|(map, report)| {
+                map.uid().as_ref() == Some(&report.shard_map_uid)
+                    && report.heard_sequence >= sequence
+                    && address_of(&map, members, node).is_some()
+            })
+        };
+        let mut members = followed.members.clone();
+        loop {
+            tokio::select! {
+                Ok(_) = members.wait_for(has_answered) => return,
+                () = sleep(KEEPER_PATIENCE) => {}
+            }
+            self.voice
+                .complain(format!("it deletes nothing until {node} has shown that it serves"));
+        }
+    }
+}

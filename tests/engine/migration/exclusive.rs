@@ -1,0 +1,144 @@
+//! An Exclusive handover, as the controller leads it.
+
+use serde_json::json;
+use shardmap::engine::{
+    Span,
+    migration::{Proposal, Unrecoverable},
+    status::{Cause, FORMAT_VERSION, Quarantine, Side, Step},
+};
+
+use super::map::{Map, pinned, ring};
+
+const FREEZE: Step = Step::TargetFiltersUpdated;
+const ACTIVATE: Step = Step::RoutingSwitched;
+
+fn exclusive(spec: serde_json::Value) -> Map {
+    let mut map = Map::acknowledged(spec);
+    map.steer(json!({"handover": "Exclusive"})).run().assert_ready();
+    map
+}
+
+/// 0..9 is on its way from `a` to `c`, and `b` has no part in that.
+fn moving(step: Step) -> Map {
+    let mut map = exclusive(pinned(&["a", "b"]));
+    map.edit(pinned(&["c", "b"])).run_to(step);
+    map
+}
+
+#[test]
+fn it_takes_the_same_seven_steps_and_never_writes_to_both_sides() {
+    let mut map = moving(Step::Planned);
+    assert_eq!(map.run().assert_ready().steps(), Step::ALL);
+    for status in &map.writes {
+        assert!(status.migration.as_ref().is_none_or(|it| it.writes != Side::Both));
+        assert_eq!(
+            (status.locate(5).unwrap().writes.len(), status.format_version),
+            (1, FORMAT_VERSION)
+        );
+    }
+}
+
+#[test]
+fn a_node_with_no_part_in_it_keeps_nothing_frozen() {
+    let mut map = moving(FREEZE);
+    let reported = map.status.reported_sequence;
+    map.set_up("b", false).run();
+    assert_eq!(
+        (map.status.step(), map.status.reported_sequence),
+        (Some(Step::SourcesReleased), reported)
+    );
+}
+
+#[test]
+fn a_target_that_is_down_holds_it_where_it_can_go_back() {
+    let mut map = moving(FREEZE);
+    assert_eq!(map.set_up("c", false).run().status.step(), Some(FREEZE));
+    assert!(map.status.summary.concat().contains("run shardmap pause"));
+    map.edit(pinned(&["a", "b"])).run().assert_ready();
+    assert_eq!(map.steps(), [Step::TargetsReleased]);
+}
+
+#[test]
+fn a_pause_or_a_stall_takes_the_freeze_back_and_keeps_the_copy() {
+    let (mut paused, mut stalled) = (moving(FREEZE), moving(FREEZE));
+    paused.steer(json!({"paused": true})).run().assert_reconciling("Paused");
+    stalled.wipe("b").report("b");
+    stalled.run().assert_stalled("StoreMissing");
+    for map in [&paused, &stalled] {
+        assert_eq!((map.status.step(), map.announced("Thawed")), (Some(Step::DataCopied), 1));
+        assert!(map.status.is("DataCopied") && !map.status.is(FREEZE.name()));
+    }
+    paused.steer(json!({"paused": false})).run().assert_ready();
+    assert_eq!(paused.steps()[0], FREEZE);
+}
+
+#[test]
+fn once_targets_activate_neither_a_pause_nor_a_revert_stops_them() {
+    let mut map = moving(ACTIVATE);
+    map.edit(pinned(&["a", "b"])).steer(json!({"paused": true})).run();
+    assert!(map.status.is(ACTIVATE.name()));
+    map.steer(json!({"paused": false})).run().assert_ready();
+    assert_eq!((map.announced("Migrated"), map.announced("RollingBack")), (2, 0));
+}
+
+#[test]
+fn a_range_is_lost_with_whichever_node_may_have_its_last_writes() {
+    for (step, struck, has_activated, holders) in [
+        (FREEZE, "a", false, "lost"),
+        (FREEZE, "c", false, "a"),
+        (ACTIVATE, "a", false, "lost"),
+        (ACTIVATE, "a", true, "c"),
+        (ACTIVATE, "c", false, "lost"),
+    ] {
+        let mut map = moving(step);
+        if has_activated {
+            map.report("c");
+        }
+        assert_eq!(map.strike(struck).holders(5)[1], holders, "{step} {struck}");
+    }
+}
+
+#[test]
+fn a_source_on_the_wrong_store_is_waited_for_until_its_target_has_activated() {
+    let mut map = moving(ACTIVATE);
+    map.set_up("c", false).wipe("a").run().wait(60).run().assert_stalled("StoreMissing");
+}
+
+#[test]
+fn a_recovery_never_gives_one_range_to_two_stores() {
+    let mut map = moving(ACTIVATE);
+    map.set_up("c", false).strike("a").run();
+    let mut found = Quarantine::default();
+    found.cause = Cause::Unrecorded;
+    let mut origin = shardmap::engine::status::Origin::default();
+    (origin.shard_map_uid, origin.node) = (map.uid.clone(), "a".to_owned());
+    origin.layout = exclusive(pinned(&["a", "b"])).status.arrangement();
+    found.origin = Some(origin);
+    map.members.get_mut("a").unwrap().report.quarantine = Some(found);
+    map.set_up("c", true).report("c");
+
+    let propose = |nodes: &[&str]| {
+        Proposal::of(&map.observation(), &nodes.iter().map(|&it| it.to_owned()).collect::<Vec<_>>())
+    };
+    assert!(
+        matches!(propose(&["a", "c"]), Err(Unrecoverable::Unmergeable(..))),
+        "{:?}",
+        propose(&["a", "c"])
+    );
+    assert_eq!(propose(&["c"]).unwrap().merged, Span::new(0, 9).into());
+}
+
+#[test]
+fn a_stateless_ring_has_no_hole_when_a_node_is_lost_and_no_range_that_needs_discarding() {
+    let mut spec = ring("abc");
+    spec["placement"] = "Ring".into();
+    let mut map = exclusive(spec);
+    map.steer(json!({"stateless": true, "paused": true})).strike("b").run();
+    let layout = shardmap::engine::layout::Layout::of(&map.status.arrangement());
+    assert_eq!(layout.held_by("a").union(&layout.held_by("c")), Span::HASHES.into());
+    map.edit(ring("ac")).steer(json!({"paused": false})).run().assert_ready();
+
+    let mut map = exclusive(pinned(&["a", "b"]));
+    map.edit(pinned(&["a"])).run().assert_stalled("WouldDiscardData");
+    map.steer(json!({"stateless": true})).run().assert_ready();
+}
