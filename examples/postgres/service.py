@@ -17,7 +17,7 @@ from psycopg_pool import AsyncConnectionPool
 Database = AsyncConnection[tuple[Any, ...]]
 Call = dict[str, Any]
 
-# Requests share the first lock, so whoever takes it has outlasted them. Hooks take turns at the other.
+# Requests share the first lock, so a freeze can outlast them. Hooks take turns at the second.
 GATE, HOOKS = 1, 2
 pool = AsyncConnectionPool[Database](open=False, max_size=16)
 jobs: dict[str, asyncio.Task[None]] = {}
@@ -34,7 +34,8 @@ async def notes(request: web.Request) -> web.Response:
         body = await request.text()
     async with pool.connection() as db:
         await db.execute("SELECT pg_advisory_xact_lock_shared(%s)", [GATE])
-        if not (await db.execute("SELECT FROM gate WHERE serving @> %s::numeric", [tenant])).rowcount:
+        gate = await db.execute("SELECT FROM gate WHERE serving @> %s::numeric", [tenant])
+        if not gate.rowcount:
             raise web.HTTPMisdirectedRequest(text="not served here: look the owner up again")
         if note is None:
             query = "SELECT id, body FROM notes WHERE tenant = %s AND body IS NOT NULL"
@@ -57,8 +58,9 @@ async def export(request: web.Request) -> web.StreamResponse:
             raise web.HTTPMisdirectedRequest(reason="The source lacks these tenants")
         response = web.StreamResponse(headers={"Since": oldest_running[0]})
         await response.prepare(request)
-        rows = "FROM notes WHERE tenant::numeric <@ %(tenants)s::nummultirange AND changed >= %(since)s"
-        async with db.cursor().copy(f"COPY (SELECT tenant, id, body {rows}) TO STDOUT", asked) as out:
+        wanted = "tenant::numeric <@ %(tenants)s::nummultirange AND changed >= %(since)s"
+        query = f"COPY (SELECT tenant, id, body FROM notes WHERE {wanted}) TO STDOUT"
+        async with db.cursor().copy(query, asked) as out:
             async for chunk in out:
                 await response.write(chunk)
     return response
@@ -69,8 +71,8 @@ async def fetch(db: Database, peer: Call, tenants: str, since: str) -> str:
     await db.execute("CREATE TEMP TABLE incoming AS SELECT tenant, id, body FROM notes LIMIT 0")
     url, asked = f"http://{peer['address']}/export", {"tenants": tenants, "since": since}
     async with (
-        ClientSession(raise_for_status=True, timeout=ClientTimeout(connect=5, sock_read=60)) as http,
-        http.post(url, json=asked) as response,
+        ClientSession(timeout=ClientTimeout(connect=5, sock_read=60)) as http,
+        http.post(url, json=asked, raise_for_status=True) as response,
         db.cursor().copy("COPY incoming FROM STDIN") as incoming,
     ):
         async for chunk in response.content.iter_any():
@@ -133,8 +135,9 @@ async def hook(request: web.Request) -> web.Response:
     await asyncio.wait([job], timeout=1)
     if not job.done() or jobs.get(key) is not job:
         return web.Response(status=202)
-    error = jobs.pop(key).exception()
-    return web.Response(status=500, text=f"{type(error).__name__}: {error}") if error else web.Response()
+    if error := jobs.pop(key).exception():
+        return web.Response(status=500, text=f"{type(error).__name__}: {error}")
+    return web.Response()
 
 
 async def assignment() -> Any:

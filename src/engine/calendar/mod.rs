@@ -16,7 +16,7 @@ use super::{
     arrangement::{PlacedShard, placed_ring},
     digest,
     ranges::GapPolicy,
-    spec::{Bounds, PartitionsSpec, ShardSpec, Spec, limits::MAX_COUNT},
+    spec::{Bounds, PartitionsSpec, ShardSpec, Spec},
     status::Calendar,
 };
 
@@ -47,7 +47,7 @@ pub(crate) fn with_shards(spec: &Spec, shards: Vec<ShardSpec>) -> Spec {
     Spec {
         shards,
         partitions: None,
-        limit: MAX_COUNT,
+        limit: spec.migration.handover.max_limit(),
         gap_policy: GapPolicy::Allow,
         ..spec.clone()
     }

@@ -103,6 +103,13 @@ pub enum Handover {
     Exclusive,
 }
 
+impl Handover {
+    /// The highest `limit` that a spec may have.
+    pub(crate) fn max_limit(self) -> u32 {
+        if self == Self::Exclusive { 1 } else { limits::MAX_COUNT }
+    }
+}
+
 /// Whether a migration waits for a person.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]

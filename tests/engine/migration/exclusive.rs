@@ -3,8 +3,9 @@
 use serde_json::json;
 use shardmap::engine::{
     Span,
+    layout::Layout,
     migration::{Proposal, Unrecoverable},
-    status::{Cause, FORMAT_VERSION, Quarantine, Side, Step},
+    status::{FORMAT_VERSION, Origin, Quarantine, Side, Step},
 };
 
 use super::map::{Map, pinned, ring};
@@ -106,24 +107,21 @@ fn a_source_on_the_wrong_store_is_waited_for_until_its_target_has_activated() {
 
 #[test]
 fn a_recovery_never_gives_one_range_to_two_stores() {
-    let mut map = moving(ACTIVATE);
-    map.set_up("c", false).strike("a").run();
+    let mut map = exclusive(pinned(&["a", "b", "a"]));
+    let mut origin = Origin::default();
+    (origin.node, origin.layout) = ("a".to_owned(), map.status.arrangement());
+    map.edit(pinned(&["c", "b", "a"])).run_to(ACTIVATE).set_up("c", false).strike("a");
+    map.set_up("c", true).run().assert_stalled("DataLost");
     let mut found = Quarantine::default();
-    found.cause = Cause::Unrecorded;
-    let mut origin = shardmap::engine::status::Origin::default();
-    (origin.shard_map_uid, origin.node) = (map.uid.clone(), "a".to_owned());
-    origin.layout = exclusive(pinned(&["a", "b"])).status.arrangement();
     found.origin = Some(origin);
     map.members.get_mut("a").unwrap().report.quarantine = Some(found);
-    map.set_up("c", true).report("c");
 
     let propose = |nodes: &[&str]| {
         Proposal::of(&map.observation(), &nodes.iter().map(|&it| it.to_owned()).collect::<Vec<_>>())
     };
-    assert!(
-        matches!(propose(&["a", "c"]), Err(Unrecoverable::Unmergeable(..))),
-        "{:?}",
-        propose(&["a", "c"])
+    assert_eq!(
+        propose(&["a", "c"]),
+        Err(Unrecoverable::Unmergeable("c".into(), Span::new(0, 9).into()))
     );
     assert_eq!(propose(&["c"]).unwrap().merged, Span::new(0, 9).into());
 }
@@ -134,11 +132,33 @@ fn a_stateless_ring_has_no_hole_when_a_node_is_lost_and_no_range_that_needs_disc
     spec["placement"] = "Ring".into();
     let mut map = exclusive(spec);
     map.steer(json!({"stateless": true, "paused": true})).strike("b").run();
-    let layout = shardmap::engine::layout::Layout::of(&map.status.arrangement());
+    let layout = Layout::of(&map.status.arrangement());
     assert_eq!(layout.held_by("a").union(&layout.held_by("c")), Span::HASHES.into());
     map.edit(ring("ac")).steer(json!({"paused": false})).run().assert_ready();
 
     let mut map = exclusive(pinned(&["a", "b"]));
     map.edit(pinned(&["a"])).run().assert_stalled("WouldDiscardData");
     map.steer(json!({"stateless": true})).run().assert_ready();
+}
+
+#[test]
+fn a_calendar_rolls() {
+    let mut spec = ring("ab");
+    (spec["placement"], spec["partitions"]) =
+        ("TimeRange".into(), json!({"every": "1d", "keep": 1}));
+    let mut map = Map::acknowledged(spec);
+    let first = map.steer(json!({"handover": "Exclusive"})).run().status.clone();
+    let later = &map.wait(24 * 60 * 60).run().status;
+    assert!(first.is("Ready") && later.is("Ready"), "{:?}", later.summary);
+    assert!(later.shards.last().unwrap().end > first.shards.last().unwrap().end);
+}
+
+#[test]
+fn a_map_that_is_made_again_with_another_layout_takes_the_patch_of_its_nodes() {
+    let mut map = moving(Step::DataCopied);
+    map.report_all();
+    map.recreate().run().assert_stalled("LayoutMismatch");
+    let patch = map.members["a"].report.held.clone().unwrap().patch.unwrap();
+    map.edit(serde_json::from_str::<serde_json::Value>(&patch).unwrap()["spec"].take());
+    assert_eq!(map.run().assert_ready().holders(5)[0], "a");
 }

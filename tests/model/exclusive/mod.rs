@@ -51,7 +51,7 @@ enum Sabotage {
     TakesLateCalls,
     FetchesAgain,
     NeverConfirms,
-    IgnoresSlowNodes,
+    SkipsFreeze,
 }
 
 impl Model for System {
@@ -194,7 +194,7 @@ fn each_rule_of_the_contract_is_needed() {
         (Sabotage::TakesLateCalls, &[ONE_SERVER, CURRENT, KEPT, THAWED][..]),
         (Sabotage::FetchesAgain, &[CURRENT, KEPT]),
         (Sabotage::NeverConfirms, &[THAWED]),
-        (Sabotage::IgnoresSlowNodes, &[ONE_SERVER]),
+        (Sabotage::SkipsFreeze, &[ONE_SERVER]),
     ];
     for (sabotage, breaks) in cases {
         let broken = check(Scope { sabotage: Some(sabotage), ..scope(GROW, 1, CRASHES, 2) });

@@ -8,7 +8,7 @@ use shardmap::engine::{
     migration::{FILTER_LEASE, Member, Observation, advance},
     protocol::agent::{Agent, Call, Ledger, Outcome, Task},
     spec::Spec,
-    status::{Condition, Report, Status},
+    status::{Condition, Report, Status, Step},
 };
 
 use super::{Fault, NODES, POSITIONS, Sabotage, Scope, service::Service};
@@ -106,7 +106,9 @@ impl System {
             }
             let member = |(index, name): (usize, &str)| {
                 let mut report = Report::clone(&api.reports[index]);
-                if self.scope.sabotage == Some(Sabotage::IgnoresSlowNodes) && index == 0 {
+                if self.scope.sabotage == Some(Sabotage::SkipsFreeze)
+                    && status.step() == Some(Step::TargetFiltersUpdated)
+                {
                     report.sequence = status.sequence;
                 }
                 let lost = api.declared.filter(|it| it.0 == index).map(|_| format!("{name}-store"));

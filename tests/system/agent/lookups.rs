@@ -42,7 +42,10 @@ async fn lookups_follow_an_immediate_map_and_go_on_without_the_api_server() {
     (refused, _, polls) = select_all(polls).await;
     assert_eq!((refused.0, agent.get(&path).await.0), (429, 200));
     relay.mend();
-    assert!(join_all(polls).await.iter().all(|(_, next)| next["owners"][0]["name"] == "q"));
+    assert!(
+        join_all(polls).await.iter().all(|(_, next)| next["sequence"].as_u64() > Some(sequence))
+    );
+    agent.get_where(&path, |it| it["owners"][0]["name"] == "q").await;
 }
 
 #[tokio::test]

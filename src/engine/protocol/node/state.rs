@@ -132,7 +132,7 @@ impl State {
             recovery: status.recovery.clone(),
             min_in_sync: status.replication.map(|replication| replication.min_in_sync),
             out_of_sync: status.out_of_sync.clone(),
-            patch: Some(read.patch()),
+            patch: Some(read.patch(status.handover)),
             layout: (read.digest() != *digest || status.calendar.is_some()).then_some(read),
             ..Held::new(&self.uid, status.sequence, digest)
         }
