@@ -54,9 +54,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [version, sequence, ranges, shards]
+                required: [version, node, sequence, ranges, shards]
                 properties:
                   version: {type: string}
+                  node: {type: string, description: The agent's --name.}
                   sequence: {type: integer, description: A call with a lower sequence is late.}
                   ranges: {$ref: "#/components/schemas/Ranges"}
                   shards: {$ref: "#/components/schemas/Shards"}
@@ -125,8 +126,9 @@ components:
         application/json:
           schema:
             type: object
-            required: [sequence, ranges, shards, peer]
+            required: [node, sequence, ranges, shards, peer]
             properties:
+              node: {type: string, description: "The agent's --name. Refuse another node's call."}
               sequence: {type: integer, description: Refuse the call if you have seen a higher one.}
               ranges: {$ref: "#/components/schemas/Ranges", minItems: 1, maxItems: 1000}
               shards: {$ref: "#/components/schemas/Shards"}

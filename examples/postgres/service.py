@@ -9,6 +9,7 @@ import os
 import signal
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from psycopg import AsyncConnection
@@ -21,7 +22,9 @@ Call = dict[str, Any]
 GATE, HOOKS = 1, 2
 pool = AsyncConnectionPool[Database](open=False, max_size=16)
 jobs: dict[str, asyncio.Task[None]] = {}
-sequence = 0
+fetched = WeakKeyDictionary[Any, int]()  # bytes, by job
+turn = asyncio.Lock()  # so that jobs which wait hold no connection
+node, sequence = "", 0
 
 
 def multirange(ranges: list[dict[str, str]]) -> str:
@@ -77,6 +80,7 @@ async def fetch(db: Database, peer: Call, tenants: str, since: str) -> str:
     ):
         async for chunk in response.content.iter_any():
             await incoming.write(chunk)
+            fetched[asyncio.current_task()] = response.content.total_bytes
     await upsert(db, "TABLE incoming")
     await db.execute("DROP TABLE incoming")
     return response.headers["Since"]
@@ -100,11 +104,11 @@ async def freeze(db: Database, tenants: str, peer: Call | None) -> None:
 
 
 async def activate(db: Database, tenants: str, peer: Call | None) -> None:
-    # A repeated call finds no copy, so it fetches nothing over the writes taken since the first.
-    query = "SELECT (tenants * %s)::text, since::text FROM copies WHERE tenants && %s"
-    for copied, since in await (await db.execute(query, [tenants] * 2)).fetchall():
-        if peer:
-            await fetch(db, peer, copied, since)
+    # A repeated call lacks nothing, so it fetches nothing over the writes taken since the first.
+    query = """SELECT lacking::text, (SELECT since::text FROM copies WHERE tenants @> lacking)
+               FROM (SELECT %s - whole AS lacking FROM gate) AS it WHERE NOT isempty(lacking)"""
+    if peer and (row := await (await db.execute(query, [tenants])).fetchone()):
+        await fetch(db, peer, row[0], row[1] or "0")
     await forget_copies(db, tenants)
     await db.execute("UPDATE gate SET serving = serving + %s, whole = whole + %s", [tenants] * 2)
 
@@ -117,7 +121,7 @@ async def release(db: Database, tenants: str, peer: Call | None) -> None:
 
 async def run(name: str, call: Call) -> None:
     work = {"copy": copy, "freeze": freeze, "activate": activate, "release": release}[name]
-    async with pool.connection() as db:
+    async with turn, pool.connection() as db:
         await db.execute("SELECT pg_advisory_xact_lock(%s)", [HOOKS])
         await work(db, multirange(call["ranges"]), call["peer"])
 
@@ -126,6 +130,8 @@ async def hook(request: web.Request) -> web.Response:
     """Runs each call as one transaction in the background, and answers 202 while that lasts."""
     global sequence
     name, call = request.match_info["hook"], await request.json()
+    if call["node"] != node:
+        raise web.HTTPMisdirectedRequest(text=f"this is {node}: correct --hooks")
     if call["sequence"] < sequence:
         return web.json_response({"sequence": sequence}, status=409)
     while call["sequence"] > sequence and jobs:
@@ -134,7 +140,7 @@ async def hook(request: web.Request) -> web.Response:
     job = jobs[key] = jobs.get(key) or asyncio.create_task(run(name, call))
     await asyncio.wait([job], timeout=1)
     if not job.done() or jobs.get(key) is not job:
-        return web.Response(status=202)
+        return web.json_response({"bytesDone": fetched.get(job, 0)}, status=202)
     if error := jobs.pop(key).exception():
         return web.Response(status=500, text=f"{type(error).__name__}: {error}")
     return web.Response()
@@ -158,7 +164,7 @@ async def listen(variable: str, *routes: web.RouteDef) -> None:
 
 
 async def main() -> None:
-    global sequence
+    global node, sequence
     await pool.open(wait=True)
     async with pool.connection() as db:
         # The process before this one may have left a commit under way.
@@ -166,7 +172,8 @@ async def main() -> None:
         await db.execute(Path(__file__).with_name("schema.sql").read_text())
         assigned = await assignment()
         await db.execute("UPDATE gate SET serving = %s", [multirange(assigned["ranges"])])
-    sequence, path = assigned["sequence"], r"/tenants/{tenant:\d{1,18}}/notes"
+    node, sequence = assigned["node"], assigned["sequence"]
+    path = r"/tenants/{tenant:\d{1,18}}/notes"
     # Hooks delete data, so they get a port that only the agent can reach.
     await listen("HOOKS", web.post("/{hook:copy|freeze|activate|release}", hook))
     changes = [web.route(method, path + "/{id}", notes) for method in ("PUT", "DELETE")]

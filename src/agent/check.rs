@@ -1,7 +1,7 @@
 //! Plays an agent's part for a service, with the repeats, late calls and rollbacks that a real one
 //! makes only on a bad day.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{StatusCode, Uri};
@@ -33,6 +33,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub struct Check {
     /// Its hooks.
     pub hooks: Hooks,
+    /// The node that the calls are for.
+    pub name: String,
     /// The positions that are moved about, and deleted.
     pub range: Span,
     /// How long a hook may go on answering 202, and a service take to start.
@@ -71,14 +73,14 @@ const STORIES: [(&str, &[Move]); 7] = [
 
 impl Check {
     /// A check with no probe and no peer.
-    pub fn new(hooks: Hooks, range: Span, patience: Duration) -> Self {
-        Self { hooks, range, patience, probe: None, peer: None, listen: None, force: false }
+    pub fn new(hooks: Hooks, name: String, range: Span, patience: Duration) -> Self {
+        Self { hooks, name, range, patience, probe: None, peer: None, listen: None, force: false }
     }
 
     /// Tells each story's name, with what the service got wrong in it.
     pub async fn run(&self, mut tell: impl FnMut(&str, &[String]) -> Result<()>) -> Result<()> {
         let _agent = match self.listen {
-            Some(address) => Some(stand_in(address).await?),
+            Some(address) => Some(stand_in(address, &self.name).await?),
             None => None,
         };
         let mut sequence = self.greet(&self.hooks).await?;
@@ -101,7 +103,7 @@ impl Check {
     /// An agent's sequences start at 1, so a service in use refuses this and comes to no harm.
     async fn greet(&self, hooks: &Hooks) -> Result<u64> {
         let (all, end) = (call(Freeze, Span::ALL), Instant::now() + self.patience);
-        let body = Body::new(0, &all, None);
+        let body = Body::new(&self.name, 0, &all, None);
         let mut answer = self.finish(hooks, Freeze, &body).await;
         while answer.is_err() && self.listen.is_some() && Instant::now() < end {
             sleep(PAUSE).await;
@@ -133,7 +135,8 @@ impl Check {
             },
             Late(hook) => {
                 let call = call(hook, self.range);
-                let answer = self.hooks.call(hook, &Body::new(sequence - 1, &call, None)).await;
+                let answer =
+                    self.hooks.call(hook, &Body::new(&self.name, sequence - 1, &call, None)).await;
                 let answer = answer.with_context(|| format!("a late {hook}"))?;
                 ensure!(
                     answer.seen_sequence() == Some(sequence),
@@ -164,7 +167,8 @@ impl Check {
         let peer =
             peer.map(|(_, address)| Peer { name: "peer".into(), address: Some(address.clone()) });
         let call = call(hook, self.range);
-        let answer = self.finish(hooks, hook, &Body::new(sequence, &call, peer)).await?;
+        let answer =
+            self.finish(hooks, hook, &Body::new(&self.name, sequence, &call, peer)).await?;
         ensure!(answer.status == StatusCode::OK, "it must answer 200, but {}", answer.describe());
         Ok(())
     }
@@ -191,8 +195,9 @@ fn call(hook: Hook, range: Span) -> Call {
     Call { hook, ranges: range.into(), shards, peer: None }
 }
 
-async fn stand_in(address: SocketAddr) -> Result<AbortOnDropHandle<impl Sized>> {
-    let lookups = Arc::new(Lookups::new(watch::channel(Default::default()).1, true));
+async fn stand_in(address: SocketAddr, name: &str) -> Result<AbortOnDropHandle<Infallible>> {
+    let lookups =
+        Arc::new(Lookups::new(watch::channel(Default::default()).1, Some(name.to_owned())));
     let nothing = Assignment { sequence: 0, ranges: SpanSet::default(), shards: Vec::new() };
     lookups.publish(Some(&Arc::new(nothing)));
     let served = server::serve(server::listen(address).await?, lookups.routes());

@@ -32,6 +32,7 @@ pub struct Hooks {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Body<'a> {
+    node: &'a str,
     sequence: u64,
     ranges: Vec<Range>,
     shards: &'a [String],
@@ -47,9 +48,9 @@ pub(super) struct Peer {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(sequence: u64, call: &'a Call, peer: Option<Peer>) -> Self {
+    pub(super) fn new(node: &'a str, sequence: u64, call: &'a Call, peer: Option<Peer>) -> Self {
         let (ranges, shards) = (ranges(&call.ranges), &call.shards);
-        Self { sequence, ranges, shards, peer, max_bytes_per_second: None }
+        Self { node, sequence, ranges, shards, peer, max_bytes_per_second: None }
     }
 }
 

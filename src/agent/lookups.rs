@@ -42,7 +42,7 @@ const MAX_WAIT_SECONDS: u64 = 300;
 pub(super) struct Lookups {
     pub(super) directory: watch::Sender<Option<Arc<Directory>>>,
     members: watch::Receiver<Members>,
-    is_node: bool,
+    node: Option<String>,
     assignment: watch::Sender<Option<(Arc<Assignment>, Reply)>>,
     was_read: AtomicBool,
     long_polls: Semaphore,
@@ -69,10 +69,10 @@ struct Refusal(StatusCode, String);
 type Asked = Result<Query<Question>, QueryRejection>;
 
 impl Lookups {
-    pub(super) fn new(members: watch::Receiver<Members>, is_node: bool) -> Self {
+    pub(super) fn new(members: watch::Receiver<Members>, node: Option<String>) -> Self {
         let (directory, assignment, was_read) = Default::default();
         let long_polls = Semaphore::new(MAX_LONG_POLLS);
-        Self { directory, members, is_node, assignment, was_read, long_polls }
+        Self { directory, members, node, assignment, was_read, long_polls }
     }
 
     pub(super) fn routes(self: Arc<Self>) -> axum::Router {
@@ -88,7 +88,12 @@ impl Lookups {
         let old = self.assignment.borrow().as_ref().map(|(old, _)| old.clone());
         if let Some(new) = new.filter(|&new| old.as_ref() != Some(new)) {
             let Assignment { sequence, ranges: positions, shards } = &**new;
-            let json = json!({"sequence": sequence, "ranges": ranges(positions), "shards": shards});
+            let json = json!({
+                "node": self.node,
+                "sequence": sequence,
+                "ranges": ranges(positions),
+                "shards": shards,
+            });
             self.assignment.send_replace(Some((new.clone(), Reply::of(json))));
         }
     }
@@ -177,7 +182,7 @@ async fn owners(State(lookups): State<Arc<Lookups>>, asked: Asked) -> Result<Rep
 
 async fn assignment(State(lookups): State<Arc<Lookups>>, asked: Asked) -> Result<Reply, Refusal> {
     let Query(question) = asked?;
-    if !lookups.is_node {
+    if lookups.node.is_none() {
         return Err(refuse(StatusCode::NOT_FOUND, "this agent has no --name, so no assignment"));
     }
     if question.key.is_some() || question.position.is_some() {
@@ -225,7 +230,7 @@ fn bad(why: impl ToString) -> Refusal {
 }
 
 fn not_yet() -> Refusal {
-    let why = "the agent has yet to read a layout: see that the map exists, and that a controller \
-               of this release runs";
+    let why = "the agent has yet to read a layout: see shardmap status, and that the controller is \
+               of this release";
     refuse(StatusCode::SERVICE_UNAVAILABLE, why)
 }

@@ -6,7 +6,10 @@ use anyhow::{Context, ensure};
 use http::StatusCode;
 use kube::ResourceExt;
 use prometheus_client::metrics::{counter::Counter, family::Family};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     Error, Node,
@@ -34,8 +37,10 @@ use crate::{
 /// Between two calls of a hook that is at work while ranges are frozen.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A keeper answers within a moment, unless it is down.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(2);
+/// Another agent that is up answers within this, and a freeze that lasts longer is worth a word.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long an agent that gives way to another tries to stop its service.
+const LAST_FREEZE: Duration = Duration::from_secs(30);
 
 pub(super) struct Member {
     node: Node,
@@ -65,17 +70,26 @@ impl Member {
         let name = &self.node.name;
         let reporter = Reporter::new(client, map, name, &self.followed, &self.report).await;
         let said = self.report.borrow().clone();
-        let agent = Agent::new(name, &self.folder.owner, ledger, said, &random_id());
+        let mut agent = Agent::new(name, &self.folder.owner, ledger, said, &random_id());
+        let is_elsewhere = |address: &str| address != self.node.address;
+        let earlier = reporter.predecessor().and_then(|report| report.address.as_deref());
         let mut driver = Driver {
             member: self,
             reporter: &reporter,
             voice: Voice::new(&self.report),
             backoff: Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE),
+            may_have_twin: earlier.is_some_and(is_elsewhere),
+            began: Instant::now(),
         };
-        tokio::select! {
-            Err(error) = driver.follow(agent) => error,
-            rival = reporter.run() => Error::NameTaken(rival.address),
+        let rival = tokio::select! {
+            Err(error) = driver.follow(&mut agent) => return error,
+            rival = reporter.run() => rival,
+        };
+        if is_elsewhere(&rival.address) {
+            agent.handle_rival();
+            _ = timeout(LAST_FREEZE, driver.finish(&mut agent)).await;
         }
+        Error::NameTaken(rival.address)
     }
 
     /// The latest map that is `wanted`, once there is one that hooks can be driven by.
@@ -108,10 +122,14 @@ struct Driver<'a> {
     reporter: &'a Reporter<'a>,
     voice: Voice<'a>,
     backoff: Backoff,
+    /// Whether the node last served at another address, where it may still do so.
+    may_have_twin: bool,
+    /// When the agent began to act on the latest map.
+    began: Instant,
 }
 
 impl Driver<'_> {
-    async fn follow(&mut self, mut agent: Agent) -> Result<(), Error> {
+    async fn follow(&mut self, agent: &mut Agent) -> Result<(), Error> {
         let member = self.member;
         // Checking a large status takes long, so each version of the map is checked once.
         let checked = parking_lot::Mutex::new(None);
@@ -129,9 +147,17 @@ impl Driver<'_> {
             };
             tokio::select! {
                 biased;
-                map = member.map(is_news) => self.start_over(&mut agent, &*map?),
+                map = member.map(is_news) => self.start_over(agent, &*map?),
                 outcome = self.perform(task.as_ref(), sequence) => agent.handle_outcome(outcome),
             }
+        }
+    }
+
+    async fn finish(&mut self, agent: &mut Agent) {
+        while let Some(task) = agent.poll_task().cloned() {
+            self.member.lookups.publish(agent.assignment());
+            let sequence = agent.assignment().map_or(0, |it| it.sequence);
+            agent.handle_outcome(self.perform(Some(&task), sequence).await);
         }
     }
 
@@ -143,6 +169,7 @@ impl Driver<'_> {
             tracing::warn!(node = ?name, "the ShardMap has no node of this name");
         }
         self.voice.start_over(status.sequence);
+        self.began = Instant::now();
         agent.handle_map(&map.uid().unwrap_or_default(), &map.spec, status);
     }
 
@@ -160,13 +187,32 @@ impl Driver<'_> {
                 self.backoff.reset();
                 self.voice.report(Report::clone(report));
             }
-            Some(Task::FlushReport) => self.reporter.flush().await,
+            Some(Task::FlushReport) => {
+                self.reporter.flush().await;
+                self.rule_out_twin().await;
+            }
             Some(Task::Confirm(_)) if !self.member.lookups.take_was_read() => {}
             Some(Task::Call(call) | Task::Confirm(call)) => return self.call(call, sequence).await,
             Some(Task::Pause) => self.backoff.wait().await,
             Some(Task::AwaitKeeper(node, sequence)) => self.await_keeper(node, *sequence).await,
         }
         Outcome::Done
+    }
+
+    /// An agent on a copy of the folder must not start a second service. The original would write its
+    /// own report back, again and again, until one of them gives way.
+    async fn rule_out_twin(&mut self) {
+        let Member { node, followed, .. } = self.member;
+        let is_ours = |members: &Members| {
+            let report = members.get(&node.name).and_then(|member| member.status.as_ref());
+            report.is_none_or(|report| report.address.as_ref() == Some(&node.address))
+        };
+        let mut members = followed.members.clone();
+        while self.may_have_twin {
+            _ = members.wait_for(is_ours).await;
+            self.may_have_twin =
+                timeout(PATIENCE, members.wait_for(|it| !is_ours(it))).await.is_ok();
+        }
     }
 
     async fn call(&mut self, call: &Arc<Call>, sequence: u64) -> Outcome {
@@ -181,11 +227,14 @@ impl Driver<'_> {
                 self.voice.note_answer(call, answer.progress().ok());
                 return Outcome::Done;
             }
+            Ok(answer) if answer.status == StatusCode::ACCEPTED && call.hook.is_urgent() => {
+                self.backoff.reset();
+                if self.began.elapsed() > PATIENCE {
+                    self.voice.note_failure(call, "is still at work");
+                }
+            }
             Ok(answer) if answer.status == StatusCode::ACCEPTED => {
                 self.voice.note_answer(call, answer.progress().ok());
-                if matches!(call.hook, Hook::Freeze | Hook::Activate) {
-                    self.backoff.reset();
-                }
             }
             Ok(answer) => {
                 self.voice.note_failure(call, &answer.describe());
@@ -209,7 +258,7 @@ impl Driver<'_> {
             let is_own = address.as_ref() == Some(&node.address);
             ensure!(!is_own, "cannot fetch from {name}, which has the same --advertise");
         }
-        let mut body = Body::new(sequence, call, peer);
+        let mut body = Body::new(&node.name, sequence, call, peer);
         body.max_bytes_per_second =
             map.spec.migration.max_bytes_per_second.filter(|_| call.hook == Hook::Copy);
         node.hooks.call(call.hook, &body).await
@@ -230,7 +279,7 @@ impl Driver<'_> {
         loop {
             tokio::select! {
                 Ok(_) = members.wait_for(has_answered) => return,
-                () = sleep(KEEPER_PATIENCE) => {}
+                () = sleep(PATIENCE) => {}
             }
             self.voice
                 .complain(format!("it deletes nothing until {node} has shown that it serves"));

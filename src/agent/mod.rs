@@ -102,7 +102,8 @@ pub async fn run(
     let listener = server::listen(listen).await?;
 
     let followed = Arc::new(Followed::start(&client, &map, &telemetry));
-    let lookups = Arc::new(Lookups::new(followed.members.clone(), node.is_some()));
+    let name = node.as_ref().map(|(node, _)| node.name.clone());
+    let lookups = Arc::new(Lookups::new(followed.members.clone(), name));
     let member = node.map(|(node, (folder, ledger))| {
         let member =
             member::Member::new(node, folder, followed.clone(), lookups.clone(), &telemetry);

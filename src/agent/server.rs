@@ -1,18 +1,19 @@
 //! An HTTP server whose connections are bounded in number, in bytes and in idle time.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
 
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{net::TcpListener, task::JoinSet, time::sleep};
+use tokio::{net::TcpListener, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Error;
 use crate::wire;
 
-/// Further ones wait to be accepted.
+/// One more closes the oldest, so that no client can keep a service from its assignment.
 const MAX_CONNECTIONS: usize = 900;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const IDLE: Duration = Duration::from_secs(30);
@@ -27,17 +28,18 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener, Error> {
 pub(super) async fn serve(listener: TcpListener, routes: axum::Router) -> Infallible {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_REQUEST_BYTES);
-    let mut connections = JoinSet::new();
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    let service = TowerToHyperService::new(routes.clone());
-                    connections.spawn(http.serve_connection(TokioIo::new(stream), service));
-                }
-                Err(_) => sleep(PAUSE_AFTER_ERROR).await,
-            },
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS {
+            connections.pop_front();
         }
+        let service = TowerToHyperService::new(routes.clone());
+        let served = tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
+        connections.push_back(AbortOnDropHandle::new(served));
     }
 }

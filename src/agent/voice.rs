@@ -51,8 +51,7 @@ impl<'a> Voice<'a> {
 
     /// While a freeze or an activation fails, ranges are out of service, so the map is Degraded.
     pub(super) fn note_failure(&mut self, call: &Arc<Call>, cause: &str) {
-        let is_outage = matches!(call.hook, Hook::Freeze | Hook::Activate);
-        if self.say(format!("its {} hook {cause}", call.hook), is_outage) {
+        if self.say(format!("its {} hook {cause}", call.hook), call.hook.is_urgent()) {
             self.failing = Some(call.clone());
         }
     }

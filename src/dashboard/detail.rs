@@ -13,7 +13,7 @@ use crate::{
     engine::{
         SpanSet,
         plan::{Move, Plan},
-        spec::{Bound, Mode, Placement},
+        spec::{Bound, Placement},
         status::{Condition, CopyProgress, NodeStatus, Report, Status, Step},
         usage::{Overview, Profile, Transfer},
     },
@@ -108,7 +108,7 @@ impl<'a> Detail<'a> {
             copy.bytes_total = Transfer::between(&old, &new, profile).total().bytes as u64;
         }
 
-        let is_measured = map.spec.migration.mode == Mode::Acknowledged;
+        let is_measured = map.spec.migration.is_measured();
         let mut overview = Overview::of(&map.spec, status, profile);
         overview.unmeasured.retain(|_| is_measured);
         let reports: HashMap<_, _> = members.iter().filter_map(ShardMember::report).collect();

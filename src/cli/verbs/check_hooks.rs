@@ -15,6 +15,9 @@ use crate::cli::output::{self, text::count};
 pub struct Args {
     /// Where the hooks are. Use a scratch service: it stops serving, and deletes --range
     url: String,
+    /// The node that the calls say they are for
+    #[arg(long, value_name = "NODE", default_value = "check")]
+    name: String,
     /// The positions to move about
     #[arg(long, value_name = "START..END", value_parser = range, allow_hyphen_values = true)]
     #[arg(default_value = "9223372036854775798..9223372036854775807")]
@@ -45,7 +48,7 @@ impl Args {
         let patience = Duration::from_secs(self.timeout_seconds.into());
         let hooks = Hooks::new(&self.url, patience).context("invalid URL")?;
         let peer = self.peer_hooks.map(|url| Hooks::new(&url, patience)).transpose();
-        let mut check = Check::new(hooks, self.range, patience);
+        let mut check = Check::new(hooks, self.name, self.range, patience);
         check.peer = peer.context("invalid --peer-hooks")?.zip(self.peer_address);
         (check.probe, check.listen, check.force) = (self.probe, self.listen, self.force);
 

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use shardmap::api::{ShardMap, ShardMember};
 use shardmap::engine::migration::{Candidate, Member, Observation, Proposal, RecoveryRequest};
+use shardmap::engine::spec::Handover;
 use shardmap::engine::status::Status;
 
 use crate::cli::client::Maps;
@@ -104,12 +105,16 @@ fn describe(proposal: &Proposal, map: &ShardMap) -> String {
     });
     let found = text::table(&["NODE", "ITS STORE", "LAST USED BY", "POSITIONS"], rows);
     let Proposal { merged, emptied, still_lost, replaced, partial_copies, stores, .. } = proposal;
+    let as_found = if map.spec.migration.handover == Handover::Exclusive {
+        "are served as their services have them, which no agent can see. On an empty volume, they \
+         come up empty."
+    } else {
+        "get the newest of what these stores have. Writes that none of them has are missing, and if \
+         one is old, keys that were deleted since come back."
+    };
     let outcomes = [
-        (
-            merged,
-            "get the newest of what these stores have. Writes that none of them has are \
-                  missing, and if one is old, keys that were deleted since come back.",
-        ),
+        (merged, as_found),
+        (&proposal.unreleased, "are still on their old holder too, which deletes them next."),
         (
             emptied,
             "are in none of these stores. Their keys are missing, and will read as not found.",

@@ -47,6 +47,7 @@ impl Args {
             map.spec.migration.mode == Mode::Acknowledged,
             "{name} has migration.mode Immediate, and so no nodes that measure it"
         );
+        ensure!(map.spec.migration.is_measured(), "{name} is run by agents, which measure nothing");
         let status = map.status.clone().unwrap_or_default();
         let mut overview = Overview::of(&map.spec, &status, &map.profile(&members));
         let failures = if self.keys { self.name_keys(&mut overview, &members).await? } else { 0 };

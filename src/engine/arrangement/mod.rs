@@ -17,7 +17,7 @@ use super::{
     Span, SpanSet, digest,
     ring::{Node, Ring},
     skip::is_false,
-    spec::{Handover, NodeSpec},
+    spec::{NodeSpec, limits::MAX_COUNT},
 };
 
 /// The shards or the ring of one layout.
@@ -203,7 +203,7 @@ impl Arrangement {
     }
 
     /// A merge patch that gives a ShardMap these shards with these owners, or this ring.
-    pub(crate) fn patch(&self, handover: Handover) -> String {
+    pub(crate) fn patch(&self) -> String {
         let spec = if let Some(ring) = &self.ring {
             let nodes: Vec<_> = (ring.nodes.iter())
                 .map(|node| json!({"name": node.name, "weight": node.weight, "zone": node.zone}))
@@ -219,7 +219,7 @@ impl Arrangement {
                 })
                 .collect();
             json!({
-                "shards": shards, "limit": handover.max_limit(), "gapPolicy": "Allow",
+                "shards": shards, "limit": MAX_COUNT, "gapPolicy": "Allow",
                 "minDepth": null, "domain": null, "loadLimit": null, "partitions": null,
             })
         };

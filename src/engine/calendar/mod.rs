@@ -16,7 +16,7 @@ use super::{
     arrangement::{PlacedShard, placed_ring},
     digest,
     ranges::GapPolicy,
-    spec::{Bounds, PartitionsSpec, ShardSpec, Spec},
+    spec::{Bounds, Handover, PartitionsSpec, ShardSpec, Spec, limits::MAX_COUNT},
     status::Calendar,
 };
 
@@ -47,7 +47,7 @@ pub(crate) fn with_shards(spec: &Spec, shards: Vec<ShardSpec>) -> Spec {
     Spec {
         shards,
         partitions: None,
-        limit: spec.migration.handover.max_limit(),
+        limit: if spec.migration.handover == Handover::Exclusive { 1 } else { MAX_COUNT },
         gap_policy: GapPolicy::Allow,
         ..spec.clone()
     }

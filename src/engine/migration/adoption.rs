@@ -41,15 +41,19 @@ impl<'a> Transition<'a> {
             self.stall(Stall::unseen_stores(&unseen));
             return true;
         }
-        match wanted.as_ref().map(|wanted| (wanted, layout_if_wanted(held, wanted))) {
+        // Services are frozen meanwhile, so their layout is adopted whatever the spec asks for next.
+        let adoptable = match &held.layout {
+            Some(layout) if self.status.is_exclusive() => Ok(Some((layout.clone(), &*held.digest))),
+            _ => wanted.as_ref().map(|wanted| layout_if_wanted(held, wanted)),
+        };
+        match adoptable {
             Err(stall) => self.stall(stall.clone()),
-            Ok((_, None)) => self.stall(Stall::layout_mismatch(node)),
-            Ok((wanted, Some(layout))) if self.yet_to_stop(held, &layout).is_empty() => {
+            Ok(None) => self.stall(Stall::layout_mismatch(node)),
+            Ok(Some((layout, digest))) if self.yet_to_stop(held, &layout).is_empty() => {
                 self.needs_fresh_members = !self.seen.members_are_fresh;
-                let digest = if held.digest.is_empty() { "" } else { &wanted.digest };
                 self.take_over(held, layout, digest);
             }
-            Ok((_, Some(layout))) => {
+            Ok(Some((layout, _))) => {
                 self.wait = Some(Wait::Adoption { nodes: self.yet_to_stop(held, &layout) });
             }
         }
@@ -153,11 +157,11 @@ impl<'a> Transition<'a> {
     fn take_over(&mut self, held: &Held, mut layout: Arrangement, digest: &str) {
         let sequence = held.sequence.max(self.status.sequence).min(MAX_SEQUENCE) + Adoption::MARGIN;
         let handover = held.handover.clone().filter(|_| self.status.is_exclusive());
-        let layouts = handover.iter().map(|it| &it.source).chain([&layout]);
+        let layouts = handover.iter().map(|it| &it.other).chain([&layout]);
         let holders: BTreeSet<String> =
             layouts.flat_map(Arrangement::nodes).map(str::to_owned).collect();
-        let reported = |node: &String| Some((node.clone(), self.report(node)?.store_id.clone()));
-        let mut stores: BTreeMap<_, _> = holders.iter().filter_map(reported).collect();
+        let reported = |node: &str| Some((node.to_owned(), self.report(node)?.store_id.clone()));
+        let mut stores: BTreeMap<_, _> = layout.nodes().into_iter().filter_map(reported).collect();
         // Where a node now reports another store, the next transition strikes it.
         stores.extend(held.stores.clone());
         // A node that was only being copied to is free to join, whatever it was sent.
@@ -222,12 +226,12 @@ impl<'a> Transition<'a> {
     }
 }
 
-/// The layout that `held` describes, if it is the spec's or there was none yet.
-fn layout_if_wanted(held: &Held, wanted: &Resolved) -> Option<Arrangement> {
+/// The layout that `held` describes and its digest, if it is the spec's or there was none yet.
+fn layout_if_wanted<'a>(held: &Held, wanted: &'a Resolved) -> Option<(Arrangement, &'a str)> {
     if held.digest.is_empty() {
-        return Some(Arrangement::default());
+        return Some((Arrangement::default(), ""));
     }
     let matches = held.digest == wanted.digest
         || held.layout.as_ref().is_some_and(|layout| layout.digest_of_patch() == wanted.digest);
-    matches.then(|| held.layout.clone().unwrap_or_else(|| wanted.arrangement.clone()))
+    matches.then(|| (held.layout.as_ref().unwrap_or(&wanted.arrangement).clone(), &*wanted.digest))
 }

@@ -112,9 +112,13 @@ impl<'a> Transition<'a> {
             Some(origin) => layouts.of(&origin.layout).held_by(&origin.node),
             // No node deletes what it has of a lost range.
             None if is_recorded => {
-                let (mut old, _) = self.status.arrangements();
-                old.exceptions.retain(|exception| !exception.lost);
-                share.union(&layouts.of(&old).held_by(node))
+                // Nor does the target of an Exclusive handover, which may have begun to serve it.
+                let read = self.status.is_exclusive().then(|| self.status.arrangement());
+                let sides = read.into_iter().chain([self.status.arrangements().0]);
+                sides.fold(share.clone(), |all, mut side| {
+                    side.exceptions.retain(|exception| !exception.lost);
+                    all.union(&layouts.of(&side).held_by(node))
+                })
             }
             None => SpanSet::default(),
         };

@@ -229,10 +229,12 @@ impl Transition<'_> {
         let is_edit = ![migration.target_digest.as_str(), ""].contains(&&*self.status.digest);
         let revert = is_edit && self.status.can_roll_back();
         let declare = self.can_be_declared_lost(&migration.waiting_for);
-        let is_freezing = self.has_frozen_ranges() && self.status.can_roll_back();
+        let frozen = match self.status.can_roll_back() {
+            true => "Ranges are frozen meanwhile: to serve them, run shardmap pause.",
+            false => "Ranges are frozen until their new holders serve.",
+        };
         let ways = [
-            is_freezing
-                .then_some("Ranges are frozen meanwhile: to serve them, run shardmap pause."),
+            self.has_frozen_ranges().then_some(frozen),
             revert.then_some("To roll back, revert the spec."),
             declare.then_some("If a store is gone for good, run shardmap declare-lost."),
         ];

@@ -1,14 +1,18 @@
 //! Where an Exclusive handover differs for the controller. Its sources freeze in one step and its
 //! targets activate in the next, so nobody serves the ranges that move until both have ended.
 
-use super::{Transition, derived::nodes_that_changed};
+use std::time::Duration;
+
+use super::{Transition, derived::nodes_that_changed, strike::borrow_holders};
 use crate::engine::{
     SpanSet,
     arrangement::{Arrangement, Exception},
-    layout::{Layout, pieces},
+    layout::{Layout, Segments, pieces},
     plan::Plan,
-    status::{HeldHandover, Migration, Step},
+    status::{HeldHandover, Migration, Side, Step},
 };
+
+const QUIET_FREEZE: Duration = Duration::from_secs(3);
 
 impl Transition<'_> {
     /// Whether the step under way is one of those two.
@@ -26,6 +30,19 @@ impl Transition<'_> {
             nodes.extend(nodes_that_changed(&old, &new, false));
         }
         nodes.into_iter().collect()
+    }
+
+    /// Whether the next status says only who has frozen so far. The API server takes most of a second
+    /// over a large one, and the status that ends the freeze would wait behind it.
+    pub(super) fn would_delay_the_handover(&mut self) -> bool {
+        let (was, is) = (self.seen.status, &self.status);
+        let is_same = (was.sequence, was.observed_generation, &was.nodes)
+            == (is.sequence, is.observed_generation, &is.nodes);
+        let freeze =
+            is.migration.as_ref().filter(|it| is.is_exclusive() && it.step == Step::FREEZE);
+        let began =
+            freeze.filter(|_| is_same && self.events.is_empty()).map(|it| it.step_started_at);
+        began.is_some_and(|began| began <= self.now && !self.has_passed(began, QUIET_FREEZE))
     }
 
     /// Takes a freeze back, because the migration has to wait. The sources serve again, and the
@@ -49,6 +66,36 @@ impl Transition<'_> {
         sourceless.intersection(&Layout::of(new).held_by_any(|node| !self.has_reported(node)))
     }
 
+    /// The positions that `node` has taken over, and that their sources may still have.
+    pub(super) fn unreleased(&self, node: &str) -> SpanSet {
+        if !matches!(self.status.step(), Some(Step::ACTIVATE | Step::SourcesReleased)) {
+            return SpanSet::default();
+        }
+        let (old, new) = self.status.arrangements();
+        Layout::of(&new).held_by(node).intersection(&Layout::of(&old).held_by_any(|it| it != node))
+    }
+
+    /// It is too late to roll back, but not to keep the ranges that the spec no longer discards: they
+    /// stay with their old holders. Returns whether there are any.
+    pub(super) fn take_discards_back(&mut self) -> bool {
+        let migration = self.status.migration.as_ref();
+        let Some(migration) = migration.filter(|it| it.step == Step::ACTIVATE) else {
+            return false;
+        };
+        let wanted = self.not_discardable(&migration.discards.iter().copied().collect());
+        if wanted.is_empty() {
+            return false;
+        }
+        let (old, mut new) = self.status.arrangements();
+        let dropped = wanted.difference(&Segments::of(&new).held());
+        if borrow_holders(&mut new, &dropped, &old) == dropped {
+            return false;
+        }
+        self.set_arrangements(old, new);
+        self.repeat_step();
+        true
+    }
+
     /// Deals the ranges of `lost` stateless nodes out to the others, keeping each shard in one piece.
     pub(super) fn spread(&self, layout: &mut Arrangement, orphans: &SpanSet, lost: &[String]) {
         let survivors = self.status.nodes.iter().filter(|node| {
@@ -61,20 +108,26 @@ impl Transition<'_> {
         }
     }
 
-    /// Goes on with a handover that an adoption has cut short: its targets may lack the last writes,
-    /// and its sources have yet to release.
-    pub(super) fn resume_handover(&mut self, HeldHandover { step, source }: HeldHandover) {
-        let (old_digest, new) = (source.digest(), self.status.arrangement());
-        let target_digest = std::mem::replace(&mut self.status.digest, old_digest);
-        let (plan, move_count) = Plan::abridged(&source, &new, 0);
+    /// Goes on with a handover that an adoption has cut short. Once reads have switched, its targets
+    /// may lack the last writes and its sources have yet to release. Before, its targets have copies
+    /// to drop.
+    pub(super) fn resume_handover(&mut self, HeldHandover { step, other }: HeldHandover) {
+        let mut migration = Migration { started_at: self.now, ..Migration::default() };
+        if step.reads() == Side::Old {
+            (migration.target_digest, migration.target) = (other.digest(), Some(other));
+            self.status.migration = Some(migration);
+            return self.begin(Step::TargetsReleased);
+        }
+        let (plan, move_count) = Plan::abridged(&other, &self.status.arrangement(), 0);
+        let target_digest = std::mem::replace(&mut self.status.digest, other.digest());
         self.status.migration = Some(Migration {
             plan: Plan::id(&self.status.digest, &target_digest),
             target_digest,
-            source: Some(source),
+            source: Some(other),
             move_count,
             share_moved: (plan.moved > 0).then(|| plan.percent_moved()),
-            started_at: self.now,
-            ..Migration::default()
+            discards: plan.discarded.spans().into(),
+            ..migration
         });
         self.begin(step);
         self.reset_steps_from(step);

@@ -162,6 +162,9 @@ pub fn advance(seen: &Observation) -> Next {
         }
         transition.describe(&wanted);
     }
+    if transition.would_delay_the_handover() {
+        transition.status.clone_from(seen.status);
+    }
     let Transition { status, events, recheck_at, needs_fresh_members, .. } = transition;
     if needs_fresh_members {
         let status = seen.status.clone();
@@ -298,6 +301,7 @@ impl<'a> Transition<'a> {
             (Some(_), Ok(wanted)) if self.status.can_roll_back() && self.is_outdated(wanted) => {
                 self.roll_back();
             }
+            (Some(_), Ok(_)) if self.take_discards_back() => {}
             (Some(_), _) => self.advance_step(),
             (None, Ok(wanted)) if self.seen.obstacle.is_none() => self.start(wanted),
             (None, _) => {}

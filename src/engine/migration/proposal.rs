@@ -47,6 +47,8 @@ pub struct Proposal {
     pub emptied: SpanSet,
     /// The positions that are lost, and would stay so.
     pub still_lost: SpanSet,
+    /// In an Exclusive handover, the positions of these stores whose source has yet to release them.
+    pub unreleased: SpanSet,
 }
 
 impl Proposal {
@@ -93,8 +95,17 @@ impl Proposal {
             !chosen.contains_key(node) && !status.is_merging(node) && !status.is_out_of_sync(node)
         };
         let trusted = in_any(&|layout| layout.held_by_any(is_trusted));
+        let mut unreleased = SpanSet::default();
         if status.is_exclusive() {
             keep_in_place(&mut stores, &whole[0], &trusted)?;
+            for node in chosen.keys() {
+                let positions = transition.unreleased(node);
+                // The source may have the only copy, so a person must ask for this by name.
+                if nodes.is_empty() && !positions.is_empty() {
+                    return Err(Unrecoverable::Unreleased((*node).to_owned(), positions));
+                }
+                unreleased = unreleased.union(&positions);
+            }
         }
         let in_stores: SpanSet = stores.iter().flat_map(|s| s.positions.spans()).copied().collect();
         let assigned = in_any(&|layout| layout.held_by_any(|node| chosen.contains_key(node)));
@@ -122,6 +133,7 @@ impl Proposal {
             merged: in_stores.intersection(&covered).difference(&trusted),
             replaced: in_stores.union(&assigned).intersection(&trusted),
             emptied,
+            unreleased,
             still_lost: in_any(&Layout::lost).difference(&in_stores),
         })
     }

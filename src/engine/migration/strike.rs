@@ -104,6 +104,14 @@ impl Transition<'_> {
         if !missing.is_empty() {
             self.stall(Stall::store_missing(&missing, &last));
         }
+        let is_target =
+            |node: &&String| self.status.is_exclusive() && !self.unreleased(node).is_empty();
+        if let Some(node) = missing.iter().find(is_target) {
+            self.notes.push(format!(
+                "What {node} has just taken over is still on its old holder, as of the freeze. To go \
+                 back to that, declare {node} lost and name the old holder to shardmap recover."
+            ));
+        }
         missing
     }
 
@@ -204,7 +212,7 @@ fn held(arrangement: &Arrangement) -> SpanSet {
 }
 
 /// Gives `orphans` the holders that they have in `other`, and returns those that have none there.
-fn borrow_holders(
+pub(super) fn borrow_holders(
     arrangement: &mut Arrangement,
     orphans: &SpanSet,
     other: &Arrangement,

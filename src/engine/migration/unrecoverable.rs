@@ -40,4 +40,9 @@ pub enum Unrecoverable {
          cannot merge them: give each node its own store, or name only one"
     )]
     Unmergeable(String, SpanSet),
+    #[error(
+        "{0} has just taken positions {1} over, and their old holder would delete its copy next: if \
+         the service of {0} still has them, name {0}; if not, declare it lost and recover the old holder"
+    )]
+    Unreleased(String, SpanSet),
 }

@@ -73,6 +73,12 @@ pub struct MigrationSpec {
 }
 
 impl MigrationSpec {
+    /// Whether the map's nodes are stores, which measure what they hold.
+    #[doc(hidden)]
+    pub fn is_measured(&self) -> bool {
+        (self.mode, self.handover) == (Mode::Acknowledged, Handover::DoubleWrite)
+    }
+
     /// The positions that may lose their last copy.
     #[doc(hidden)]
     pub fn discardable(&self) -> SpanSet {
@@ -101,13 +107,6 @@ pub enum Handover {
     DoubleWrite,
     /// The old node stops serving it before the new one starts.
     Exclusive,
-}
-
-impl Handover {
-    /// The highest `limit` that a spec may have.
-    pub(crate) fn max_limit(self) -> u32 {
-        if self == Self::Exclusive { 1 } else { limits::MAX_COUNT }
-    }
 }
 
 /// Whether a migration waits for a person.

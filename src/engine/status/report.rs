@@ -170,7 +170,8 @@ pub struct Held {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stores: BTreeMap<String, String>,
 
-    /// The layout itself, if a calendar made it, or a lost store made it differ from its plan.
+    /// The layout itself, in an Exclusive map, if a calendar made it, or if a lost store made it
+    /// differ from its plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub layout: Option<Arrangement>,
 
@@ -178,7 +179,7 @@ pub struct Held {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
 
-    /// The Exclusive handover that was under way, if reads had switched.
+    /// The Exclusive handover that was under way, if some node had a copy that reads did not use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<HeldHandover>,
 
@@ -208,13 +209,13 @@ impl Held {
     }
 }
 
-/// An Exclusive handover whose sources still had their ranges.
+/// An Exclusive handover, in brief.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct HeldHandover {
     /// The step under way.
     pub step: Step,
-    /// The old layout.
-    pub source: Arrangement,
+    /// The layout that reads did not use.
+    pub other: Arrangement,
 }

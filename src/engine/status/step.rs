@@ -109,6 +109,11 @@ impl Step {
         !self.is_rollback() && self.writes() != Side::New
     }
 
+    /// Whether it lies between the start of the copy and the end of the sources' release.
+    pub(crate) fn has_two_copies(self) -> bool {
+        matches!(self, Self::DataCopied | Self::SourcesReleased) || self.both_sides_are_whole()
+    }
+
     /// Whether the old and the new holders both have every record from the moment it starts.
     #[doc(hidden)]
     pub fn both_sides_are_whole(self) -> bool {

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use shardmap::engine::{
-    Span,
+    Span, SpanSet,
     layout::Layout,
     migration::{Proposal, Unrecoverable},
+    protocol::Duty,
     status::{FORMAT_VERSION, Origin, Quarantine, Side, Step},
 };
 
@@ -154,11 +155,61 @@ fn a_calendar_rolls() {
 }
 
 #[test]
-fn a_map_that_is_made_again_with_another_layout_takes_the_patch_of_its_nodes() {
+fn a_map_that_is_made_again_with_another_layout_adopts_the_old_one_and_migrates() {
     let mut map = moving(Step::DataCopied);
     map.report_all();
-    map.recreate().run().assert_stalled("LayoutMismatch");
-    let patch = map.members["a"].report.held.clone().unwrap().patch.unwrap();
-    map.edit(serde_json::from_str::<serde_json::Value>(&patch).unwrap()["spec"].take());
-    assert_eq!(map.run().assert_ready().holders(5)[0], "a");
+    map.recreate().run().assert_ready();
+    assert_eq!(["Adopted", "RolledBack", "Migrated"].map(|it| map.announced(it)), [1, 1, 1]);
+}
+
+#[test]
+fn no_status_is_written_in_the_first_seconds_of_a_freeze_but_the_one_that_ends_it() {
+    let mut map = moving(FREEZE);
+    assert!(map.report("c") && !map.reconcile());
+    assert!(map.wait(3).reconcile());
+    assert_eq!(map.status.migration.unwrap().waiting_for, ["a"]);
+}
+
+#[test]
+fn an_adoption_before_the_switch_has_the_targets_drop_their_copies() {
+    let mut map = exclusive(pinned(&["a", "b"]));
+    map.edit(pinned(&["b", "b"])).run_to(FREEZE).report_all();
+    map.edit(pinned(&["a", "b"])).recreate().run_to(Step::TargetsReleased);
+    assert_eq!(map.view().duty("b"), Duty::Clear(Span::new(0, 9).into()));
+    map.run().assert_ready();
+}
+
+#[test]
+fn a_range_that_is_no_longer_discarded_stays_even_when_the_rest_cannot_go_back() {
+    let mut map = exclusive(pinned(&["a", "b"]));
+    let steering = json!({"discardRanges": [{"start": 10, "end": 19}], "holdSourcesSeconds": 60});
+    map.edit(pinned(&["c"])).steer(steering).run().assert_reconciling("HoldingSources");
+    let reverted = json!({"discardRanges": null, "holdSourcesSeconds": null});
+    map.edit(pinned(&["a", "b"])).steer(reverted).run_to(Step::SourcesReleased);
+    assert_eq!(
+        (map.view().duty("b"), map.holders(15)),
+        (Duty::Nothing, ["b", "b"].map(String::from))
+    );
+    map.run().assert_ready();
+}
+
+#[test]
+fn a_target_whose_source_has_yet_to_release_is_recovered_only_by_name() {
+    let mut map = moving(ACTIVATE);
+    map.wipe("c").run().assert_stalled("StoreMissing");
+    let moved = SpanSet::from(Span::new(0, 9));
+    let unnamed = Proposal::of(&map.observation(), &[]);
+    assert_eq!(unnamed, Err(Unrecoverable::Unreleased("c".into(), moved.clone())));
+    assert_eq!(Proposal::of(&map.observation(), &["c".into()]).unwrap().unreleased, moved);
+}
+
+#[test]
+fn a_target_can_be_recovered_as_soon_as_its_source_is_lost() {
+    let mut map = moving(ACTIVATE);
+    map.strike("a");
+    let proposal = Proposal::of(&map.observation(), &["c".into()]).unwrap();
+    assert_eq!(
+        (proposal.merged, proposal.still_lost),
+        (Span::new(0, 9).into(), SpanSet::default())
+    );
 }

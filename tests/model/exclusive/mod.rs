@@ -66,7 +66,7 @@ impl Model for System {
         actions.extend(World::PROGRESS);
         actions.extend([Action::Arrive, Action::Resume, Action::Withdraw]);
         actions.extend([0, 1, 2].map(Action::Remount));
-        if world.edits < self.scope.edits || self.pass(world.api).1 == "LayoutMismatch" {
+        if world.edits < self.scope.edits {
             actions.push(Action::Edit);
         }
         let (faults, most) = self.scope.faults;
@@ -89,9 +89,7 @@ impl Model for System {
                 system.scope.is_stateless || ranges.all(|it| it.is_current || !it.is_served)
             }),
             Property::always(KEPT, |system: &Self, world: &World| {
-                let is_kept = |at| {
-                    world.services.iter().any(|it| it.at[at as usize].is_current || it.is_gone)
-                };
+                let is_kept = |at| world.services.iter().any(|it| it.at[at as usize].is_current);
                 system.scope.is_stateless || (0..POSITIONS as u8).all(is_kept)
             }),
             Property::always(THAWED, is_served_at_rest),
@@ -114,7 +112,6 @@ fn is_served_at_rest(system: &System, world: &World) -> bool {
     };
     let has_died = world.services.iter().any(|service| service.is_gone);
     match system.pass(world.api).1 {
-        "LayoutMismatch" => true,
         _ if has_died => (0..POSITIONS).all(is_served),
         _ if world.is_neglected() => true,
         reason => ["Settled", "Paused"].contains(&reason) && (0..POSITIONS).all(is_served),

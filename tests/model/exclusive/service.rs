@@ -36,6 +36,12 @@ fn positions(ranges: &SpanSet) -> impl Iterator<Item = usize> {
 }
 
 impl Service {
+    /// What it had still counts as kept: no other node is to blame for that.
+    pub fn die(&mut self) {
+        self.is_gone = true;
+        self.at.iter_mut().for_each(|range| range.is_served = false);
+    }
+
     pub fn restart(&mut self, assignment: &Assignment) {
         self.fence = assignment.sequence;
         for (position, range) in self.at.iter_mut().enumerate() {

@@ -232,7 +232,7 @@ impl World {
             Action::Withdraw => _ = self.api.declared.take_if(|it| !self.services[it.0].is_gone),
             Action::Edit => {
                 self.api.map.layout = 1 - self.api.map.layout;
-                self.edits += u8::from(self.edits < system.scope.edits);
+                self.edits += 1;
             }
             Action::Suffer(_, node) if self.services[node].is_gone => return None,
             Action::Suffer(fault, node) => {
@@ -275,8 +275,7 @@ impl World {
             {
                 self.api.declared = Some((node, false));
                 if fault == Fault::Dies {
-                    (self.services[node].is_gone, self.services[node].at) =
-                        (true, Default::default());
+                    self.services[node].die();
                     self.late.take_if(|late| late.0 == node);
                 }
             }

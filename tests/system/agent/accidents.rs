@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use shardmap::engine::Span;
+
 use super::*;
 
 #[tokio::test]
@@ -31,6 +33,18 @@ async fn an_agent_on_the_wrong_folder_stops_its_service_until_it_is_put_right_or
     assert!(
         !cluster.all.take_calls().iter().any(|call| ["copy", "release"].contains(&&*call.hook))
     );
+}
+
+#[tokio::test]
+async fn an_agent_on_a_copy_of_the_folder_starts_no_second_service_and_gives_way() {
+    let cluster = Cluster::of_two_shards().await;
+    let (copy, twin) = (cluster.state("copy"), cluster.all.start("twin"));
+    fs::create_dir(&copy).unwrap();
+    fs::copy(cluster.state("a").join("agent.json"), copy.join("agent.json")).unwrap();
+    let mut second = Agent::of(&cluster.ns, "a", twin.port, twin.port, &copy).process.unwrap();
+    assert!(!second.exit().await.success() && second.log().contains("another process"));
+    assert_eq!(cluster.all.take_story(), [format!("twin freeze {} -", Span::ALL)]);
+    cluster.served_by("ab").await;
 }
 
 #[tokio::test]

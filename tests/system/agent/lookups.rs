@@ -31,6 +31,11 @@ async fn lookups_follow_an_immediate_map_and_go_on_without_the_api_server() {
     );
     assert_eq!(agent.get("/v1/assignment").await.0, 404);
 
+    let idle = join_all((0..950).map(|_| TcpStream::connect(("127.0.0.1", agent.port)))).await;
+    let asked = timeout(Duration::from_secs(20), agent.get(&path)).await;
+    assert_eq!(asked.expect("idle connections give way long before they time out").0, 200);
+    drop(idle);
+
     relay.cut();
     ns.put("m", &on("q")).await;
     ns.ready("m").await;

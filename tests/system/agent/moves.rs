@@ -16,6 +16,7 @@ async fn a_range_moves_by_four_calls_and_no_other_service_hears_of_it() {
     let call = |node, hook, step, peer: usize| {
         let Service { name, port, .. } = &cluster.services[peer];
         json!([node, hook, {
+            "node": node,
             "sequence": first + step,
             "ranges": [{"start": "0", "end": "9"}],
             "shards": ["s0"],

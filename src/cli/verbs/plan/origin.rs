@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
-use shardmap::engine::spec::{Mode, Spec};
+use shardmap::engine::spec::Spec;
 use shardmap::engine::{status::Status, usage::Profile};
 
 use crate::cli::{client::Maps, flags::ClusterFlags, input::manifest::Manifest};
@@ -38,7 +38,7 @@ impl Origin {
         let Some(map) = maps.find(name).await? else { return Ok(None) };
         manifest.check_change_from(&map.spec)?;
         let profile = map.profile(&maps.members(name).await?);
-        let profile = Some(profile).filter(|_| map.spec.migration.mode == Mode::Acknowledged);
+        let profile = Some(profile).filter(|_| map.spec.migration.is_measured());
         Self { spec: map.spec, status: map.status.unwrap_or_default(), is_guess: false, profile }
             .at_rest(name)
             .map(Some)

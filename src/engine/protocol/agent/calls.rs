@@ -26,6 +26,13 @@ pub enum Hook {
     Release,
 }
 
+impl Hook {
+    /// Whether ranges may be out of service until it is done.
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Freeze | Self::Activate)
+    }
+}
+
 impl fmt::Display for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -27,6 +27,8 @@ use crate::engine::{
     status::{Report, Status},
 };
 
+const EMPTY_FOLDER: &str = "its --state is empty, so its service serves nothing";
+
 /// One piece of I/O. Before each, publish the [`Agent::assignment`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Task {
@@ -125,13 +127,20 @@ impl Agent {
         self.refill();
     }
 
+    /// Another process has the better claim to the node. The tasks that are left stop the service.
+    pub fn handle_rival(&mut self) {
+        self.reconciler.handle_store_failure();
+        self.agenda.clear();
+        self.refill();
+    }
+
     /// The task from [`poll_task`](Self::poll_task) has ended.
     pub fn handle_outcome(&mut self, outcome: Outcome) {
         match (self.agenda.pop_front(), outcome) {
             (None, _) => return,
             (Some(Task::Call(call) | Task::Confirm(call)), _) => self.handle_answer(call, outcome),
             (Some(Task::Save(ledger)), Outcome::Done) => self.ledger = ledger,
-            (Some(Task::Save(_)), _) => self.handle_failed_save(),
+            (Some(save @ Task::Save(_)), _) => self.handle_failed_save(save),
             _ => {}
         }
         if self.agenda.is_empty() {
@@ -159,11 +168,13 @@ impl Agent {
     }
 
     /// A full disk must keep a service neither from stopping, nor from serving what it did.
-    fn handle_failed_save(&mut self) {
+    fn handle_failed_save(&mut self, save: Task) {
         match self.reconciler.poll_task() {
             Some(node::Task::TrySave(_)) => self.outcome = node::Outcome::Failed,
             Some(node::Task::Admit(None)) => {}
-            _ => self.agenda = [Task::Pause, Task::ReadMap].into(),
+            // No map would interrupt it, not even one that tells the node to stop.
+            _ if self.reconciler.is_deciding() => self.agenda = [Task::Pause, Task::ReadMap].into(),
+            _ => [save, Task::Pause].into_iter().for_each(|task| self.agenda.push_front(task)),
         }
     }
 
@@ -187,6 +198,9 @@ impl Agent {
             FlushReport => self.agenda.push_back(Task::FlushReport),
             Report(mut report) => {
                 report.heard_sequence = self.service.view().map_or(0, View::sequence);
+                if report.quarantine.is_some() && self.ledger.state.is_none() {
+                    report.message = Some(EMPTY_FOLDER.to_owned());
+                }
                 self.agenda.push_back(Task::Report(Box::new(report)));
             }
             Save(state) | TrySave(state) => {

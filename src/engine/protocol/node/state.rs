@@ -121,19 +121,23 @@ impl State {
         let (read, readers) = (status.arrangement(), self.possible_readers());
         let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
         let handover = status.migration.as_ref().filter(|it| {
-            status.is_exclusive() && matches!(it.step, Step::ACTIVATE | Step::SourcesReleased)
+            status.is_exclusive() && (it.step.has_two_copies() || it.step == Step::TargetsReleased)
         });
+        let handover = handover.and_then(|it| {
+            Some(HeldHandover { step: it.step, other: it.source.clone().or(it.target.clone())? })
+        });
+        let is_spelt_out =
+            read.digest() != *digest || status.calendar.is_some() || status.is_exclusive();
         Held {
-            handover: handover
-                .map(|it| HeldHandover { step: it.step, source: status.arrangements().0 }),
+            handover,
             placement: Some(self.placement),
             reported_sequence: status.reported_sequence,
             stores: readers.into_iter().filter_map(store).collect(),
             recovery: status.recovery.clone(),
             min_in_sync: status.replication.map(|replication| replication.min_in_sync),
             out_of_sync: status.out_of_sync.clone(),
-            patch: Some(read.patch(status.handover)),
-            layout: (read.digest() != *digest || status.calendar.is_some()).then_some(read),
+            patch: (!status.is_exclusive()).then(|| read.patch()),
+            layout: is_spelt_out.then_some(read),
             ..Held::new(&self.uid, status.sequence, digest)
         }
     }
@@ -184,8 +188,7 @@ impl State {
         let status = &self.status;
         // An Exclusive handover does not wait for every node, so any may be two steps ahead.
         let is_both = |step: Step| {
-            step.both_sides_are_whole()
-                || status.is_exclusive() && matches!(step, Step::DataCopied | Step::SourcesReleased)
+            step.both_sides_are_whole() || status.is_exclusive() && step.has_two_copies()
         };
         let mut readers: BTreeSet<String> = if status.step().is_some_and(is_both) {
             status.holders().into_iter().collect()
