@@ -112,12 +112,12 @@ spec:
                     description: A hash of the layout that reads used under that status, as the spec asked for it.
                     type: string
                   handover:
-                    description: The Exclusive handover that was under way, if reads had switched.
+                    description: The Exclusive handover that was under way, if some node had a copy that reads did not use.
                     nullable: true
                     properties:
-                      source:
+                      other:
                         default: {}
-                        description: The old layout.
+                        description: The layout that reads did not use.
                         properties:
                           exceptions:
                             description: Overrides shards and ring for the ranges whose last owner lost its store.
@@ -208,7 +208,7 @@ spec:
                         type: string
                     type: object
                   layout:
-                    description: The layout itself, if a calendar made it, or a lost store made it differ from its plan.
+                    description: The layout itself, in an Exclusive map, if a calendar made it, or if a lost store made it differ from its plan.
                     nullable: true
                     properties:
                       exceptions:

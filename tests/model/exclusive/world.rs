@@ -121,7 +121,8 @@ impl System {
             (seen.uid, seen.members, seen.members_are_fresh) = (UIDS[api.map.uid], &members, true);
 
             let mut next = advance(&seen).status;
-            let reason = &*next.condition(Condition::READY).unwrap().reason.clone().leak();
+            let ready = next.condition(Condition::READY);
+            let reason = ready.map_or("Unchanged", |ready| ready.reason.clone().leak());
             (next.conditions, next.summary, next.last_migration) = (vec![], vec![], None);
             next.migration.iter_mut().for_each(|migration| migration.waiting_for.clear());
             next.nodes
