@@ -30,7 +30,6 @@ async fn a_range_moves_by_four_calls_and_no_other_service_hears_of_it() {
         ("a", "release", 6, 2),
     ];
     assert_eq!(seen, wanted.map(|(node, hook, step, peer)| call(node, hook, step, peer)));
-    println!("frozen for {:?}", calls[2].at - calls[1].at);
 }
 
 #[tokio::test]
@@ -131,5 +130,31 @@ async fn a_ring_grows_in_calls_of_bounded_size_and_lookups_agree_with_the_servic
         let found = cluster.agents[0].get_where(&path, |it| it["sequence"] == sequence).await;
         let server = cluster.all.server_of(ring::hash(key.as_bytes()).into());
         assert_eq!(found["owners"][0]["name"].as_str(), server);
+    }
+}
+
+#[tokio::test]
+#[ignore = "measures, and takes minutes"]
+async fn how_long_ranges_are_frozen() {
+    for shards in [12, 1000, 2500, 5000] {
+        let owned_by =
+            |owners: &str| pinned(&owners.chars().cycle().take(shards).collect::<String>());
+        let (cluster, mut windows) = (Cluster::start(&owned_by("ab")).await, Vec::new());
+        for owners in ["abc", "ab", "abc", "ab", "abc"] {
+            cluster.ns.put("m", &owned_by(owners)).await;
+            // Reading the map meanwhile would slow the API server down.
+            let mut calls = Vec::new();
+            let has_released = async || {
+                calls.extend(cluster.all.take_calls());
+                calls.iter().any(|call| call.hook == "release").then_some(())
+            };
+            eventually("a release", has_released).await;
+            let times = |hook| calls.iter().filter(move |it| it.hook == hook).map(|it| it.at);
+            windows.push(times("activate").max().unwrap() - times("freeze").min().unwrap());
+            cluster.ns.ready("m").await;
+            cluster.all.take_calls();
+        }
+        windows.sort();
+        println!("{shards} shards: frozen for {:.0?}, at most {:.0?}", windows[2], windows[4]);
     }
 }
