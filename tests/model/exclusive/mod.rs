@@ -186,6 +186,15 @@ fn a_lost_node_leaves_no_stale_copy_in_service_and_no_stateless_range_unserved()
 }
 
 #[test]
+#[ignore = "takes minutes"]
+fn a_crash_a_late_call_or_a_pause_may_come_with_any_accident() {
+    assert_holds(scope(GROW, 2, CRASHES, 2));
+    assert_holds(scope(GROW, 1, &[Dies, CallIsLate, AgentCrashes, Pause], 2));
+    assert_holds(scope(GROW, 1, &[WrongVolume, CallIsLate, AgentCrashes, Pause], 2));
+    assert_holds(scope(GROW, 1, &[MapIsMadeAgain, CallIsLate, AgentCrashes, Pause], 2));
+}
+
+#[test]
 fn each_rule_of_the_contract_is_needed() {
     let cases = [
         (Sabotage::TakesLateCalls, &[ONE_SERVER, CURRENT, KEPT, THAWED][..]),

@@ -155,6 +155,7 @@ async fn how_long_ranges_are_frozen() {
             cluster.all.take_calls();
         }
         windows.sort();
-        println!("{shards} shards: frozen for {:.0?}, at most {:.0?}", windows[2], windows[4]);
+        let [median, most] = [2, 4].map(|rank| windows[rank].as_millis());
+        println!("{shards} shards: frozen for {median} ms, at most {most} ms");
     }
 }

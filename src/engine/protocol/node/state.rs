@@ -118,7 +118,11 @@ impl State {
             Some(migration) if migration.reads == Side::New => &migration.target_digest,
             _ => &status.digest,
         };
-        let (read, readers) = (status.arrangement(), self.possible_readers());
+        let (read, mut readers) = (status.arrangement(), self.possible_readers());
+        if status.is_exclusive() && status.step() == Some(Step::DoubleWritesEnabled) {
+            // A target may have begun to copy, and must be told to drop that.
+            readers.extend(status.holders());
+        }
         let store = |node: String| Some((node.clone(), status.store_id(&node)?.to_owned()));
         let handover = status.migration.as_ref().filter(|it| {
             status.is_exclusive() && (it.step.has_two_copies() || it.step == Step::TargetsReleased)
