@@ -193,6 +193,10 @@ impl World {
         self.services.iter().filter(|service| service.at[position].is_served).count()
     }
 
+    pub fn has_stopped(&self, node: usize) -> bool {
+        self.api.reports[node].message.is_some() && self.nodes[node].agent.poll_task().is_none()
+    }
+
     /// Whether a person has yet to put something right.
     pub fn is_neglected(&self) -> bool {
         self.api.declared.is_some() || self.nodes.iter().any(|node| node.unmounted.is_some())
