@@ -59,26 +59,27 @@ impl Member {
         lookups: Arc<Lookups>,
         telemetry: &Telemetry,
     ) -> Self {
-        let report = Report { address: Some(node.address.clone()), ..Report::default() };
         let help = "Calls of the service's hooks";
         let calls = telemetry.register("agent_hook_calls", help, Family::default());
-        Self { node, folder, followed, lookups, report: watch::Sender::new(report), calls }
+        Self { node, folder, followed, lookups, report: watch::Sender::default(), calls }
     }
 
     /// Runs until something needs a person. It blocks, so it must not run on an async worker.
     pub(super) async fn run(&self, client: kube::Client, map: &str, ledger: Ledger) -> Error {
         let name = &self.node.name;
         let reporter = Reporter::new(client, map, name, &self.followed, &self.report).await;
+        let is_elsewhere = |address: &str| address != self.node.address;
+        let earlier = reporter.predecessor().filter(|report| !report.store_id.is_empty());
+        if earlier.is_none_or(|report| report.address.as_ref() == Some(&self.node.address)) {
+            self.report_address();
+        }
         let said = self.report.borrow().clone();
         let mut agent = Agent::new(name, &self.folder.owner, ledger, said, &random_id());
-        let is_elsewhere = |address: &str| address != self.node.address;
-        let earlier = reporter.predecessor().and_then(|report| report.address.as_deref());
         let mut driver = Driver {
             member: self,
             reporter: &reporter,
             voice: Voice::new(&self.report),
             backoff: Backoff::new(SHORTEST_PAUSE, LONGEST_PAUSE),
-            may_have_twin: earlier.is_some_and(is_elsewhere),
             began: Instant::now(),
         };
         let rival = tokio::select! {
@@ -92,6 +93,11 @@ impl Member {
         Error::NameTaken(rival.address)
     }
 
+    /// From then on, clients and targets come to this service.
+    fn report_address(&self) {
+        self.report.send_modify(|report| report.address = Some(self.node.address.clone()));
+    }
+
     /// The latest map that is `wanted`, once there is one that hooks can be driven by.
     async fn map(
         &self,
@@ -99,7 +105,8 @@ impl Member {
     ) -> Result<Arc<ShardMap>, Error> {
         let mut maps = self.followed.map.clone();
         loop {
-            if let Some(map) = maps.borrow_and_update().clone() {
+            let latest = maps.borrow_and_update().clone();
+            if let Some(map) = latest {
                 if map.spec.migration.handover != Handover::Exclusive {
                     return Err(Error::NotExclusive);
                 }
@@ -122,8 +129,6 @@ struct Driver<'a> {
     reporter: &'a Reporter<'a>,
     voice: Voice<'a>,
     backoff: Backoff,
-    /// Whether the node last served at another address, where it may still do so.
-    may_have_twin: bool,
     /// When the agent began to act on the latest map.
     began: Instant,
 }
@@ -199,19 +204,21 @@ impl Driver<'_> {
         Outcome::Done
     }
 
-    /// An agent on a copy of the folder must not start a second service. The original would write its
-    /// own report back, again and again, until one of them gives way.
+    /// Where the node last served at another address, this may be a copy of its folder, which must
+    /// neither serve nor be copied from. The original would write its own report back, again and
+    /// again, until one of them gives way.
     async fn rule_out_twin(&mut self) {
-        let Member { node, followed, .. } = self.member;
+        let Member { node, followed, report, .. } = self.member;
         let is_ours = |members: &Members| {
             let report = members.get(&node.name).and_then(|member| member.status.as_ref());
-            report.is_none_or(|report| report.address.as_ref() == Some(&node.address))
+            report.is_none_or(|report| report.address.is_none())
         };
         let mut members = followed.members.clone();
-        while self.may_have_twin {
+        while report.borrow().address.is_none() {
             _ = members.wait_for(is_ours).await;
-            self.may_have_twin =
-                timeout(PATIENCE, members.wait_for(|it| !is_ours(it))).await.is_ok();
+            if timeout(PATIENCE, members.wait_for(|it| !is_ours(it))).await.is_err() {
+                self.member.report_address();
+            }
         }
     }
 

@@ -74,9 +74,7 @@ pub enum Error {
     #[error("cannot use --state {}", .0.display())]
     State(PathBuf, #[source] io::Error),
     /// Another process keeps reporting as this node.
-    #[error(
-        "another process, for {0:?}, is running as this node: stop that one, or correct --name"
-    )]
+    #[error("another process, at {0:?}, is running as this node: stop that one, or correct --name")]
     NameTaken(String),
     /// Hooks cannot do what the map asks for.
     #[error(

@@ -114,7 +114,7 @@ fn describe(proposal: &Proposal, map: &ShardMap) -> String {
     };
     let outcomes = [
         (merged, as_found),
-        (&proposal.unreleased, "are still on their old holder too, which deletes them next."),
+        (&proposal.unreleased, "may still be on their old holder, which deletes them next."),
         (
             emptied,
             "are in none of these stores. Their keys are missing, and will read as not found.",

@@ -68,11 +68,13 @@ impl Transition<'_> {
 
     /// The positions that `node` has taken over, and that their sources may still have.
     pub(super) fn unreleased(&self, node: &str) -> SpanSet {
-        if !matches!(self.status.step(), Some(Step::ACTIVATE | Step::SourcesReleased)) {
-            return SpanSet::default();
-        }
+        let may_have_them = |source: &str| match self.status.step() {
+            Some(Step::ACTIVATE) => source != node,
+            Some(Step::SourcesReleased) => source != node && !self.has_reported(source),
+            _ => false,
+        };
         let (old, new) = self.status.arrangements();
-        Layout::of(&new).held_by(node).intersection(&Layout::of(&old).held_by_any(|it| it != node))
+        Layout::of(&new).held_by(node).intersection(&Layout::of(&old).held_by_any(may_have_them))
     }
 
     /// It is too late to roll back, but not to keep the ranges that the spec no longer discards: they

@@ -301,7 +301,7 @@ impl<'a> Transition<'a> {
             (Some(_), Ok(wanted)) if self.status.can_roll_back() && self.is_outdated(wanted) => {
                 self.roll_back();
             }
-            (Some(_), Ok(_)) if self.take_discards_back() => {}
+            (Some(_), _) if self.take_discards_back() => {}
             (Some(_), _) => self.advance_step(),
             (None, Ok(wanted)) if self.seen.obstacle.is_none() => self.start(wanted),
             (None, _) => {}

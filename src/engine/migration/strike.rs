@@ -104,8 +104,9 @@ impl Transition<'_> {
         if !missing.is_empty() {
             self.stall(Stall::store_missing(&missing, &last));
         }
-        let is_target =
-            |node: &&String| self.status.is_exclusive() && !self.unreleased(node).is_empty();
+        // From the next step on, the old holder may have deleted it without having said so yet.
+        let is_before_release = self.has_frozen_ranges();
+        let is_target = |node: &&String| is_before_release && !self.unreleased(node).is_empty();
         if let Some(node) = missing.iter().find(is_target) {
             self.notes.push(format!(
                 "What {node} has just taken over is still on its old holder, as of the freeze. To go \

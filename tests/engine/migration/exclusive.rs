@@ -204,6 +204,29 @@ fn a_target_whose_source_has_yet_to_release_is_recovered_only_by_name() {
 }
 
 #[test]
+fn nobody_is_sent_back_to_a_source_that_may_have_released() {
+    for (step, is_sent_back) in [(ACTIVATE, true), (Step::SourcesReleased, false)] {
+        let mut map = moving(step);
+        map.set_up("b", false).report("a");
+        map.wipe("c").run().assert_stalled("StoreMissing");
+        assert_eq!(map.status.summary.concat().contains("still on its old holder"), is_sent_back);
+        assert_eq!(Proposal::of(&map.observation(), &[]).is_err(), is_sent_back);
+    }
+}
+
+#[test]
+fn a_range_that_is_no_longer_discarded_stays_even_if_the_edit_has_a_mistake() {
+    let mut map = exclusive(pinned(&["a", "b"]));
+    let steering = json!({"discardRanges": [{"start": 10, "end": 19}]});
+    map.edit(pinned(&["c"])).steer(steering).run_to(ACTIVATE);
+    let mut mistaken = pinned(&["c", "b"]);
+    mistaken["shards"][1]["end"] = 0.into();
+    map.edit(mistaken).steer(json!({"discardRanges": null})).run();
+    assert!(map.status.is("Stalled"));
+    assert_eq!(map.holders(15), ["b", "b"].map(String::from));
+}
+
+#[test]
 fn a_target_can_be_recovered_as_soon_as_its_source_is_lost() {
     let mut map = moving(ACTIVATE);
     map.strike("a");

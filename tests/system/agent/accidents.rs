@@ -42,7 +42,13 @@ async fn an_agent_on_a_copy_of_the_folder_starts_no_second_service_and_gives_way
     fs::create_dir(&copy).unwrap();
     fs::copy(cluster.state("a").join("agent.json"), copy.join("agent.json")).unwrap();
     let mut second = Agent::of(&cluster.ns, "a", twin.port, twin.port, &copy).process.unwrap();
-    assert!(!second.exit().await.success() && second.log().contains("another process"));
+    let owner = cluster.agents[1].get_where("/v1/owners?position=0", |it| {
+        let address = it["owners"][0]["address"].as_str().unwrap_or_default();
+        assert!(!address.ends_with(&format!(":{}", twin.port)), "others are sent to the copy");
+        second.log().contains("correct --name")
+    });
+    owner.await;
+    assert!(!second.exit().await.success());
     assert_eq!(cluster.all.take_story(), [format!("twin freeze {} -", Span::ALL)]);
     cluster.served_by("ab").await;
 }

@@ -72,7 +72,7 @@ impl Service {
         let had_store = (status.node(&self.node))
             .is_some_and(|it| it.store_id.is_some() || it.lost_store_id.is_some());
         self.suspected = match self.kept {
-            None if had_store && !spec.migration.stateless => {
+            None if had_store && !spec.migration.stateless && status.check().is_ok() => {
                 Layout::of(&status.arrangement()).covered()
             }
             _ => SpanSet::default(),
