@@ -32,7 +32,7 @@ async fn nobody_acts_on_owners_that_were_edited_by_hand() {
 async fn members_report_the_format_that_they_read_and_the_controller_writes_the_lowest() {
     let (mut deployment, client) = Deployment::filled(Kind::Folder, 1, 1).await;
     let readable = deployment.report_where(0, |_| true).await.format_version;
-    assert_eq!((readable, deployment.status().await.format_version), (3, 1));
+    assert_eq!((readable, deployment.status().await.format_version), (4, 1));
 
     deployment.controller = None;
     patch_status(&deployment, "formatVersion", json!(readable + 1));
