@@ -90,7 +90,7 @@ impl Member {
             agent.handle_rival();
             _ = timeout(LAST_FREEZE, driver.finish(&mut agent)).await;
         }
-        Error::NameTaken(rival.address)
+        Error::NameTaken { address: rival.address, store: rival.store }
     }
 
     /// From then on, clients and targets come to this service.

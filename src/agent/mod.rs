@@ -74,8 +74,16 @@ pub enum Error {
     #[error("cannot use --state {}", .0.display())]
     State(PathBuf, #[source] io::Error),
     /// Another process keeps reporting as this node.
-    #[error("another process, at {0:?}, is running as this node: stop that one, or correct --name")]
-    NameTaken(String),
+    #[error(
+        "another process is running as this node, with store {store:?} and address {address:?}: \
+         stop that one, or correct --name"
+    )]
+    NameTaken {
+        /// Its `--advertise`, or nothing if it has yet to serve.
+        address: String,
+        /// The id in its `--state`.
+        store: String,
+    },
     /// Hooks cannot do what the map asks for.
     #[error(
         "hooks need a ShardMap that was created with migration.mode Acknowledged and \

@@ -82,6 +82,9 @@ impl Rivalry {
         let patience = match (has_data(&ours), has_data(&theirs)) {
             (true, false) => return false,
             (false, true) => WEAK,
+            // An agent has no address until it serves. A copy of its folder must not wear it down.
+            _ if ours.address.is_some() && theirs.address.is_none() => return false,
+            _ if ours.address.is_none() && theirs.address.is_some() => WEAK,
             _ if self.predecessor.as_ref() == Some(&theirs) => WEAK,
             _ if ours > theirs => TIED,
             _ => STRONG,
@@ -127,6 +130,16 @@ mod tests {
             assert_eq!(yields(&a, &b, true, recorded, 1), Some(3));
             assert_eq!(yields(&b, &a, false, recorded, 1), Some(9));
             assert_eq!(yields(&a, &b, false, recorded, 1), Some(15));
+        }
+    }
+
+    #[test]
+    fn one_that_serves_never_gives_way_to_one_that_has_yet_to() {
+        let serving = report("a:1", "same");
+        let waiting = Report { address: None, ..serving.clone() };
+        for is_newcomer in [false, true] {
+            assert_eq!(yields(&serving, &waiting, is_newcomer, Some("same"), 1), None);
+            assert_eq!(yields(&waiting, &serving, is_newcomer, Some("same"), 1), Some(3));
         }
     }
 
