@@ -9,8 +9,7 @@
 //! | `TargetsReleased`, in a rollback | serves | deletes |
 
 use crate::engine::{
-    Span, SpanSet,
-    layout::Holders,
+    SpanSet,
     protocol::{Duty, View},
     status::Step,
 };
@@ -64,19 +63,6 @@ impl View {
             _ => SpanSet::default(),
         };
         self.read().layout.held_by(node).union(&unread)
-    }
-
-    /// The positions that it loses.
-    pub(super) fn outgoing(&self, node: &str) -> SpanSet {
-        self.old.layout.held_by(node).difference(&self.new_side().layout.held_by(node))
-    }
-
-    /// The ranges that it gains and the old layout has, each with its source unless that was lost.
-    fn incoming(&self, node: &str) -> impl Iterator<Item = (Span, Holders)> {
-        let gained =
-            self.new_side().layout.held_by(node).difference(&self.old.layout.held_by(node));
-        let sources = gained.spans().to_vec().into_iter().flat_map(|it| self.old.layout.within(it));
-        sources.map(|(span, from)| (span, from.clone()))
     }
 
     /// No copy begins before the map has recorded the node's store.

@@ -63,7 +63,6 @@ impl View {
     /// What `node` must do to its store. It must do it to the end once, and then never again.
     pub fn duty(&self, node: &str) -> Duty {
         let (old, new) = (&self.old.layout, &self.new_side().layout);
-        let gained = || new.held_by(node).difference(&old.held_by(node));
         match &self.recovery {
             _ if self.is_exclusive => return self.handover_duty(node),
             _ if !self.is_in_sync(node) => return self.catch_up(node),
@@ -76,20 +75,35 @@ impl View {
             _ => {}
         }
         match self.step.filter(|_| !self.step_is_done) {
-            Some(Step::Planned) => Duty::clear(gained()),
+            Some(Step::Planned) => Duty::clear(self.gained(node)),
             Some(Step::DataCopied) => {
-                let gained = gained();
-                let sources = gained.spans().iter().flat_map(|&span| old.within(span));
-                let sources = sources.filter(|(_, holders)| !holders.is_empty());
-                Duty::copy(sources.map(|(span, from)| (span, self.those_in_sync(from))).collect())
+                let sources = self.incoming(node).filter(|(_, holders)| !holders.is_empty());
+                Duty::copy(sources.map(|(span, from)| (span, self.those_in_sync(&from))).collect())
             }
             // What is left of a lost range may be all that a person has to recover it from.
-            Some(Step::SourcesReleased) => {
-                Duty::clear(old.held_by(node).difference(&new.held_by(node).union(&new.lost())))
-            }
-            Some(Step::TargetsReleased) => Duty::clear(gained().difference(&old.lost())),
+            Some(Step::SourcesReleased) => Duty::clear(self.outgoing(node).difference(&new.lost())),
+            Some(Step::TargetsReleased) => Duty::clear(self.gained(node).difference(&old.lost())),
             _ => Duty::Nothing,
         }
+    }
+
+    fn gained(&self, node: &str) -> SpanSet {
+        self.new_side().layout.held_by(node).difference(&self.old.layout.held_by(node))
+    }
+
+    /// The positions that `node` loses.
+    pub(in crate::engine::protocol) fn outgoing(&self, node: &str) -> SpanSet {
+        self.old.layout.held_by(node).difference(&self.new_side().layout.held_by(node))
+    }
+
+    /// The ranges that it gains and the old layout has, each with its sources unless they were lost.
+    pub(in crate::engine::protocol) fn incoming(
+        &self,
+        node: &str,
+    ) -> impl Iterator<Item = (Span, Holders)> {
+        let gained = self.gained(node).spans().to_vec();
+        let sources = gained.into_iter().flat_map(|span| self.old.layout.within(span));
+        sources.map(|(span, from)| (span, from.clone()))
     }
 
     /// Who else keeps `position` beside `node`, and the last position up to which they are the same.
