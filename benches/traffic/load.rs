@@ -1,5 +1,6 @@
 //! Fills a server and puts it under load.
 
+use std::fmt::Display;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -8,14 +9,17 @@ use tokio::task::JoinSet;
 
 use crate::harness::{run, valkey::connect};
 
-const ROUNDS: usize = 7;
-const TURN: Duration = Duration::from_secs(2);
+pub const ROUNDS: usize = 7;
+pub const TURN: Duration = Duration::from_secs(2);
+/// How many keys a load draws from, unless a benchmark is about their number.
+pub const KEYS: usize = 100_000;
+pub const VALUE: &[u8] = &[b'v'; 64];
 
-/// How many clients there are, and how many GETs each has in flight.
+/// How many clients there are, and how many commands each has in flight.
 #[derive(Clone, Copy)]
 pub struct Load {
-    clients: usize,
-    pipeline: usize,
+    pub clients: usize,
+    pub pipeline: usize,
 }
 
 pub const ONE_AT_A_TIME: Load = Load { clients: 1, pipeline: 1 };
@@ -59,35 +63,46 @@ async fn get(client: &mut MultiplexedConnection, n: usize) -> bool {
     redis::Cmd::get(key(n)).query_async::<Option<Vec<u8>>>(client).await.unwrap().is_some()
 }
 
-/// Takes turns between the servers, each a name and a port, and reports their GETs a second.
-pub fn compare(title: &str, load: Load, keys: usize, servers: &[(&str, u16)]) {
+/// Takes turns between the servers, each a name and a port, and reports their commands a second.
+pub fn compare(title: &str, command: &str, load: Load, keys: usize, servers: &[(&str, u16)]) {
+    let rate = |port, requests| per_second(port, command, load, keys, requests);
     // A trial warms each server up, and tells how many requests fill a turn.
-    let trial = 20 * load.clients * load.pipeline;
-    let turn = |port| (gets_per_second(port, load, keys, trial) * TURN.as_secs_f64()) as usize;
+    let turn =
+        |port| (rate(port, 100 * load.clients * load.pipeline) * TURN.as_secs_f64()) as usize;
     let turns: Vec<_> = servers.iter().map(|&(_, port)| (port, turn(port))).collect();
     let mut series: Vec<_> = servers.iter().map(|&(name, _)| (name, Vec::new())).collect();
     for _ in 0..ROUNDS {
         for (&(port, requests), (_, rates)) in turns.iter().zip(&mut series) {
-            rates.push(gets_per_second(port, load, keys, requests));
+            rates.push(rate(port, requests));
         }
     }
     let Load { clients, pipeline } = load;
-    report(&format!("{title}: GETs a second, clients {clients}, pipeline {pipeline}"), &series);
+    report(
+        &format!("{title}: {command}s a second, clients {clients}, pipeline {pipeline}"),
+        &series,
+    );
 }
 
-/// It fails on any error reply.
-fn gets_per_second(
-    port: u16,
-    Load { clients, pipeline }: Load,
-    keys: usize,
-    requests: usize,
-) -> f64 {
+/// Runs `redis-benchmark`, which fails on any error reply.
+pub fn per_second(port: u16, command: &str, load: Load, keys: usize, requests: usize) -> f64 {
+    let (Load { clients, pipeline }, bytes) = (load, VALUE.len());
     let flags = format!(
-        "-h 127.0.0.1 -p {port} -t get -c {clients} -P {pipeline} -r {keys} -n {requests} --csv"
+        "-h 127.0.0.1 -p {port} -t {command} -c {clients} -P {pipeline} -d {bytes} -r {keys} \
+         -n {requests} --csv"
     );
     let table = run(Command::new("redis-benchmark").args(flags.split(' ')), "").success();
-    let row = table.lines().find(|row| row.starts_with("\"GET\"")).unwrap();
+    let row = table.lines().find(|row| row.starts_with(&format!("\"{command}\""))).unwrap();
     row.split(',').nth(1).unwrap().trim_matches('"').parse().unwrap()
+}
+
+/// How long it takes until `is_done`. Unlike a test, this looks again at once.
+pub async fn time_until(what: &str, limit: Duration, is_done: impl AsyncFn() -> bool) -> Duration {
+    let began = Instant::now();
+    while !is_done().await {
+        assert!(began.elapsed() < limit, "gave up waiting for {what}");
+        tokio::time::sleep(began.elapsed() / 50).await;
+    }
+    began.elapsed()
 }
 
 /// The sorted latencies of GETs that are sent at a steady rate, answered or not, until `end`.
@@ -120,7 +135,7 @@ pub async fn latencies(
 }
 
 /// Prints the median of each series, and of its ratios to the first series, round by round.
-pub fn report(title: &str, series: &[(&str, Vec<f64>)]) {
+pub fn report(title: &str, series: &[(impl Display, Vec<f64>)]) {
     let sorted = |mut values: Vec<f64>| {
         values.sort_by(f64::total_cmp);
         (values[0], values[values.len() / 2], values[values.len() - 1])

@@ -1,7 +1,6 @@
 //! Nodes and routers beside their peers, as real processes on loopback.
 //!
-//! `scripts/bench --bench traffic -- [proxy] [filters] [filters-small] [move] [latency] [failover]
-//! [catch-up]`
+//! `scripts/bench --bench traffic [-- NAME...]`
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/system/harness/mod.rs"]
@@ -16,34 +15,66 @@ mod clients;
 mod cluster;
 mod failover;
 mod filters;
-mod gets;
+mod growth;
 mod load;
+mod memory;
 mod moves;
+mod proxy;
+mod replicated;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let names: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let wanted = |name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
-    if wanted("proxy") {
-        gets::beside_twemproxy().await;
-    }
-    if wanted("filters") {
-        filters::beside_asking_every_shard(100, 100_000).await;
-    }
-    if wanted("filters-small") {
+use futures::{FutureExt, future::LocalBoxFuture};
+
+use self::growth::{SMALL, Size};
+use self::harness::deployment::StoreKind;
+
+/// The command's own allocator, for the nodes that this program runs.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Each benchmark's name, whether it runs when none is named, and its code.
+fn benchmarks() -> Vec<(&'static str, bool, LocalBoxFuture<'static, ()>)> {
+    let small_filters = async {
         filters::beside_asking_every_shard(100, 1000).await;
         filters::beside_asking_every_shard(4, 1000).await;
+    };
+    let restarts = async {
+        filters::time_to_rebuild(StoreKind::Folder, &[100_000, 1_000_000]).await;
+        filters::time_to_rebuild(StoreKind::Valkey, &[100_000, 1_000_000, 10_000_000]).await;
+    };
+    const SIZES: &[Size] = &[
+        SMALL,
+        Size { keys: 1_000_000, ..SMALL },
+        Size { shards: 5000, ..SMALL },
+        Size { has_filters: true, ..SMALL },
+        Size { has_filters: true, shards: 5000, ..SMALL },
+    ];
+    vec![
+        ("proxy", true, proxy::beside_twemproxy().boxed_local()),
+        ("replicated", true, replicated::beside_wait().boxed_local()),
+        ("memory", true, memory::beside_plain_valkey().boxed_local()),
+        ("move", true, moves::beside_valkey_cluster().boxed_local()),
+        ("latency", true, moves::latency_of_gets().boxed_local()),
+        ("filters", true, filters::beside_asking_every_shard(100, 100_000).boxed_local()),
+        ("filters-small", true, small_filters.boxed_local()),
+        ("restart", true, restarts.boxed_local()),
+        ("growth", true, growth::add_a_node(SIZES).boxed_local()),
+        ("100-nodes", true, growth::add_a_node(&[Size { nodes: 100, ..SMALL }]).boxed_local()),
+        ("failover", true, failover::beside_valkey_cluster().boxed_local()),
+        ("catch-up", true, catch_up::bytes_moved().boxed_local()),
+    ]
+}
+
+fn main() -> anyhow::Result<()> {
+    let named: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let known: Vec<_> = benchmarks().into_iter().map(|(name, ..)| name).collect();
+    if let Some(unknown) = named.iter().find(|name| !known.contains(&name.as_str())) {
+        anyhow::bail!("there is no benchmark {unknown:?}: choose from {}", known.join(", "));
     }
-    if wanted("move") {
-        moves::beside_valkey_cluster().await;
+    for (name, by_default, run) in benchmarks() {
+        if named.iter().any(|named| named == name) || (named.is_empty() && by_default) {
+            runtime.block_on(run);
+        }
     }
-    if wanted("latency") {
-        moves::latency_of_gets().await;
-    }
-    if wanted("failover") {
-        failover::beside_valkey_cluster().await;
-    }
-    if wanted("catch-up") {
-        catch_up::bytes_moved().await;
-    }
+    Ok(())
 }

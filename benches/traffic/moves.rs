@@ -1,6 +1,5 @@
 //! Moving a million keys from one Valkey server to another.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -8,13 +7,13 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use crate::harness::deployment::{Deployment, MAP, StoreKind, holds, node_name, ring};
-use crate::harness::{eventually, free_port, run, valkey::Valkey};
+use crate::harness::{eventually, free_port, valkey::Valkey};
 use crate::load::{assert_filled, fill, key, latencies, report};
 
 const KEYS: usize = 1_000_000;
 const VALUE: &[u8] = &[b'v'; 100];
 const ROUNDS: usize = 3;
-const COPY_BYTES_PER_SECOND: u64 = 1_000_000;
+const COPY_BYTES_PER_SECOND: u64 = 20_000_000;
 const GETS_PER_MILLISECOND: usize = 5;
 
 /// Two nodes, one of which holds every key.
@@ -92,17 +91,6 @@ impl Cluster {
         }
     }
 
-    async fn reshard(&mut self, keys_per_migrate: usize) -> Duration {
-        let ([(source, from), (_, to)], start) = (&self.0, Instant::now());
-        let flags = format!(
-            "--cluster reshard 127.0.0.1:{} --cluster-from {from} --cluster-to {to} \
-             --cluster-slots 16384 --cluster-pipeline {keys_per_migrate} --cluster-yes",
-            source.port
-        );
-        run(Command::new("valkey-cli").args(flags.split(' ')), "").success();
-        self.moved(start).await
-    }
-
     async fn migrate_atomically(&mut self) -> Duration {
         let ([(source, _), (_, to)], start) = (&self.0, Instant::now());
         source
@@ -124,19 +112,17 @@ impl Cluster {
     }
 }
 
-/// One round, as each reshard takes minutes.
 pub async fn beside_valkey_cluster() {
     let (mut pair, mut cluster) = (Pair::filled().await, Cluster::filled().await);
-    let times = [
-        // Ten keys at a time is its default.
-        ("valkey-cli --cluster reshard", cluster.reshard(10).await),
-        ("the same with --cluster-pipeline 1000", cluster.reshard(1000).await),
-        ("CLUSTER MIGRATESLOTS (atomic)", cluster.migrate_atomically().await),
-        ("shardmap, from the edit to Ready", pair.move_all(None).await),
-    ];
-    assert_filled(pair.deployment.routers[0].port, KEYS).await;
-    let rates = times.map(|(name, time)| (name, vec![KEYS as f64 / time.as_secs_f64()]));
-    report("Keys moved a second", &rates);
+    let rate = |time: Duration| KEYS as f64 / time.as_secs_f64();
+    let (mut theirs, mut ours) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        theirs.push(rate(cluster.migrate_atomically().await));
+        ours.push(rate(pair.move_all(None).await));
+        assert_filled(pair.deployment.routers[0].port, KEYS).await;
+    }
+    let series = [("CLUSTER MIGRATESLOTS", theirs), ("shardmap, from the edit to Ready", ours)];
+    report("Keys moved a second", &series);
 }
 
 pub async fn latency_of_gets() {

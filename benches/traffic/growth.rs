@@ -1,0 +1,86 @@
+//! A store gains a node under traffic, at some size and with ten times the shards, nodes or keys.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::clients::{Clients, Outcome};
+use crate::harness::deployment::{Deployment, StoreKind, ring};
+use crate::load::{VALUE, assert_filled, fill, key};
+
+/// The clients run for this long before the edit.
+const MARGIN: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    /// Of a `HashRange` map, or of a `TimeRange` map if it `has_filters`.
+    pub shards: usize,
+    pub has_filters: bool,
+    pub nodes: usize,
+    pub keys: usize,
+}
+
+pub const SMALL: Size = Size { shards: 500, has_filters: false, nodes: 10, keys: 100_000 };
+
+pub async fn add_a_node(sizes: &[Size]) {
+    let peaks = "peak MiB: node  router  controller";
+    println!("\n{:<52}  seconds  {peaks}  {}", "Adding a node to", Outcome::HEADER);
+    for size in sizes {
+        size.run().await;
+    }
+}
+
+impl Size {
+    async fn run(self) {
+        let Self { shards, has_filters, nodes, keys } = self;
+        let mut store = Deployment::empty().await;
+        store.apply(&self.spec(nodes));
+        for _ in 0..=nodes {
+            store.add_node(StoreKind::Valkey, &[]).await;
+        }
+        store.in_sync().await;
+        let port = store.add_router(&[]).await.port;
+        fill(port, keys, |n| self.write(n)).await;
+
+        let clients = Clients::start(&[port], "new");
+        tokio::time::sleep(MARGIN).await;
+        let began = Instant::now();
+        store.apply(&self.spec(nodes + 1));
+        store.in_sync().await;
+        let (seconds, outcome) = (began.elapsed().as_secs_f64(), clients.finish().await);
+        assert_filled(port, keys).await;
+
+        let node = store.nodes.iter().map(|it| it.daemon.process().peak_mib()).max().unwrap();
+        let router = store.routers[0].process().peak_mib();
+        let controller = store.controller.as_ref().unwrap().peak_mib();
+        let kind = if has_filters { "time" } else { "hash" };
+        let name = format!("{shards} {kind} shards, {nodes} nodes, {keys} keys");
+        println!("  {name:<50}{seconds:>9.1}{node:>16}{router:>8}{controller:>12} {outcome}");
+    }
+
+    /// The ring places the shards, which together cover every hash, and every second until 2106.
+    fn spec(self, nodes: usize) -> Value {
+        let shards = (0..self.shards)
+            .map(|n| json!({"id": format!("s{n}"), "start": self.start(n), "end": self.start(n + 1) - 1}));
+        json!({
+            "placement": if self.has_filters { "TimeRange" } else { "HashRange" },
+            "shards": shards.collect::<Value>(),
+            "ring": ring(0..nodes, 2),
+            "replication": {},
+        })
+    }
+
+    fn start(self, shard: usize) -> usize {
+        (shard << 32) / self.shards
+    }
+
+    /// Every shard gets some keys.
+    fn write(self, n: usize) -> redis::Cmd {
+        let mut write = redis::cmd(if self.has_filters { "SHARDMAP.IMPORT" } else { "SET" });
+        write.arg(key(n)).arg(VALUE);
+        if self.has_filters {
+            write.arg("AT").arg(self.start(n % self.shards));
+        }
+        write
+    }
+}
