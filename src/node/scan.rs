@@ -7,12 +7,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
 use super::{
     Node,
-    store::{Error, PAGE_BYTES},
+    store::{Entry, Error, PAGE_BYTES},
 };
 use crate::engine::{Span, record::Record};
 
@@ -46,7 +45,7 @@ pub(super) struct Scan<'a> {
     node: &'a Node,
     span: Span,
     pace: Pace,
-    after: Option<(i64, Bytes)>,
+    after: Option<Entry>,
     /// When the last page was asked for, and the mean size of its records.
     last_page: Option<(Instant, usize)>,
 }
@@ -56,20 +55,10 @@ impl<'a> Scan<'a> {
         Self { node, span, pace, after: None, last_page: None }
     }
 
-    /// The next page. A gentle scan first rests for as long as the last page and its use took.
+    /// The next page.
     pub(super) async fn next(&mut self) -> Result<Option<Vec<Record>>, Error> {
-        let Self { node, span, pace, after, last_page } = self;
-        let limit = match pace {
-            Pace::Background => Some(BACKGROUND_RATE),
-            Pace::Gentle => node.rate_limit(),
-            Pace::Full => None,
-        };
-        let mut max_bytes = page_bytes(limit).max(SMALLEST_PAGE_BYTES);
-        if let Some((asked_at, record_bytes)) = last_page.filter(|_| limit.is_some()) {
-            sleep(asked_at.elapsed().min(LONGEST_REST)).await;
-            max_bytes = max_bytes.max(FEWEST_RECORDS * record_bytes).min(PAGE_BYTES);
-        }
-        let asked_at = Instant::now();
+        let max_bytes = self.rest().await;
+        let (Self { node, span, after, last_page, .. }, asked_at) = (self, Instant::now());
         let page =
             node.retry_transient(|| node.store.scan(*span, after.clone(), max_bytes)).await?;
         let Some(last) = page.last() else { return Ok(None) };
@@ -78,5 +67,30 @@ impl<'a> Scan<'a> {
         *after = Some((last.position, last.key.clone()));
         *last_page = Some((asked_at, page.iter().map(Record::size).sum::<usize>() / page.len()));
         Ok(Some(page))
+    }
+
+    /// The same without values, which a store need not read.
+    pub(super) async fn next_keys(&mut self) -> Result<Option<Vec<Entry>>, Error> {
+        self.rest().await;
+        let (Self { node, span, after, last_page, .. }, asked_at) = (self, Instant::now());
+        let page = node.retry_transient(|| node.store.scan_keys(*span, after.clone())).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        (*after, *last_page) = (Some(last.clone()), Some((asked_at, 0)));
+        Ok(Some(page))
+    }
+
+    /// A gentle scan rests for as long as the last page and its use took. Returns the size of the next.
+    async fn rest(&self) -> usize {
+        let limit = match self.pace {
+            Pace::Background => Some(BACKGROUND_RATE),
+            Pace::Gentle => self.node.rate_limit(),
+            Pace::Full => None,
+        };
+        let max_bytes = page_bytes(limit).max(SMALLEST_PAGE_BYTES);
+        let Some((asked_at, record_bytes)) = self.last_page.filter(|_| limit.is_some()) else {
+            return max_bytes;
+        };
+        sleep(asked_at.elapsed().min(LONGEST_REST)).await;
+        max_bytes.max(FEWEST_RECORDS * record_bytes).min(PAGE_BYTES)
     }
 }

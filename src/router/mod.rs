@@ -23,6 +23,7 @@ mod read;
 pub mod resp;
 mod routing;
 mod scan;
+mod send;
 mod transact;
 mod tries;
 mod verify;

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use super::{Error, Inner, read::Try, tries::Errand, write::Unsent};
+use super::{Error, Inner, read::Try, send::Unsent, tries::Errand};
 use crate::{
     engine::{
         command::{MAX_TRANSACTION_BYTES, Program, Reply},

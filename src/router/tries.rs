@@ -38,6 +38,11 @@ impl Tries<'_> {
         Try { view: &self.view, deadline: self.errand.deadline, is_first: self.backoff.is_none() }
     }
 
+    /// For another request, whose first try is under the same view.
+    pub(super) fn fork(&self) -> Self {
+        Self { view: self.view.clone(), backoff: None, ..*self }
+    }
+
     /// Waits for the time of the next try, unless there is to be none. The error then says whether the
     /// request `is_in_doubt`.
     pub(super) async fn after(&mut self, error: Error, is_in_doubt: bool) -> Result<(), Error> {

@@ -1,100 +1,141 @@
 //! Drives the engine's [`Write`]: carries each round's messages, and starts over when one fails.
 
-use std::{slice, sync::atomic::Ordering::Relaxed};
+use std::{collections::HashMap, slice, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures::{TryFutureExt, future::try_join_all};
-use tokio::time::Instant;
+use futures::future::join_all;
+use itertools::Itertools;
 
 use super::{
     Error, Inner,
     read::{Miss, Try, Want},
     routing::position_of,
-    tries::Errand,
+    send::Unsent,
+    tries::{Errand, Tries},
 };
 use crate::{
     engine::{
         clock::Now,
         protocol::{
             View,
-            replication::Route,
             router::{Change, Found, Purpose, Round, Write, next_version_time},
         },
         record::{MAX_VALUE_BYTES, Record, Version},
     },
-    wire::{
-        MAX_BATCH,
-        proto::{self, Failure, Request},
-    },
+    wire::{MAX_BATCH, SMALL_BYTES},
 };
 
-/// Why records have not reached all of their holders.
-pub(super) enum Unsent {
-    Unroutable(Error),
-    Failed(String, Box<Failure>),
-}
-
-impl From<Unsent> for Error {
-    fn from(unsent: Unsent) -> Self {
-        match unsent {
-            Unsent::Unroutable(error) => error,
-            Unsent::Failed(_, failure) if failure.outcome_unknown => {
-                Self::OutcomeUnknown(failure.message)
-            }
-            Unsent::Failed(node, failure) => Self::Node { node, cause: failure.message },
-        }
-    }
+/// A write, and the round that it needs next or why its try has failed.
+struct Writing {
+    key: Bytes,
+    write: Write,
+    next: Result<Round, Error>,
 }
 
 impl Inner {
     /// Returns whether the key was live, if it looked.
     pub(super) async fn write(&self, change: Change, errand: &Errand) -> Result<bool, Error> {
-        self.metrics.writes.inc();
-        let (mut tries, now, key) = (self.tries(errand), self.clock.now(), change.key.clone());
-        let change = placed(&tries.view, change)?;
-        let mut write = Write::new(change, self.next_version(now), tries.view.placement(), now);
-        while let Err(error) = self.try_write(tries.current(), &key, &mut write, errand).await {
-            tries.after(error, write.is_in_doubt()).await?;
-        }
-        Ok(write.was_live())
+        let tries = self.tries(errand);
+        self.finish(self.begin_write(&tries.view, change, self.clock.now())?, tries, errand).await
     }
 
     pub(super) async fn delete(&self, key: Bytes, errand: &Errand) -> Result<bool, Error> {
         self.write(Change::new(key, None, None, None, self.clock.now()), errand).await
     }
 
-    /// Every round waits for a node, so the deadline ends even a write that never settles.
-    async fn try_write(
+    /// Writes distinct keys. Those that go to the same nodes share the messages of their first round,
+    /// which is mostly the only one.
+    pub(super) async fn write_each(
         &self,
-        how: Try<'_>,
-        key: &Bytes,
-        write: &mut Write,
+        changes: Vec<Change>,
         errand: &Errand,
-    ) -> Result<(), Error> {
-        let Try { view, deadline, .. } = how;
-        let mut round = write.start(view, self.clock.now())?;
-        loop {
-            round = match round {
-                Round::LookUp(survey) => {
-                    let found = self.find(key, Purpose::Write(survey), how).await?;
-                    write.handle_found(view, &found, self.clock.now())?
+    ) -> Vec<Result<(), Error>> {
+        let (tries, now) = (self.tries(errand), self.clock.now());
+        let (view, mut outcomes) = (&*tries.view, vec![Ok(()); changes.len()]);
+        let (mut parties, mut open) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for (place, change) in changes.into_iter().enumerate() {
+            let writing = match self.begin_write(view, change, now) {
+                Ok(writing) => writing,
+                Err(error) => {
+                    outcomes[place] = Err(error);
+                    continue;
                 }
-                Round::Send(records) => {
-                    let sent = self.send(view, write.route(view), &records, deadline).await;
-                    if let Err(Unsent::Failed(_, failure)) = &sent {
-                        // Of several records, another may have arrived.
-                        if view.is_replicated() && !(failure.untouched && records.len() == 1) {
-                            write.handle_doubt();
-                        }
-                        if failure.of_follower {
-                            errand.held_up.notify_one();
-                        }
-                    }
-                    write.handle_held(view, sent?, self.clock.now())?
-                }
-                Round::Done => return Ok(()),
-                Round::NeedsPosition => return Err(Error::NeedsPosition),
             };
+            let nodes = writing.small_record().and_then(|it| view.destination(it.position));
+            match nodes.as_ref().and_then(|nodes| parties.get_mut::<usize>(*open.get(nodes)?)) {
+                Some(party) if party.len() < MAX_BATCH => party.push((place, writing)),
+                _ => {
+                    open.extend(nodes.map(|nodes| (nodes, parties.len())));
+                    parties.push(vec![(place, writing)]);
+                }
+            }
+        }
+        let parties = parties.into_iter().map(|party| self.write_together(party, &tries, errand));
+        for (place, outcome) in join_all(parties).await.into_iter().flatten() {
+            outcomes[place] = outcome;
+        }
+        outcomes
+    }
+
+    /// Returns the outcomes of those that needed more than the shared round.
+    async fn write_together(
+        &self,
+        mut party: Vec<(usize, Writing)>,
+        tries: &Tries<'_>,
+        errand: &Errand,
+    ) -> Vec<(usize, Result<(), Error>)> {
+        let Try { view, deadline, .. } = tries.current();
+        let records = party.iter().filter_map(|(_, it)| it.small_record().cloned()).collect_vec();
+        if records.len() > 1 {
+            let (sent, now) =
+                (self.send(view, view.route(), &records, deadline).await, self.clock.now());
+            for (nth, (_, writing)) in party.iter_mut().enumerate() {
+                let own = sent.as_ref().map(|held| held.iter().skip(nth).step_by(records.len()));
+                writing.handle_sent(view, own, true, now, errand);
+            }
+            party.retain(|(_, writing)| !matches!(writing.next, Ok(Round::Done)));
+        }
+        let rest = party.into_iter().map(async |(place, writing)| {
+            (place, self.finish(writing, tries.fork(), errand).await.map(drop))
+        });
+        join_all(rest).await
+    }
+
+    fn begin_write(&self, view: &View, change: Change, now: Now) -> Result<Writing, Error> {
+        self.metrics.writes.inc();
+        let (key, change) = (change.key.clone(), placed(view, change)?);
+        let mut write = Write::new(change, self.next_version(now), view.placement(), now);
+        Ok(Writing { key, next: write.start(view, now).map_err(Error::from), write })
+    }
+
+    /// Every round waits for a node, so the deadline ends even a write that never settles.
+    async fn finish(
+        &self,
+        mut writing: Writing,
+        mut tries: Tries<'_>,
+        errand: &Errand,
+    ) -> Result<bool, Error> {
+        loop {
+            let (how @ Try { view, deadline, .. }, write) = (tries.current(), &mut writing.write);
+            match writing.next {
+                Ok(Round::LookUp(survey)) => {
+                    let found = self.find(&writing.key, Purpose::Write(survey), how).await;
+                    writing.next =
+                        found.and_then(|it| Ok(write.handle_found(view, &it, self.clock.now())?));
+                }
+                Ok(Round::Send(ref records)) => {
+                    let sent = self.send(view, write.route(view), records, deadline).await;
+                    let (held, is_one_request) =
+                        (sent.as_ref().map(|it| it.iter()), records.len() == 1);
+                    writing.handle_sent(view, held, is_one_request, self.clock.now(), errand);
+                }
+                Ok(Round::Done) => return Ok(write.was_live()),
+                Ok(Round::NeedsPosition) => writing.next = Err(Error::NeedsPosition),
+                Err(error) => {
+                    tries.after(error, write.is_in_doubt()).await?;
+                    writing.next = write.start(&tries.view, self.clock.now()).map_err(Error::from);
+                }
+            }
         }
     }
 
@@ -115,59 +156,6 @@ impl Inner {
         }
     }
 
-    /// Returns, once every holder has its records, the versions that they hold.
-    pub(super) async fn send(
-        &self,
-        view: &View,
-        route: Route,
-        records: &[Record],
-        deadline: Instant,
-    ) -> Result<Vec<Version>, Unsent> {
-        let mut calls = Vec::new();
-        for (node, records) in
-            view.recipients(records).map_err(|it| Unsent::Unroutable(it.into()))?
-        {
-            for batch in records.chunks(MAX_BATCH) {
-                let writes = batch.iter().map(|&record| record.clone().into()).collect();
-                let writers = view.all_writers(batch.iter().map(|record| record.position));
-                let route = proto::Route::from(route).into();
-                let request = Request { writes, writers, route, ..Request::default() };
-                let call = self.pool.exchange(view, node, request, deadline);
-                calls.push(
-                    call.map_err(move |failure| Unsent::Failed(node.to_owned(), failure.into())),
-                );
-            }
-        }
-        let replies = tokio::select! {
-            biased;
-            replies = try_join_all(calls) => replies?,
-            unsent = self.deposed(view, records.iter().map(position)), if view.is_replicated() => return Err(unsent),
-        };
-        Ok(replies.into_iter().flat_map(|reply| reply.held).map(Version::from).collect())
-    }
-
-    /// Returns once the primary of one of the positions is left out. It may be frozen, and never answer.
-    pub(super) async fn deposed(
-        &self,
-        view: &View,
-        positions: impl Iterator<Item = i64> + Clone,
-    ) -> Unsent {
-        let mut views = self.table.views();
-        loop {
-            let latest = views.borrow_and_update().clone();
-            let mut primaries = positions.clone().flat_map(|position| view.primary(position));
-            if let Some(node) =
-                primaries.find(|node| !latest.is_in_sync(node) || latest.does_without(node))
-            {
-                return Unsent::Failed(
-                    node.to_owned(),
-                    Box::new("it was left out".to_owned().into()),
-                );
-            }
-            _ = views.changed().await;
-        }
-    }
-
     /// Each write is a writer of its own. Outbidding can give two writes the same time, and a store
     /// would take the second for a repeat of the first.
     pub(super) fn next_version(&self, now: Now) -> Version {
@@ -177,8 +165,39 @@ impl Inner {
     }
 }
 
-fn position(record: &Record) -> i64 {
-    record.position
+impl Writing {
+    /// The only record of its next round, unless that is large enough to hold others up.
+    fn small_record(&self) -> Option<&Record> {
+        match &self.next {
+            Ok(Round::Send(records)) if records.len() == 1 => {
+                records.first().filter(|record| record.size() <= SMALL_BYTES)
+            }
+            _ => None,
+        }
+    }
+
+    fn handle_sent<'a>(
+        &mut self,
+        view: &View,
+        sent: Result<impl Iterator<Item = &'a Version>, &Unsent>,
+        is_one_request: bool,
+        now: Now,
+        errand: &Errand,
+    ) {
+        if let Err(Unsent::Failed(_, failure)) = sent {
+            // Of several requests, another may have arrived.
+            if view.is_replicated() && !(failure.untouched && is_one_request) {
+                self.write.handle_doubt();
+            }
+            if failure.of_follower {
+                errand.held_up.notify_one();
+            }
+        }
+        self.next = match sent {
+            Ok(held) => self.write.handle_held(view, held.copied(), now).map_err(Error::from),
+            Err(unsent) => Err(unsent.clone().into()),
+        };
+    }
 }
 
 /// A change that is within the limits, at its key's own position if it has one.

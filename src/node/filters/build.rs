@@ -99,11 +99,9 @@ async fn build(node: &Node, positions: &SpanSet, pace: Pace) -> Result<(), Error
         let mut builder = Builder::new(settings(node), expected);
         for &span in positions.spans() {
             let mut scan = Scan::new(node, span, pace);
-            while let Some(page) = scan.next().await? {
-                builder.add_scanned(page.iter().map(|record| KeyHash::of(&record.key)));
+            while let Some(page) = scan.next_keys().await? {
+                builder.add_scanned(page.iter().map(|(_, key)| KeyHash::of(key)));
                 builder.add(node.filters.update(|publisher, _| publisher.take_stored_since()));
-                // This spares the collector a scan of its own when the node starts.
-                node.collector.note(&page);
             }
         }
         match builder.finish() {

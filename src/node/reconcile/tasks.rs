@@ -81,8 +81,7 @@ async fn serve(node: &Node, admission: Admission) {
     let (step, status) = (status.step(), json(status));
     offload::free_last(view.clone());
     let was_serving = admit(node, Some(Serving::new(admission, status))).await;
-    // In a filtered map, building the filters shows the collector every record.
-    if !was_serving && !view.placement().uses_filters() {
+    if !was_serving {
         node.collector.rescan();
     }
     node.metrics.sequence.set(view.sequence().cast_signed());
@@ -115,9 +114,6 @@ async fn change_filters(node: &Node, task: FilterTask) -> Result<(), Error> {
         FilterTask::Build { wanted, is_urgent } => {
             let pace = if is_urgent { Pace::Full } else { Pace::Gentle };
             filters::build::missing(node, &wanted, pace).await?;
-            if node.admission.current().is_some_and(|it| it.view().placement().uses_filters()) {
-                node.meter().handle_counted();
-            }
         }
         FilterTask::KeepOnly(wanted) => filters.keep_only(&wanted),
         FilterTask::Close => {

@@ -13,31 +13,32 @@ use std::ops::Bound;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Error, Records};
+use super::{Entry, Error, Records};
 use crate::engine::{
     Span,
     record::{Record, Version},
 };
 
-/// The version of the slots, the entries and the way in which a store arranges them.
-pub const FORMAT: u8 = 1;
+const SLOT_FORMAT: u8 = 1;
 
 const HAS_VALUE: u8 = 1;
 const HAS_EXPIRY: u8 = 2;
 const LONGEST_HEADER: usize = 37;
 
-/// Refuses a store that was written in another format.
-pub fn check_format(found: &[u8]) -> Result<(), Error> {
-    if found == [FORMAT] {
-        return Ok(());
+/// Refuses what was written in a format after `latest`.
+pub fn check_format(found: &[u8], latest: u8) -> Result<u8, Error> {
+    match *found {
+        [format] if (1..=latest).contains(&format) => Ok(format),
+        _ => Err(Error::Unreadable(format!(
+            "it has format {found:?}, and this version reads up to [{latest}]"
+        ))),
     }
-    Err(Error::Unreadable(format!("it has format {found:?}, and this version reads [{FORMAT}]")))
 }
 
 pub fn encode_slot(records: &[Record]) -> Vec<u8> {
     let size: usize = records.iter().map(|record| LONGEST_HEADER + record.size()).sum();
     let mut slot = Vec::with_capacity(1 + size);
-    slot.put_u8(FORMAT);
+    slot.put_u8(SLOT_FORMAT);
     for record in records {
         slot.put_i64(record.position);
         slot.put_u64(record.version.time);
@@ -60,7 +61,7 @@ pub fn decode_slot(key: &Bytes, slot: Option<Bytes>) -> Result<Records, Error> {
     let mut records = Records::new();
     let Some(mut slot) = slot else { return Ok(records) };
     let damaged = || Error::Unreadable(format!("the slot of key \"{}\"", key.escape_ascii()));
-    check_format(&[slot.try_get_u8().map_err(|_| damaged())?])?;
+    check_format(&[slot.try_get_u8().map_err(|_| damaged())?], SLOT_FORMAT)?;
     loop {
         records.push(decode_record(key, &mut slot).ok_or_else(damaged)?);
         if slot.is_empty() {
@@ -86,13 +87,13 @@ pub fn encode_entry(position: i64, key: &[u8]) -> Vec<u8> {
     [&(position ^ i64::MIN).to_be_bytes(), key].concat()
 }
 
-pub fn decode_entry(mut entry: Bytes) -> Result<(i64, Bytes), Error> {
+pub fn decode_entry(mut entry: Bytes) -> Result<Entry, Error> {
     let position = entry.try_get_i64().map_err(|_| Error::Unreadable("an index entry".into()))?;
     Ok((position ^ i64::MIN, entry))
 }
 
 /// Bounds on the entries that lie in `span` and come after `after`.
-pub fn entry_bounds(span: Span, after: Option<&(i64, Bytes)>) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
+pub fn entry_bounds(span: Span, after: Option<&Entry>) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
     let start = match after {
         Some((position, key)) if *position >= span.start => {
             Bound::Excluded(encode_entry(*position, key))

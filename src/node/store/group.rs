@@ -5,16 +5,18 @@
 
 use std::{
     collections::HashMap,
+    iter::zip,
     sync::{Arc, Weak},
 };
 
 use bytes::Bytes;
+use itertools::{
+    Either::{Left, Right},
+    Itertools,
+};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{
-    Error, PAGE_RECORDS, Records,
-    encoding::{encode_entry, encode_slot},
-};
+use super::{Entry, Error, PAGE_RECORDS, Records, encoding::encode_slot};
 use crate::engine::record::{Record, Version};
 
 const QUEUED_CHANGES: usize = 1024;
@@ -26,14 +28,18 @@ const GROUP_BYTES: usize = 4 << 20;
 pub enum Mutation {
     Put(Vec<Record>),
     Purge(Vec<Record>),
+    /// Removes these records, whatever their versions.
+    Clear(Vec<Entry>),
     SaveState(Bytes),
 }
 
 impl Mutation {
-    fn records(&self) -> &[Record] {
+    /// The key of each record.
+    fn keys(&self) -> impl ExactSizeIterator<Item = &Bytes> {
         match self {
-            Self::Put(records) | Self::Purge(records) => records,
-            Self::SaveState(_) => &[],
+            Self::Put(records) | Self::Purge(records) => Left(records.iter().map(|it| &it.key)),
+            Self::Clear(entries) => Right(Left(entries.iter().map(|(_, key)| key))),
+            Self::SaveState(_) => Right(Right(std::iter::empty())),
         }
     }
 }
@@ -105,6 +111,22 @@ impl Queue {
         }
     }
 
+    /// Removes the records of as many of `entries` as fit a group, and returns the last of them.
+    pub async fn clear(
+        &self,
+        mut entries: Vec<Entry>,
+        slot_bytes: Vec<usize>,
+    ) -> Result<Option<Entry>, Error> {
+        let mut bytes = 0;
+        let fitting = entries.iter().zip(slot_bytes).take_while_inclusive(|((_, key), slot)| {
+            bytes += key.len() + slot;
+            bytes < GROUP_BYTES
+        });
+        entries.truncate(fitting.count());
+        let last = entries.last().cloned();
+        self.submit(Mutation::Clear(entries), bytes).await.map(|_| last)
+    }
+
     async fn submit(&self, change: Mutation, bytes: usize) -> Result<Vec<Version>, Error> {
         let (reply, answer) = oneshot::channel();
         self.0.send(Waiting { change, bytes, reply }).await.map_err(Error::failed)?;
@@ -143,7 +165,7 @@ async fn write(store: Weak<impl Commit>, mut queue: mpsc::Receiver<Waiting>) {
 fn gather(first: Waiting, queue: &mut mpsc::Receiver<Waiting>, max_records: usize) -> Vec<Waiting> {
     let (mut records, mut bytes) = (0, 0);
     std::iter::successors(Some(first), |last| {
-        records += last.change.records().len();
+        records += last.change.keys().len();
         bytes += last.bytes;
         (records < max_records && bytes < GROUP_BYTES).then(|| queue.try_recv().ok())?
     })
@@ -163,8 +185,8 @@ pub struct Group {
 pub struct Edits {
     pub set_slots: Vec<(Bytes, Vec<u8>)>,
     pub removed_slots: Vec<Bytes>,
-    pub added_entries: Vec<Vec<u8>>,
-    pub removed_entries: Vec<Vec<u8>>,
+    pub added_entries: Vec<Entry>,
+    pub removed_entries: Vec<Entry>,
     pub state: Option<Bytes>,
     /// About how much room the records that it removes took, less those that it adds.
     pub freed_bytes: i64,
@@ -173,11 +195,11 @@ pub struct Edits {
 impl Group {
     fn new(changes: Vec<Mutation>) -> Self {
         let mut keys = Vec::new();
-        let mut seen = HashMap::with_capacity(changes.iter().map(|c| c.records().len()).sum());
-        let places = (changes.iter().flat_map(Mutation::records))
-            .map(|record| {
-                *seen.entry(&record.key).or_insert_with(|| {
-                    keys.push(record.key.clone());
+        let mut seen = HashMap::with_capacity(changes.iter().map(|c| c.keys().len()).sum());
+        let places = (changes.iter().flat_map(Mutation::keys))
+            .map(|key| {
+                *seen.entry(key).or_insert_with(|| {
+                    keys.push(key.clone());
                     keys.len() - 1
                 })
             })
@@ -227,22 +249,24 @@ impl Group {
         let mut places = &self.places[..];
         let mut answers = Answers::with_capacity(self.changes.len());
         for change in &self.changes {
-            let own = places.split_off(..change.records().len()).unwrap_or_default();
-            let touched = change.records().iter().zip(own);
-            if let Mutation::Put(_) = change
+            let own = places.split_off(..change.keys().len()).unwrap_or_default();
+            if let Mutation::Put(records) = change
                 && let Err(refusal) =
-                    touched.clone().try_for_each(|(new, &at)| admit(new, &after[at]))
+                    zip(records, own).try_for_each(|(new, &at)| admit(new, &after[at]))
             {
                 answers.push(Err(refusal));
                 continue;
             }
             let mut versions = Vec::new();
             match change {
-                Mutation::Put(_) => {
-                    versions.extend(touched.map(|(new, &place)| merge(&mut after[place], new)));
+                Mutation::Put(records) => {
+                    versions.extend(zip(records, own).map(|(new, &at)| merge(&mut after[at], new)));
                 }
-                Mutation::Purge(_) => touched.for_each(|(old, &place)| {
-                    after[place].retain(|held| stamp(held) != stamp(old));
+                Mutation::Purge(records) => zip(records, own).for_each(|(old, &at)| {
+                    after[at].retain(|held| stamp(held) != stamp(old));
+                }),
+                Mutation::Clear(entries) => zip(entries, own).for_each(|((position, _), &at)| {
+                    after[at].retain(|held| held.position != *position);
                 }),
                 Mutation::SaveState(state) => edits.state = Some(state.clone()),
             }
@@ -272,9 +296,9 @@ impl Edits {
     }
 }
 
-fn entries_only_in(these: &[Record], those: &[Record]) -> impl Iterator<Item = Vec<u8>> {
+fn entries_only_in(these: &[Record], those: &[Record]) -> impl Iterator<Item = Entry> {
     (these.iter().filter(|record| find(those, record.position).is_err()))
-        .map(|record| encode_entry(record.position, &record.key))
+        .map(|record| (record.position, record.key.clone()))
 }
 
 fn merge(held: &mut Records, new: &Record) -> Version {

@@ -25,6 +25,9 @@ pub const PAGE_BYTES: usize = 1 << 20;
 /// The records of one key, in order of position. There is nearly always one at most.
 pub type Records = SmallVec<[Record; 1]>;
 
+/// The position and the key of a record, which scans go in the order of.
+pub type Entry = (i64, Bytes);
+
 /// What [`Store::get_within`] has for one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -100,9 +103,16 @@ pub trait Store: Send + Sync + 'static {
     async fn scan(
         &self,
         span: Span,
-        after: Option<(i64, Bytes)>,
+        after: Option<Entry>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error>;
+
+    /// Like [`scan`](Store::scan), but only each record's position and key. Filters are built from
+    /// these, so a store with an index should answer from that alone.
+    async fn scan_keys(&self, span: Span, after: Option<Entry>) -> Result<Vec<Entry>, Error> {
+        let page = self.scan(span, after, PAGE_BYTES).await?;
+        Ok(page.into_iter().map(|record| (record.position, record.key)).collect())
+    }
 
     /// Durably removes each record if the store still holds that very version of it.
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error>;

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, mem};
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{
@@ -110,11 +110,9 @@ impl Run {
             Tasks::Reads(calls) => values::read_each(router, calls, outbox).await?,
             Tasks::Puts(changes) => {
                 let errand = router.begin();
-                let put = |change| router.write(change, &errand).map_ok(|_| Reply::OK);
-                let puts = stream::iter(changes).map(put).buffered(WRITES_AT_ONCE);
-                for outcome in outbox.await_nodes(&errand.held_up, puts.collect::<Vec<_>>()).await?
-                {
-                    outbox.reply(&outcome.unwrap_or_else(Reply::error)).await?;
+                let puts = router.write_each(changes, &errand);
+                for outcome in outbox.await_nodes(&errand.held_up, puts).await? {
+                    outbox.reply(&outcome.map_or_else(Reply::error, |()| Reply::OK)).await?;
                 }
             }
             Tasks::Imports(changes) => Box::pin(import(router, changes, outbox)).await?,

@@ -23,7 +23,7 @@ use itertools::Itertools;
 use super::{Change, newest, outbid};
 use crate::engine::{
     clock::Now,
-    protocol::{Unroutable, View, expiry::tombstone_of, replication::Route},
+    protocol::{Nodes, Unroutable, View, expiry::tombstone_of, replication::Route},
     record::{Record, Version},
     spec::Placement,
 };
@@ -246,6 +246,12 @@ impl Write {
 }
 
 impl View {
+    /// The primary and the writers of `position`. Records that agree in these can share a request.
+    pub fn destination(&self, position: i64) -> Option<(Option<&str>, Nodes<'_>)> {
+        let primary = self.is_replicated().then(|| self.primary(position)).transpose().ok()?;
+        Some((primary, self.writers(position).ok()?))
+    }
+
     /// The records that each node must answer for before a round is over.
     pub fn recipients<'a>(
         &self,

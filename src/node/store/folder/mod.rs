@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use self::disk::Disk;
 use super::{
-    Error, Foreign, Identity, Opened, Provenance, Records, Slot, Store, async_trait,
+    Entry, Error, Foreign, Identity, Opened, Provenance, Records, Slot, Store, async_trait,
     group::{Commit, Mutation, Queue, keys_of},
 };
 use crate::engine::{
@@ -93,11 +93,16 @@ impl Store for Folder {
     async fn scan(
         &self,
         span: Span,
-        after: Option<(i64, Bytes)>,
+        after: Option<Entry>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error> {
         let database = self.disk.database().await?;
         self.disk.blocking(move |_| database.scan(span, after.as_ref(), max_bytes)).await
+    }
+
+    async fn scan_keys(&self, span: Span, after: Option<Entry>) -> Result<Vec<Entry>, Error> {
+        let database = self.disk.database().await?;
+        self.disk.blocking(move |_| database.scan_keys(span, after.as_ref())).await
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {

@@ -1,24 +1,29 @@
 //! The tables in a folder's file.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{
+        HashMap,
+        hash_map::Entry::{Occupied, Vacant},
+    },
     sync::Arc,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::file::{self, begin_write};
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Error, Opened, PAGE_RECORDS, Records, Slot,
-        encoding::{FORMAT, check_format, decode_entry, decode_slot, entry_bounds},
+        Entry, Error, Opened, PAGE_RECORDS, Records, Slot,
+        encoding::{check_format, decode_entry, decode_slot, encode_entry, entry_bounds},
         group::{Edits, record_at},
         random_id,
     },
 };
+
+const FORMAT: u8 = 1;
 
 const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 const SLOTS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("slots");
@@ -47,7 +52,7 @@ impl Tables {
             read(name).map(|bytes| String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
         };
         if let Some(format) = read("format")? {
-            check_format(&format)?;
+            check_format(&format, FORMAT)?;
             let opened = Opened { store_id: text("id")?, state: read("state")?.map(Bytes::from) };
             return Ok((opened, text("identity")?));
         }
@@ -121,23 +126,20 @@ impl Tables {
     pub fn scan(
         &self,
         span: Span,
-        after: Option<&(i64, Bytes)>,
+        after: Option<&Entry>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error> {
         let snapshot = self.file.begin_read().map_err(Error::failed)?;
         let slots = snapshot.open_table(SLOTS).map_err(Error::failed)?;
-        let index = snapshot.open_table(INDEX).map_err(Error::failed)?;
-        let (start, end) = entry_bounds(span, after);
-        let bounds = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
         // A key has an entry for each of its positions, and one slot for them all.
         let (mut read, mut read_bytes) = (HashMap::new(), 0);
         let (mut page, mut bytes) = (Vec::new(), 0);
-        for entry in index.range(bounds)?.take(PAGE_RECORDS) {
-            let (position, key) = decode_entry(Bytes::copy_from_slice(entry?.0.value()))?;
+        for entry in entries(&snapshot, span, after)? {
+            let (position, key) = entry?;
             let slot = match read.entry(key.clone()) {
-                Entry::Occupied(slot) => slot.into_mut(),
-                Entry::Vacant(_) if read_bytes >= max_bytes && !page.is_empty() => break,
-                Entry::Vacant(place) => {
+                Occupied(slot) => slot.into_mut(),
+                Vacant(_) if read_bytes >= max_bytes && !page.is_empty() => break,
+                Vacant(place) => {
                     let slot = place.insert(records_of(&slots, &key)?);
                     read_bytes += slot.iter().map(Record::size).sum::<usize>();
                     slot
@@ -155,11 +157,28 @@ impl Tables {
         Ok(page)
     }
 
+    pub fn scan_keys(&self, span: Span, after: Option<&Entry>) -> Result<Vec<Entry>, Error> {
+        entries(&self.file.begin_read().map_err(Error::failed)?, span, after)?.collect()
+    }
+
     pub fn write(&self, edits: Edits) -> Result<(), Error> {
         let outcome = write(&self.file, edits);
         *self.snapshot.lock() = None;
         outcome
     }
+}
+
+/// A page of the index.
+fn entries(
+    snapshot: &ReadTransaction,
+    span: Span,
+    after: Option<&Entry>,
+) -> Result<impl Iterator<Item = Result<Entry, Error>> + use<>, Error> {
+    let index = snapshot.open_table(INDEX).map_err(Error::failed)?;
+    let (start, end) = entry_bounds(span, after);
+    let bounds = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
+    let page = index.range_owned(bounds)?.take(PAGE_RECORDS);
+    Ok(page.map(|entry| decode_entry(Bytes::copy_from_slice(entry?.0.value()))))
 }
 
 fn records_of(slots: &Slots, key: &Bytes) -> Result<Records, Error> {
@@ -180,11 +199,11 @@ fn write(database: &Database, edits: Edits) -> Result<(), Error> {
         for key in &edits.removed_slots {
             slots.remove(&key[..])?;
         }
-        for entry in &edits.added_entries {
-            index.insert(&entry[..], ())?;
+        for (position, key) in &edits.added_entries {
+            index.insert(&encode_entry(*position, key)[..], ())?;
         }
-        for entry in &edits.removed_entries {
-            index.remove(&entry[..])?;
+        for (position, key) in &edits.removed_entries {
+            index.remove(&encode_entry(*position, key)[..])?;
         }
         if let Some(state) = &edits.state {
             transaction.open_table(META).map_err(Error::failed)?.insert("state", &state[..])?;

@@ -20,12 +20,10 @@ use super::{
     session::Session,
     transaction::Transaction,
 };
-use crate::node::store::{
-    Error,
-    encoding::{FORMAT, check_format},
-    random_id,
-};
+use crate::node::store::{Error, encoding::check_format, random_id};
 
+/// Format 1 lacks only the packs, so a claim brings it up to date.
+const FORMAT: u8 = 2;
 /// How long callers share a failure to connect, instead of each waiting for its own.
 const REST: Duration = Duration::from_millis(100);
 
@@ -104,12 +102,17 @@ impl Incarnation {
         }
         // Or half of the renaming could fail, and the other half apply.
         let mut check = redis::pipe();
-        check.cmd("WATCH").arg(&other.slots).arg(&other.index).ignore();
-        let (present,): (u8,) = (check.exists(&[&other.slots, &other.index]))
-            .query_async(&mut found.connection.clone())
-            .await
-            .map_err(Failure::from)?;
-        self.claim(found, keys, self.store_id.clone(), Some(other).filter(|_| present == 2)).await
+        check.cmd("WATCH").arg(&other.all()).ignore();
+        check.exists(&[&other.slots, &other.loose]).exists(&other.packs);
+        let (present, has_packs, format): (u8, bool, Vec<u8>) = (check
+            .hget(&other.slots, "format"))
+        .query_async(&mut found.connection.clone())
+        .await
+        .map_err(Failure::from)?;
+        let needs_packs = present == 2 && check_format(&format, FORMAT)? > 1;
+        let names = &other.all()[..2 + usize::from(needs_packs)];
+        let is_whole = present == 2 && (has_packs || !needs_packs);
+        self.claim(found, keys, self.store_id.clone(), is_whole.then_some(names)).await
     }
 
     /// A server saves and loads its data as of one moment. So if it has the count of the last
@@ -132,7 +135,7 @@ impl Incarnation {
         found: Found,
         keys: &Keys,
         id: String,
-        taken_over: Option<&Keys>,
+        taken_over: Option<&[&str]>,
     ) -> Result<Session, Error> {
         let (token, Found { connection, server, .. }) = (random_id(), &found);
         let is_new = found.id.as_ref() != Some(&id);
@@ -146,14 +149,21 @@ impl Incarnation {
         let claims = found.claims + 1;
         let claim = || {
             let mut claim = Transaction::default();
-            if let Some(other) = taken_over {
-                claim.add("RENAME", &other.slots).arg(&keys.slots);
-                claim.add("RENAME", &other.index).arg(&keys.index);
+            // An index without its hash leads to no record, and format 1 has kept no packs in step.
+            let anew: &[&str] = match found.format {
+                _ if found.id.is_none() => &[&keys.loose, &keys.packs],
+                Some(1) => &[&keys.packs],
+                _ => &[],
+            };
+            for index in anew {
+                claim.add("UNLINK", index);
+                claim.add("ZADD", index).arg(0).arg(INDEX_MARK);
+            }
+            if let Some(others) = taken_over {
+                for (other, own) in others.iter().zip(keys.all()) {
+                    claim.add("RENAME", other).arg(own);
+                }
                 claim.add("HSET", &keys.slots).arg("changes").arg(found.changes);
-            } else if found.id.is_none() {
-                // An index without its hash leads to no record.
-                claim.add("UNLINK", &keys.index);
-                claim.add("ZADD", &keys.index).arg(0).arg(INDEX_MARK);
             }
             // The node may yet show that nothing was lost, or a person may want the records.
             if let Some((former, state)) = found.id.as_ref().zip(state.as_ref()) {
@@ -191,8 +201,18 @@ impl Incarnation {
         self.failure = None;
         let acknowledged = self.acknowledged.clone();
         let (connection, run_id) = (found.connection, found.server.run_id);
-        let (keys, (overdraft, large)) = (keys.clone(), Default::default());
-        Ok(Session { connection, keys, token, acknowledged, claims, run_id, overdraft, large })
+        Ok(Session {
+            connection,
+            keys: keys.clone(),
+            token,
+            acknowledged,
+            claims,
+            run_id,
+            writing: Default::default(),
+            loosened: Default::default(),
+            overdraft: Default::default(),
+            large: Default::default(),
+        })
     }
 }
 
@@ -200,6 +220,7 @@ impl Incarnation {
 struct Found {
     connection: MultiplexedConnection,
     server: Server,
+    format: Option<u8>,
     has_index: bool,
     id: Option<String>,
     changes: u64,
@@ -227,18 +248,19 @@ impl Found {
             "synced",
             "replicated",
         ];
-        let (mark, fields): (Option<f64>, [Option<String>; 9]) = (keys.watch())
-            .zscore(&keys.index, INDEX_MARK)
+        let (loose, packs, fields): (Option<f64>, Option<f64>, [Option<String>; 9]) = keys
+            .read_marks(&mut keys.watch())
             .hmget(&keys.slots, &names)
             .query_async(&mut connection)
             .await?;
         let [format, id, changes, claims, session, process, run_id, synced, replicated] = fields;
         let number = |text: Option<String>| text?.parse().ok();
-        format.map(|format| check_format(format.as_bytes())).transpose()?;
+        let format = format.map(|format| check_format(format.as_bytes(), FORMAT)).transpose()?;
         Ok(Self {
             connection,
             server,
-            has_index: mark.is_some(),
+            format,
+            has_index: loose.is_some() && (packs.is_some() || format == Some(1)),
             id,
             changes: number(changes).unwrap_or(0),
             claims: number(claims).unwrap_or(0),

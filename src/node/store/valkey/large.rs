@@ -6,7 +6,7 @@
 
 use std::{
     sync::{
-        Arc, Weak,
+        Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::Instant,
@@ -72,15 +72,9 @@ impl LargeSlots {
     }
 }
 
-/// Shares a new session, and measures the slots that it has found in the background.
-pub fn surveyed(session: Session) -> Arc<Session> {
-    let session = Arc::new(session);
-    tokio::spawn(survey(Arc::downgrade(&session)));
-    session
-}
-
-/// It ends with its session, or at a failure. Every key then stays in doubt, which is only slower.
-async fn survey(session: Weak<Session>) -> Option<()> {
+/// Measures the slots that a new session has found. It ends with the session, or at a failure. Every
+/// key then stays in doubt, which is only slower.
+pub async fn survey(session: Weak<Session>) -> Option<()> {
     let mut after = None;
     loop {
         let (session, began) = (session.upgrade()?, Instant::now());
@@ -89,7 +83,7 @@ async fn survey(session: Weak<Session>) -> Option<()> {
         for (key, bytes) in keys.iter().zip(session.slot_lengths(&keys).await.ok()?) {
             session.large.note(key, bytes);
         }
-        if entries.len() < PAGE_RECORDS {
+        if entries.is_empty() {
             session.large.is_surveyed.store(true, SeqCst);
             return Some(());
         }

@@ -1,18 +1,22 @@
-//! A store in Valkey or Redis, in two keys of its own.
+//! A store in Valkey or Redis, in three keys of its own.
 //!
 //! A hash holds the slots and, beside them, the fields that say whose data this is. So the one
 //! `HMGET` of a lookup also proves that the data was not flushed, evicted, rolled back or taken
-//! over. A sorted set, ordered by bytes, is the index. `encoding` has the bytes of both.
+//! over. Two sorted sets, ordered by bytes, are the `index`. `encoding` and `pack` have the bytes.
 //!
 //! A *session* is one connection's right to change the store. It begins with a *claim*: a transaction
 //! that writes a new random token into the hash, and so ends every earlier session.
 
 mod access;
+mod commit;
 mod failure;
 mod incarnation;
+mod index;
 mod keys;
 mod large;
 mod neighbours;
+mod pack;
+mod packer;
 mod permissions;
 mod reindex;
 mod server;
@@ -32,8 +36,8 @@ use self::{
     access::Access, failure::Failure, incarnation::Incarnation, keys::Keys, session::Session,
 };
 use super::{
-    Error, Foreign, Identity, Opened, Options, Provenance, Records, Slot, Store, UnusedStore,
-    async_trait,
+    Entry, Error, Foreign, Identity, Opened, Options, PAGE_RECORDS, Provenance, Records, Slot,
+    Store, UnusedStore, async_trait,
     group::{Answers, Commit, Group, Mutation, Queue, keys_of},
 };
 use crate::engine::{
@@ -67,9 +71,12 @@ impl Valkey {
         change: fn(Vec<Record>) -> Mutation,
         records: Vec<Record>,
     ) -> Result<Vec<Version>, Error> {
-        let keys = &keys_of(&records);
-        let measure = |session: Arc<Session>| async move { session.large_slot_lengths(keys).await };
-        self.queue.apply(change, records, self.link.call(measure).await?, GROUP_RECORDS).await
+        let slot_bytes = self.large_slot_lengths(&keys_of(&records)).await?;
+        self.queue.apply(change, records, slot_bytes, GROUP_RECORDS).await
+    }
+
+    async fn large_slot_lengths(&self, keys: &[Bytes]) -> Result<Vec<usize>, Error> {
+        self.link.call(|session| async move { session.large_slot_lengths(keys).await }).await
     }
 }
 
@@ -80,7 +87,7 @@ impl Store for Valkey {
         self.queue.flush().await;
         let mut incarnation = self.link.incarnation.lock().await;
         self.link.session.store(None);
-        let session = large::surveyed(incarnation.open(&self.link.access, &self.link.keys).await?);
+        let session = shared(incarnation.open(&self.link.access, &self.link.keys).await?);
         self.link.changes.store(session.changes(), SeqCst);
         let state = session.state().await?;
         self.link.session.store(Some(session));
@@ -110,7 +117,7 @@ impl Store for Valkey {
     async fn scan(
         &self,
         span: Span,
-        after: Option<(i64, Bytes)>,
+        after: Option<Entry>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error> {
         let after = &after;
@@ -119,8 +126,27 @@ impl Store for Valkey {
             .await
     }
 
+    async fn scan_keys(&self, span: Span, after: Option<Entry>) -> Result<Vec<Entry>, Error> {
+        let after = after.as_ref();
+        self.link
+            .call(|session| async move { session.entries(span, after, PAGE_RECORDS).await })
+            .await
+    }
+
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
         self.submit(Mutation::Purge, records).await.map(drop)
+    }
+
+    async fn clear(&self, spans: &[Span]) -> Result<(), Error> {
+        for &span in spans {
+            let mut page = self.scan_keys(span, None).await?;
+            while !page.is_empty() {
+                let keys = Vec::from_iter(page.iter().map(|(_, key)| key.clone()));
+                let last = self.queue.clear(page, self.large_slot_lengths(&keys).await?).await?;
+                page = self.scan_keys(span, last).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn room(&self) -> Result<Option<u64>, Error> {
@@ -155,10 +181,18 @@ impl Store for Valkey {
             let Link { access, keys, session, incarnation, .. } = &*self.link;
             let mut incarnation = incarnation.lock().await;
             let taken = incarnation.take_over(access, keys, &Keys::of(&only.owner)).await?;
-            session.store(Some(large::surveyed(taken)));
+            session.store(Some(shared(taken)));
         }
         Ok(())
     }
+}
+
+/// Starts the work that a new session does in the background.
+fn shared(session: Session) -> Arc<Session> {
+    let session = Arc::new(session);
+    tokio::spawn(large::survey(Arc::downgrade(&session)));
+    tokio::spawn(packer::run(Arc::downgrade(&session)));
+    session
 }
 
 /// Keeps a session going.
@@ -203,8 +237,7 @@ impl Link {
             return Ok(session);
         }
         // Boxed, so that this rare path does not enlarge the future of every lookup.
-        let session =
-            large::surveyed(Box::pin(incarnation.resume(&self.access, &self.keys)).await?);
+        let session = shared(Box::pin(incarnation.resume(&self.access, &self.keys)).await?);
         self.session.store(Some(session.clone()));
         Ok(session)
     }

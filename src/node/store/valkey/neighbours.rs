@@ -58,12 +58,14 @@ async fn is_unused(
     run_id: &str,
 ) -> Result<bool, Failure> {
     let keys = Keys::of(owner);
-    let entries: Option<u64> =
-        unless_forbidden(&redis::Cmd::zcard(&keys.index), connection).await?;
+    let mut has_entries = false;
+    for index in [&keys.loose, &keys.packs] {
+        // One member is the mark.
+        has_entries |= unless_forbidden(&redis::Cmd::zcard(index), connection).await? > Some(1);
+    }
     let claim = redis::Cmd::hmget(&keys.slots, &["run", "client"]);
     let claim: Option<(Option<String>, Option<u64>)> = unless_forbidden(&claim, connection).await?;
-    // One entry is the index's own mark.
-    let (Some(2..), Some((run, client))) = (entries, claim) else { return Ok(false) };
+    let Some((run, client)) = claim.filter(|_| has_entries) else { return Ok(false) };
     if run.as_deref() != Some(run_id) {
         return Ok(true);
     }

@@ -14,16 +14,16 @@ const ABSENT: &str = "-";
 /// Tries, to no effect, the commands that opening the store would not show to be forbidden.
 pub async fn check(access: &Access, keys: &Keys) -> Result<(), Failure> {
     let mut connection = access.connect().await?;
-    let Keys { slots, index } = keys;
+    let Keys { slots, loose, packs } = keys;
     let no_key = &format!("{slots}{ABSENT}");
     let probes: [(&str, &[&str]); _] = [
         ("HGET", &[slots, ABSENT]),
         ("HSTRLEN", &[slots, ABSENT]),
         ("HDEL", &[slots, ABSENT]),
         ("UNLINK", &[no_key]),
-        ("ZADD", &[index, "XX", "0", ABSENT]),
-        ("ZREM", &[index, ABSENT]),
-        ("ZRANGEBYLEX", &[index, "+", "-"]),
+        ("ZADD", &[loose, "XX", "0", ABSENT]),
+        ("ZREM", &[packs, ABSENT]),
+        ("ZRANGEBYLEX", &[loose, "+", "-"]),
         // Without it, the commands of a transaction would apply one by one.
         ("MULTI", &[]),
         ("EXEC", &[]),

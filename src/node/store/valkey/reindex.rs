@@ -12,8 +12,7 @@ use crate::node::store::encoding::{decode_slot, encode_entry};
 /// Few, because each may have the largest value.
 const SLOTS_PER_SCAN: usize = 32;
 
-/// [`INDEX_MARK`] shows that an index is whole. It goes in last, so a rebuild that is cut short
-/// starts over.
+/// Makes every entry loose. The marks go in last, so a rebuild that is cut short starts over.
 pub async fn run(connection: &MultiplexedConnection, keys: &Keys) -> Result<(), Failure> {
     tracing::warn!("the store's index is gone, so it is rebuilt");
     let (mut connection, mut cursor) = (connection.clone(), 0_u64);
@@ -27,14 +26,13 @@ pub async fn run(connection: &MultiplexedConnection, keys: &Keys) -> Result<(), 
             let records = decode_slot(&field.slice(SLOT_PREFIX.len()..), Some(slot))?;
             entries.extend(records.iter().map(|it| (0, encode_entry(it.position, &it.key))));
         }
-        if next == 0 {
-            entries.push((0, INDEX_MARK.into()));
-        }
         if !entries.is_empty() {
-            redis::Cmd::zadd_multiple(&keys.index, &entries).exec_async(&mut connection).await?;
+            redis::Cmd::zadd_multiple(&keys.loose, &entries).exec_async(&mut connection).await?;
         }
         if next == 0 {
-            return Ok(());
+            let mut marks = redis::pipe();
+            marks.zadd(&keys.loose, INDEX_MARK, 0).zadd(&keys.packs, INDEX_MARK, 0);
+            return Ok(marks.exec_async(&mut connection).await?);
         }
         cursor = next;
     }

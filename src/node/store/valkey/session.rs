@@ -1,11 +1,10 @@
 //! The commands of one connection, which count only while the hash carries its token.
 //!
-//! Each transaction watches both keys, and starting a session writes a new token. So a change that
+//! Each transaction watches the keys, and starting a session writes a new token. So a change that
 //! is still on its way over a dead connection, or from a replaced process, can no longer apply.
 
 use std::{
     collections::HashMap,
-    ops::Bound,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering},
@@ -15,28 +14,25 @@ use std::{
 use bytes::Bytes;
 use itertools::Itertools;
 use redis::{Cmd, Pipeline, RedisWrite, aio::MultiplexedConnection};
+use tokio::sync::Mutex;
 
 use super::{
-    failure::{Failure, disturbed},
-    keys::{INDEX_MARK, Keys, SLOT_PREFIX},
+    failure::{Failure, check_marks, disturbed},
+    keys::{Keys, SLOT_PREFIX},
     large::LargeSlots,
-    transaction::Transaction,
 };
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Error, Opened, PAGE_RECORDS, Records, Slot,
-        encoding::{decode_entry, decode_slot, entry_bounds},
-        group::{Answers, Edits, Group, record_at},
+        Entry, Opened, PAGE_RECORDS, Records, SMALL_BYTES, Slot, encoding::decode_slot,
+        group::record_at,
     },
 };
 
 /// A scan lists no more entries than a page could hold of records of this size.
 const SMALL_RECORD_BYTES: usize = 128;
-/// The most that deletes of absent keys may add to a server that is full.
-const MAX_OVERDRAFT_BYTES: usize = 1 << 20;
-/// About what the server spends on a tombstone, beside its key twice.
-const TOMBSTONE_BYTES: usize = 192;
+/// The most that a read may fetch in vain, if every slot turns out to be as large as a small one can be.
+const UNMEASURED_BYTES: usize = 1 << 20;
 
 pub struct Session {
     pub connection: MultiplexedConnection,
@@ -47,6 +43,10 @@ pub struct Session {
     /// How many of those only started a session.
     pub claims: u64,
     pub run_id: String,
+    /// Held from a watch to its transaction, as a connection has one set of watched keys.
+    pub writing: Mutex<()>,
+    /// About how many entries the packer has yet to pack.
+    pub loosened: AtomicUsize,
     /// What tombstones have added since the server last had room.
     pub overdraft: AtomicUsize,
     pub large: LargeSlots,
@@ -97,13 +97,31 @@ impl Session {
         keys: &[Bytes],
         max_bytes: usize,
     ) -> Result<Vec<Records>, Failure> {
-        self.get(&keys[..self.fitting(keys, max_bytes).await?]).await
+        // Small slots are not measured, so they are read in turns that cannot go far beyond the page.
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        let mut lengths = &self.large_slot_lengths(keys).await?[..];
+        while (bytes < max_bytes || page.is_empty()) && !lengths.is_empty() {
+            let (mut most, room) = (0, (max_bytes - bytes).saturating_add(UNMEASURED_BYTES));
+            let turn = lengths.iter().take_while_inclusive(|&&length| {
+                most += length.max(SMALL_BYTES);
+                most < room && bytes + length < max_bytes
+            });
+            let count = turn.count();
+            lengths = &lengths[count..];
+            for records in self.get(&keys[page.len()..][..count]).await? {
+                if bytes < max_bytes || page.is_empty() {
+                    bytes += records.iter().map(Record::size).sum::<usize>();
+                    page.push(records);
+                }
+            }
+        }
+        Ok(page)
     }
 
     pub async fn scan(
         &self,
         span: Span,
-        mut after: Option<(i64, Bytes)>,
+        mut after: Option<Entry>,
         max_bytes: usize,
     ) -> Result<Vec<Record>, Failure> {
         let count = max_bytes.div_ceil(SMALL_RECORD_BYTES).clamp(1, PAGE_RECORDS);
@@ -131,116 +149,15 @@ impl Session {
         }
     }
 
-    pub async fn commit(&self, group: &Group) -> Result<Answers, Failure> {
-        let acknowledged = self.acknowledged.load(Ordering::SeqCst);
-        let mut read = self.keys.watch();
-        read.zscore(&self.keys.index, INDEX_MARK).add_command(self.read_slots(group.keys()));
-        let (mark, fields): (_, Fields) = read.query_async(&mut self.connection.clone()).await?;
-        check_mark(mark)?;
-        let count = count_in(&fields).unwrap_or(0);
-        let before = decode(group.keys(), self.check(fields, acknowledged)?)?;
-
-        // Even a change that edits nothing is counted. It may be the repeat of one whose reply was
-        // lost, and acknowledging it must make the store answerable for that one.
-        let (edits, answers) = group.apply(&before);
-        let _growing = self.large.prepare(&edits.set_slots).await;
-        let (changes, answers) =
-            match self.transaction(&edits).run(&self.connection, &self.keys).await {
-                Err(Failure::Full(cause)) => {
-                    self.commit_when_full(group, &before, count, cause).await?
-                }
-                changes => {
-                    let changes = changes?;
-                    self.overdraft.store(0, Ordering::Relaxed);
-                    (changes, answers)
-                }
-            };
-        self.acknowledged.fetch_max(changes, Ordering::SeqCst);
-        Ok(answers)
-    }
-
-    /// Applies the deletes, purges and states of a group, without which no room would ever be made.
-    async fn commit_when_full(
-        &self,
-        group: &Group,
-        before: &[Records],
-        count: u64,
-        cause: String,
-    ) -> Result<(u64, Answers), Failure> {
-        let (overdraft, full) = (self.overdraft.load(Ordering::Relaxed), Error::Failed(cause));
-        let (edits, answers) =
-            group.apply_when_full(before, overdraft < MAX_OVERDRAFT_BYTES, &full);
-        if answers.iter().all(Result::is_err) {
-            return Err(full.into());
-        }
-        let transaction = self.transaction(&edits);
-        let changes = transaction
-            .run_beyond_maxmemory(&self.connection, &self.keys, (&self.token, count))
-            .await?;
-        let bytes = |entries: &[Vec<u8>]| -> usize {
-            entries.iter().map(|entry| 2 * entry.len() + TOMBSTONE_BYTES).sum()
-        };
-        let overdraft = overdraft + bytes(&edits.added_entries);
-        self.overdraft
-            .store(overdraft.saturating_sub(bytes(&edits.removed_entries)), Ordering::Relaxed);
-        Ok((changes, answers))
-    }
-
-    fn transaction(&self, edits: &Edits) -> Transaction {
-        let Keys { slots, index } = &self.keys;
-        let mut transaction = Transaction::default();
-        transaction.add_for_each("HSET", slots, &edits.set_slots, |command, (key, slot)| {
-            slot_field(command, key).write_arg(slot);
-        });
-        transaction.add_for_each("HDEL", slots, &edits.removed_slots, |command, key| {
-            slot_field(command, key);
-        });
-        transaction.add_for_each("ZADD", index, &edits.added_entries, |command, entry| {
-            command.arg("0").write_arg(entry);
-        });
-        transaction.add_for_each("ZREM", index, &edits.removed_entries, |command, entry| {
-            command.write_arg(entry);
-        });
-        if let Some(state) = &edits.state {
-            transaction.add("HSET", slots).arg("state").arg(&state[..]);
-            transaction.add("HDEL", slots).arg("former-id").arg("former-state");
-        }
-        transaction
-    }
-
-    pub async fn entries(
-        &self,
-        span: Span,
-        after: Option<&(i64, Bytes)>,
-        count: usize,
-    ) -> Result<Vec<(i64, Bytes)>, Failure> {
-        let (start, end) = entry_bounds(span, after);
-        let [start, end] = [start, end].map(|bound| match bound {
-            Bound::Included(entry) => [b"[", &entry[..]].concat(),
-            Bound::Excluded(entry) => [b"(", &entry[..]].concat(),
-            Bound::Unbounded => b"+".to_vec(),
-        });
-        let (entries, mark): (Vec<Bytes>, _) = redis::pipe()
-            .zrangebylex_limit(&self.keys.index, start, end, 0, count as isize)
-            .zscore(&self.keys.index, INDEX_MARK)
-            .query_async(&mut self.connection.clone())
-            .await?;
-        check_mark(mark)?;
-        Ok(entries.into_iter().map(decode_entry).collect::<Result<_, _>>()?)
-    }
-
-    /// How many of `keys` it takes to fill a page, found without fetching their values.
-    async fn fitting(&self, keys: &[Bytes], max_bytes: usize) -> Result<usize, Failure> {
-        if keys.len() <= 1 {
-            return Ok(keys.len());
-        }
-        let lengths = self.slot_lengths(&keys.iter().collect_vec()).await?;
-        let mut bytes = 0;
-        let full = keys.iter().zip(lengths).position(|(key, length)| {
-            bytes += key.len() + length;
-            bytes >= max_bytes
-        });
-        Ok(full.map_or(keys.len(), |last| last + 1))
+    /// Begins a transaction. Returns the count of changes, and the records of `keys`.
+    pub async fn watch(&self, keys: &[Bytes]) -> Result<(u64, Vec<Records>), Failure> {
+        let (acknowledged, mut read) =
+            (self.acknowledged.load(Ordering::SeqCst), self.keys.watch());
+        self.keys.read_marks(&mut read).add_command(self.read_slots(keys));
+        let (loose, packs, fields): (_, _, Fields) =
+            read.query_async(&mut self.connection.clone()).await?;
+        check_marks([loose, packs])?;
+        Ok((count_in(&fields).unwrap_or(0), decode(keys, self.check(fields, acknowledged)?)?))
     }
 
     /// The length of each key's slot, or 0 where that is known to be small.
@@ -321,13 +238,9 @@ fn decode(
     Ok(found)
 }
 
-fn slot_field<'a>(command: &'a mut Cmd, key: &[u8]) -> &'a mut Cmd {
+pub fn slot_field<'a>(command: &'a mut Cmd, key: &[u8]) -> &'a mut Cmd {
     let mut field = smallvec::SmallVec::<[u8; 64]>::from_slice(SLOT_PREFIX);
     field.extend_from_slice(key);
     command.write_arg(&field);
     command
-}
-
-fn check_mark(mark: Option<f64>) -> Result<(), Failure> {
-    mark.map(drop).ok_or_else(disturbed)
 }

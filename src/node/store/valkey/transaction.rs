@@ -1,6 +1,6 @@
-//! Changes to a store's two keys that apply together, and only if nothing else has changed them.
+//! Changes to a store's keys that apply together, and only if nothing else has changed them.
 
-use redis::{Cmd, aio::MultiplexedConnection};
+use redis::{Cmd, Pipeline, aio::MultiplexedConnection};
 
 use super::{
     failure::{Failure, disturbed},
@@ -23,7 +23,7 @@ while at <= #ARGV do
 end
 return redis.call('HINCRBY', KEYS[1], 'changes', 1)";
 
-/// Each one adds 1 to the store's count of changes, and answers with that count.
+/// Running one adds 1 to the store's count of changes, and answers with that count.
 #[derive(Default)]
 pub struct Transaction(Vec<Cmd>);
 
@@ -52,14 +52,28 @@ impl Transaction {
         connection: &MultiplexedConnection,
         keys: &Keys,
     ) -> Result<u64, Failure> {
+        let mut pipeline = self.into_pipeline();
+        let pipeline = pipeline.hincr(&keys.slots, "changes", 1);
+        let done: Option<(u64,)> = pipeline.query_async(&mut connection.clone()).await?;
+        Ok(done.ok_or_else(disturbed)?.0)
+    }
+
+    /// The same for one that changes no record, so that a copy from before it is as good.
+    pub async fn run_uncounted(self, connection: &MultiplexedConnection) -> Result<(), Failure> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let done: Option<()> = self.into_pipeline().query_async(&mut connection.clone()).await?;
+        done.ok_or_else(disturbed)
+    }
+
+    fn into_pipeline(self) -> Pipeline {
         let mut pipeline = redis::pipe();
         pipeline.atomic();
         for command in self.0 {
             pipeline.add_command(command).ignore();
         }
-        let pipeline = pipeline.hincr(&keys.slots, "changes", 1);
-        let done: Option<(u64,)> = pipeline.query_async(&mut connection.clone()).await?;
-        Ok(done.ok_or_else(disturbed)?.0)
+        pipeline
     }
 
     /// Applies it on a full server, if the hash still has this session and count of changes.
@@ -70,7 +84,7 @@ impl Transaction {
         (session, changes): (&str, u64),
     ) -> Result<u64, Failure> {
         let mut script = redis::cmd("EVAL");
-        script.arg(BEYOND_MAXMEMORY).arg(2).arg(&keys.slots).arg(&keys.index);
+        script.arg(BEYOND_MAXMEMORY).arg(keys.all().len()).arg(&keys.all());
         script.arg(session).arg(changes);
         for command in &self.0 {
             script.arg(command.args_iter().len());

@@ -1,0 +1,182 @@
+//! The index of a session's store: every record's entry, either *loose* or in a [pack](super::pack).
+//!
+//! A new entry is loose, which costs a write least, until the `packer` comes by. Format 1 has only
+//! loose entries. After the index was rebuilt, an entry may be in both places.
+
+use std::{ops::Bound, sync::atomic::Ordering::Relaxed};
+
+use bytes::Bytes;
+use itertools::Itertools;
+use redis::{Pipeline, RedisWrite};
+
+use super::{
+    failure::{Failure, check_marks},
+    pack::{self, Pack, Repacking},
+    session::Session,
+    transaction::Transaction,
+};
+use crate::{
+    engine::Span,
+    node::store::{
+        Entry,
+        encoding::{decode_entry, encode_entry, entry_bounds},
+    },
+};
+
+/// So many entries are expected in a pack. Where there are fewer, reads are shorter.
+const ENTRIES_IN_PACK: usize = 64;
+
+type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+
+/// How a transaction changes the index.
+#[derive(Default)]
+pub struct IndexEdits {
+    pub added_loose: Vec<Entry>,
+    pub removed_loose: Vec<Entry>,
+    pub packs: Repacking,
+}
+
+impl Session {
+    /// The first entries of `span` after `after`: at most `count`, and none only at the end.
+    pub async fn entries(
+        &self,
+        span: Span,
+        after: Option<&Entry>,
+        count: usize,
+    ) -> Result<Vec<Entry>, Failure> {
+        // One entry at least must be in bounds, so a pack that ends with `after` will not do.
+        let next = after.map(|(position, key)| (*position, [key, &[0][..]].concat().into()));
+        let first: Entry = next.into_iter().fold((span.start, Bytes::new()), Ord::max);
+        let bounds = (Bound::Included(encode_entry(first.0, &first.1)), entry_bounds(span, None).1);
+        let most_packs = count.div_ceil(ENTRIES_IN_PACK);
+
+        // Loose entries are read first, since they are the ones that move.
+        let mut read = redis::pipe();
+        add_range(&mut read, &self.keys.loose, bounds.clone(), count);
+        self.read_packs(&mut read, bounds, most_packs);
+        let (loose, mut packs, beyond, loose_mark, packs_mark): (Vec<Bytes>, Vec<_>, Vec<_>, _, _) =
+            self.keys.read_marks(&mut read).query_async(&mut self.connection.clone()).await?;
+        check_marks([loose_mark, packs_mark])?;
+
+        let has_more_packs = packs.len() == most_packs;
+        packs.extend(beyond.into_iter().filter(|_| !has_more_packs));
+        let packs = decode(packs)?;
+        let last_known = packs.last().filter(|_| has_more_packs).map(|pack| pack.last().clone());
+        let packed = packs.into_iter().flat_map(|pack| pack.entries).skip_while(|it| *it < first);
+        let loose: Vec<_> = loose.into_iter().map(decode_entry).try_collect()?;
+        let is_known =
+            |it: &Entry| it.0 <= span.end && last_known.as_ref().is_none_or(|last| it <= last);
+        Ok(packed.merge(loose).dedup().take_while(is_known).take(count).collect())
+    }
+
+    /// The first `count` loose entries after `after`.
+    pub async fn loose_entries(
+        &self,
+        after: Option<&Entry>,
+        count: usize,
+    ) -> Result<Vec<Entry>, Failure> {
+        let mut read = redis::pipe();
+        add_range(&mut read, &self.keys.loose, entry_bounds(Span::ALL, after), count);
+        let (loose,): (Vec<Bytes>,) = read.query_async(&mut self.connection.clone()).await?;
+        Ok(loose.into_iter().map(decode_entry).try_collect()?)
+    }
+
+    /// How the index takes these entries in, and lets those go.
+    pub async fn index_edits(
+        &self,
+        mut added: Vec<Entry>,
+        mut removed: Vec<Entry>,
+    ) -> Result<IndexEdits, Failure> {
+        let mut packs = Repacking::default();
+        if !removed.is_empty() {
+            removed.sort_unstable();
+            packs = Repacking::removing(self.packs_of(&removed).await?, &removed);
+        } else if added.len() >= ENTRIES_IN_PACK {
+            // A copy brings neighbours, which need not be loose first.
+            added.sort_unstable();
+            if let Some(few) = self.few_packs_of(&added).await? {
+                let neighbours = added.extract_if(.., |it| pack::can_hold(it)).collect_vec();
+                packs = Repacking::adding(few, &neighbours);
+            }
+        }
+        self.loosened.fetch_add(added.iter().filter(|it| pack::can_hold(it)).count(), Relaxed);
+        Ok(IndexEdits { added_loose: added, removed_loose: removed, packs })
+    }
+
+    /// In order, the first pack at or after each of `sorted`, and maybe others.
+    pub async fn packs_of(&self, sorted: &[Entry]) -> Result<Vec<Pack>, Failure> {
+        if let Some(few) = self.few_packs_of(sorted).await? {
+            return Ok(few);
+        }
+        // Each range ends where the next begins, so no pack comes twice.
+        let bounds = sorted.iter().map(|(at, key)| pack::bound(&encode_entry(*at, key)));
+        let mut read = Pipeline::with_capacity(sorted.len());
+        for (start, end) in bounds.map(Some).chain([None]).tuple_windows() {
+            let start = start.map_or(Bound::Unbounded, Bound::Included);
+            add_range(
+                &mut read,
+                &self.keys.packs,
+                (start, end.map_or(Bound::Unbounded, Bound::Excluded)),
+                1,
+            );
+        }
+        let found: Vec<Vec<Bytes>> = read.query_async(&mut self.connection.clone()).await?;
+        decode(found.into_iter().flatten().collect())
+    }
+
+    /// The same, if they lie so close together that one range has them all.
+    async fn few_packs_of(&self, sorted: &[Entry]) -> Result<Option<Vec<Pack>>, Failure> {
+        let (Some(first), Some(last)) = (sorted.first(), sorted.last()) else {
+            return Ok(Some(Vec::new()));
+        };
+        let [start, end] = [first, last].map(|(position, key)| encode_entry(*position, key));
+        let (mut read, too_many) = (redis::pipe(), 2 * sorted.len() / ENTRIES_IN_PACK + 1);
+        self.read_packs(&mut read, (Bound::Included(start), Bound::Excluded(end)), too_many);
+        let (within, beyond): (Vec<_>, Vec<_>) =
+            read.query_async(&mut self.connection.clone()).await?;
+        (within.len() < too_many).then(|| decode([within, beyond].concat())).transpose()
+    }
+
+    /// Asks for the first `count` packs that end within `bounds`, and for the first that ends beyond.
+    fn read_packs(&self, read: &mut Pipeline, (start, end): Bounds, count: usize) {
+        let [start, end] = [start, end].map(|bound| bound.map(|entry| pack::bound(&entry)));
+        add_range(read, &self.keys.packs, (start, end.clone()), count);
+        match end {
+            Bound::Excluded(end) => {
+                add_range(read, &self.keys.packs, (Bound::Included(end), Bound::Unbounded), 1);
+            }
+            _ => add_range(read, &self.keys.packs, (end.clone(), end), 0),
+        }
+    }
+
+    /// Adds the commands that make these edits.
+    pub fn edit_index(&self, transaction: &mut Transaction, edits: &IndexEdits) {
+        let (loose, packs) = (&self.keys.loose, &self.keys.packs);
+        transaction.add_for_each("ZADD", loose, &edits.added_loose, |command, (at, key)| {
+            command.arg("0").write_arg(&encode_entry(*at, key));
+        });
+        transaction.add_for_each("ZREM", loose, &edits.removed_loose, |command, (at, key)| {
+            command.write_arg(&encode_entry(*at, key));
+        });
+        transaction.add_for_each("ZREM", packs, &edits.packs.old, |command, member| {
+            command.write_arg(member);
+        });
+        transaction.add_for_each("ZADD", packs, &edits.packs.new, |command, member| {
+            command.arg("0").write_arg(member);
+        });
+    }
+}
+
+/// Asks a sorted set for its first `count` members within bounds. No bound is beyond them all.
+fn add_range(read: &mut Pipeline, key: &str, (start, end): Bounds, count: usize) {
+    let [start, end] = [start, end].map(|bound| match bound {
+        Bound::Included(member) => [b"[", &member[..]].concat(),
+        Bound::Excluded(member) => [b"(", &member[..]].concat(),
+        Bound::Unbounded => b"+".to_vec(),
+    });
+    read.zrangebylex_limit(key, &start[..], &end[..], 0, count as isize);
+}
+
+fn decode(members: Vec<Bytes>) -> Result<Vec<Pack>, Failure> {
+    Ok(members.into_iter().map(Pack::decode).try_collect()?)
+}
