@@ -18,10 +18,18 @@ pub fn equal_shards() {
     compare(&[1_000_000; 100], true);
 }
 
-/// Sizes fall with rank, and the largest is six times the mean.
 pub fn skewed_shards() {
-    let size = |rank: i32| (6e6 / f64::from(rank).powf(0.532)) as u64;
-    compare(&(1..=100).map(size).collect::<Vec<_>>(), true);
+    compare(&skewed_sizes().collect::<Vec<_>>(), true);
+}
+
+/// The same shards, each filled up to the capacity that a node would have doubled its filter to.
+pub fn doubled_shards() {
+    compare(&skewed_sizes().map(u64::next_power_of_two).collect::<Vec<_>>(), true);
+}
+
+/// Sizes fall with rank, and the largest is six times the mean.
+fn skewed_sizes() -> impl Iterator<Item = u64> {
+    (1..=100).map(|rank: i32| (6e6 / f64::from(rank).powf(0.532)) as u64)
 }
 
 pub fn many_shards() {

@@ -19,6 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const BENCHMARKS: [(&str, bool, fn()); 8] = [
     ("filters", true, filters::equal_shards),
     ("filters-skewed", true, filters::skewed_shards),
+    ("filters-doubled", true, filters::doubled_shards),
     ("ring", true, ring::lookups),
     ("rebalance", true, ranges::against_sorting),
     ("growth", true, growth),

@@ -1,15 +1,17 @@
-//! A store gains a node under traffic, at some size and with ten times the shards, nodes or keys.
+//! A new node takes over half of another's shards under traffic, at some size and with ten times the
+//! shards, nodes or keys.
 
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::clients::{Clients, Outcome};
-use crate::harness::deployment::{Deployment, StoreKind, ring};
-use crate::load::{VALUE, assert_filled, fill, key};
+use crate::harness::deployment::{Deployment, StoreKind, node_name, ring};
+use crate::load::{VALUE, assert_filled, fill, is_ready, key, time_until};
 
 /// The clients run for this long before the edit.
 const MARGIN: Duration = Duration::from_secs(2);
+const LIMIT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -34,7 +36,7 @@ impl Size {
     async fn run(self) {
         let Self { shards, has_filters, nodes, keys } = self;
         let mut store = Deployment::empty().await;
-        store.apply(&self.spec(nodes));
+        store.apply(&self.spec(0));
         for _ in 0..=nodes {
             store.add_node(StoreKind::Valkey, &[]).await;
         }
@@ -45,7 +47,8 @@ impl Size {
         let clients = Clients::start(&[port], "new");
         tokio::time::sleep(MARGIN).await;
         let began = Instant::now();
-        store.apply(&self.spec(nodes + 1));
+        store.apply(&self.spec(nodes));
+        time_until("the migration", LIMIT, async || is_ready(&store).await).await;
         store.in_sync().await;
         let (seconds, outcome) = (began.elapsed().as_secs_f64(), clients.finish().await);
         assert_filled(port, keys).await;
@@ -58,14 +61,18 @@ impl Size {
         println!("  {name:<50}{seconds:>9.1}{node:>16}{router:>8}{controller:>12} {outcome}");
     }
 
-    /// The ring places the shards, which together cover every hash, and every second until 2106.
-    fn spec(self, nodes: usize) -> Value {
-        let shards = (0..self.shards)
-            .map(|n| json!({"id": format!("s{n}"), "start": self.start(n), "end": self.start(n + 1) - 1}));
+    /// The shards cover every hash, and every second until 2106. Each lies on two neighbours, since a
+    /// node probes all that it shares one with, and here all nodes share the cores.
+    fn spec(self, first_node: usize) -> Value {
+        let shards = (0..self.shards).map(|n| {
+            let first = if n % self.nodes == 0 { first_node } else { n % self.nodes };
+            let owners = [first, (n + 1) % self.nodes].map(node_name);
+            json!({"id": format!("s{n}"), "start": self.start(n), "end": self.start(n + 1) - 1, "owners": owners})
+        });
         json!({
             "placement": if self.has_filters { "TimeRange" } else { "HashRange" },
             "shards": shards.collect::<Value>(),
-            "ring": ring(0..nodes, 2),
+            "ring": ring(0..self.nodes.max(first_node + 1), 2),
             "replication": {},
         })
     }

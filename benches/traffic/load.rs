@@ -5,8 +5,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use redis::{IntoConnectionInfo, RedisConnectionInfo, aio::MultiplexedConnection};
+use serde_json::json;
 use tokio::task::JoinSet;
 
+use crate::harness::deployment::{Deployment, MAP, holds};
 use crate::harness::{run, valkey::connect};
 
 pub const ROUNDS: usize = 7;
@@ -103,6 +105,13 @@ pub async fn time_until(what: &str, limit: Duration, is_done: impl AsyncFn() -> 
         tokio::time::sleep(began.elapsed() / 50).await;
     }
     began.elapsed()
+}
+
+/// Whether the map is Ready under its latest spec.
+pub async fn is_ready(store: &Deployment) -> bool {
+    let map = store.namespace.maps().get(MAP).await.unwrap();
+    let status = json!(map.status);
+    status["observedGeneration"].as_i64() == map.metadata.generation && holds(&status, "Ready")
 }
 
 /// The sorted latencies of GETs that are sent at a steady rate, answered or not, until `end`.

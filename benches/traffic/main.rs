@@ -13,8 +13,10 @@ mod link;
 mod catch_up;
 mod clients;
 mod cluster;
+mod computed;
 mod failover;
 mod filters;
+mod full_size;
 mod growth;
 mod load;
 mod memory;
@@ -58,14 +60,22 @@ fn benchmarks() -> Vec<(&'static str, bool, LocalBoxFuture<'static, ()>)> {
         ("filters-small", true, small_filters.boxed_local()),
         ("restart", true, restarts.boxed_local()),
         ("growth", true, growth::add_a_node(SIZES).boxed_local()),
-        ("100-nodes", true, growth::add_a_node(&[Size { nodes: 100, ..SMALL }]).boxed_local()),
+        ("100-nodes", false, growth::add_a_node(&[Size { nodes: 100, ..SMALL }]).boxed_local()),
         ("failover", true, failover::beside_valkey_cluster().boxed_local()),
         ("catch-up", true, catch_up::bytes_moved().boxed_local()),
+        ("tenth-size", false, full_size::run(5_000_000).boxed_local()),
+        ("full-size", false, full_size::run(50_000_000).boxed_local()),
     ]
 }
 
 fn main() -> anyhow::Result<()> {
     let named: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    if let [flag, settings] = &named[..]
+        && flag == "--computed-node"
+    {
+        let node = computed::run_node(serde_json::from_str(settings)?);
+        return tokio::runtime::Runtime::new()?.block_on(node);
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let known: Vec<_> = benchmarks().into_iter().map(|(name, ..)| name).collect();
     if let Some(unknown) = named.iter().find(|name| !known.contains(&name.as_str())) {

@@ -133,7 +133,9 @@ pub async fn latency_of_gets() {
     for _ in 0..ROUNDS {
         let rest = tokio::time::sleep(Duration::from_secs(10));
         resting.push(p99(latencies(port, KEYS, GETS_PER_MILLISECOND, rest).await));
-        let migration = pair.move_all(Some(COPY_BYTES_PER_SECOND));
+        let migration = async {
+            println!("  A move took {:.1?}", pair.move_all(Some(COPY_BYTES_PER_SECOND)).await);
+        };
         moving.push(p99(latencies(port, KEYS, GETS_PER_MILLISECOND, migration).await));
     }
     let during = format!("during a move at {COPY_BYTES_PER_SECOND} bytes a second");

@@ -15,10 +15,11 @@ use super::{
 };
 use crate::engine::{Span, record::Record};
 
-/// Under a rate limit, a page has what the limit allows in this part of a second.
-const PAGES_PER_SECOND: u64 = 125;
+/// A rate limit is paid out in small pages, within these bounds on their number in a second.
+const FEWEST_PAGES: u64 = 125;
+const MOST_PAGES: u64 = 1000;
 /// The limit that sizes the pages of a scan in the background.
-const BACKGROUND_RATE: u64 = 8 << 20;
+const BACKGROUND_RATE: u64 = 64 << 20;
 /// However low the limit, a scan ends in reasonable time.
 const SMALLEST_PAGE_BYTES: usize = 8 << 10;
 const FEWEST_RECORDS: usize = 64;
@@ -27,7 +28,8 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// The size of a page under this rate limit, or none.
 pub(super) fn page_bytes(rate_limit: Option<u64>) -> usize {
-    rate_limit.map_or(u64::MAX, |rate| rate / PAGES_PER_SECOND).min(PAGE_BYTES as u64) as usize
+    let paced = |rate| (SMALLEST_PAGE_BYTES as u64).clamp(rate / MOST_PAGES, rate / FEWEST_PAGES);
+    rate_limit.map_or(u64::MAX, paced).min(PAGE_BYTES as u64) as usize
 }
 
 /// When a scan goes gently.

@@ -22,6 +22,9 @@ pub const PAGE_RECORDS: usize = 1024;
 /// A page size that keeps a store busy without holding up its other callers.
 pub const PAGE_BYTES: usize = 1 << 20;
 
+/// About how many entries both stores put in a page that has no values.
+const PAGE_KEYS: usize = 8 * PAGE_RECORDS;
+
 /// The records of one key, in order of position. There is nearly always one at most.
 pub type Records = SmallVec<[Record; 1]>;
 
@@ -107,8 +110,8 @@ pub trait Store: Send + Sync + 'static {
         max_bytes: usize,
     ) -> Result<Vec<Record>, Error>;
 
-    /// Like [`scan`](Store::scan), but only each record's position and key. Filters are built from
-    /// these, so a store with an index should answer from that alone.
+    /// Like [`scan`](Store::scan), but only each record's position and key, in pages of any modest
+    /// size. Filters are built from these, so a store with an index should answer from that alone.
     async fn scan_keys(&self, span: Span, after: Option<Entry>) -> Result<Vec<Entry>, Error> {
         let page = self.scan(span, after, PAGE_BYTES).await?;
         Ok(page.into_iter().map(|record| (record.position, record.key)).collect())

@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 
@@ -16,7 +17,7 @@ use super::file::{self, begin_write};
 use crate::{
     engine::{Span, record::Record},
     node::store::{
-        Entry, Error, Opened, PAGE_RECORDS, Records, Slot,
+        Entry, Error, Opened, PAGE_BYTES, PAGE_KEYS, PAGE_RECORDS, Records, Slot,
         encoding::{check_format, decode_entry, decode_slot, encode_entry, entry_bounds},
         group::{Edits, record_at},
         random_id,
@@ -134,7 +135,7 @@ impl Tables {
         // A key has an entry for each of its positions, and one slot for them all.
         let (mut read, mut read_bytes) = (HashMap::new(), 0);
         let (mut page, mut bytes) = (Vec::new(), 0);
-        for entry in entries(&snapshot, span, after)? {
+        for entry in entries(&snapshot, span, after)?.take(PAGE_RECORDS) {
             let (position, key) = entry?;
             let slot = match read.entry(key.clone()) {
                 Occupied(slot) => slot.into_mut(),
@@ -158,7 +159,13 @@ impl Tables {
     }
 
     pub fn scan_keys(&self, span: Span, after: Option<&Entry>) -> Result<Vec<Entry>, Error> {
-        entries(&self.file.begin_read().map_err(Error::failed)?, span, after)?.collect()
+        let mut bytes = 0;
+        let all = entries(&self.file.begin_read().map_err(Error::failed)?, span, after)?;
+        let page = all.take(PAGE_KEYS).take_while_inclusive(|entry| {
+            bytes += entry.as_ref().map_or(0, |(_, key)| key.len());
+            bytes < PAGE_BYTES
+        });
+        page.collect()
     }
 
     pub fn write(&self, edits: Edits) -> Result<(), Error> {
@@ -168,7 +175,6 @@ impl Tables {
     }
 }
 
-/// A page of the index.
 fn entries(
     snapshot: &ReadTransaction,
     span: Span,
@@ -177,8 +183,9 @@ fn entries(
     let index = snapshot.open_table(INDEX).map_err(Error::failed)?;
     let (start, end) = entry_bounds(span, after);
     let bounds = (start.as_ref().map(Vec::as_slice), end.as_ref().map(Vec::as_slice));
-    let page = index.range_owned(bounds)?.take(PAGE_RECORDS);
-    Ok(page.map(|entry| decode_entry(Bytes::copy_from_slice(entry?.0.value()))))
+    Ok(index
+        .range_owned(bounds)?
+        .map(|entry| decode_entry(Bytes::copy_from_slice(entry?.0.value()))))
 }
 
 fn records_of(slots: &Slots, key: &Bytes) -> Result<Records, Error> {

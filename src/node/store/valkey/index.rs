@@ -18,13 +18,13 @@ use super::{
 use crate::{
     engine::Span,
     node::store::{
-        Entry,
+        Entry, PAGE_RECORDS,
         encoding::{decode_entry, encode_entry, entry_bounds},
     },
 };
 
 /// So many entries are expected in a pack. Where there are fewer, reads are shorter.
-const ENTRIES_IN_PACK: usize = 64;
+const ENTRIES_IN_PACK: usize = 80;
 
 type Bounds = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 
@@ -48,11 +48,12 @@ impl Session {
         let next = after.map(|(position, key)| (*position, [key, &[0][..]].concat().into()));
         let first: Entry = next.into_iter().fold((span.start, Bytes::new()), Ord::max);
         let bounds = (Bound::Included(encode_entry(first.0, &first.1)), entry_bounds(span, None).1);
-        let most_packs = count.div_ceil(ENTRIES_IN_PACK);
+        // Only loose entries have long keys.
+        let (most_loose, most_packs) = (count.min(PAGE_RECORDS), count.div_ceil(ENTRIES_IN_PACK));
 
         // Loose entries are read first, since they are the ones that move.
         let mut read = redis::pipe();
-        add_range(&mut read, &self.keys.loose, bounds.clone(), count);
+        add_range(&mut read, &self.keys.loose, bounds.clone(), most_loose);
         self.read_packs(&mut read, bounds, most_packs);
         let (loose, mut packs, beyond, loose_mark, packs_mark): (Vec<Bytes>, Vec<_>, Vec<_>, _, _) =
             self.keys.read_marks(&mut read).query_async(&mut self.connection.clone()).await?;
@@ -61,11 +62,13 @@ impl Session {
         let has_more_packs = packs.len() == most_packs;
         packs.extend(beyond.into_iter().filter(|_| !has_more_packs));
         let packs = decode(packs)?;
-        let last_known = packs.last().filter(|_| has_more_packs).map(|pack| pack.last().clone());
-        let packed = packs.into_iter().flat_map(|pack| pack.entries).skip_while(|it| *it < first);
         let loose: Vec<_> = loose.into_iter().map(decode_entry).try_collect()?;
+        // Beyond the end of a list that was cut short, the other one does not tell all.
+        let last_packed = packs.last().filter(|_| has_more_packs).map(Pack::last);
+        let last_known = last_packed.into_iter().chain(loose.get(most_loose - 1)).min().cloned();
         let is_known =
             |it: &Entry| it.0 <= span.end && last_known.as_ref().is_none_or(|last| it <= last);
+        let packed = packs.into_iter().flat_map(|pack| pack.entries).skip_while(|it| *it < first);
         Ok(packed.merge(loose).dedup().take_while(is_known).take(count).collect())
     }
 

@@ -36,8 +36,8 @@ use self::{
     access::Access, failure::Failure, incarnation::Incarnation, keys::Keys, session::Session,
 };
 use super::{
-    Entry, Error, Foreign, Identity, Opened, Options, PAGE_RECORDS, Provenance, Records, Slot,
-    Store, UnusedStore, async_trait,
+    Entry, Error, Foreign, Identity, Opened, Options, PAGE_KEYS, PAGE_RECORDS, Provenance, Records,
+    Slot, Store, UnusedStore, async_trait,
     group::{Answers, Commit, Group, Mutation, Queue, keys_of},
 };
 use crate::engine::{
@@ -73,6 +73,15 @@ impl Valkey {
     ) -> Result<Vec<Version>, Error> {
         let slot_bytes = self.large_slot_lengths(&keys_of(&records)).await?;
         self.queue.apply(change, records, slot_bytes, GROUP_RECORDS).await
+    }
+
+    async fn entries(
+        &self,
+        span: Span,
+        after: Option<&Entry>,
+        count: usize,
+    ) -> Result<Vec<Entry>, Error> {
+        self.link.call(|session| async move { session.entries(span, after, count).await }).await
     }
 
     async fn large_slot_lengths(&self, keys: &[Bytes]) -> Result<Vec<usize>, Error> {
@@ -127,10 +136,7 @@ impl Store for Valkey {
     }
 
     async fn scan_keys(&self, span: Span, after: Option<Entry>) -> Result<Vec<Entry>, Error> {
-        let after = after.as_ref();
-        self.link
-            .call(|session| async move { session.entries(span, after, PAGE_RECORDS).await })
-            .await
+        self.entries(span, after.as_ref(), PAGE_KEYS).await
     }
 
     async fn purge(&self, records: Vec<Record>) -> Result<(), Error> {
@@ -139,11 +145,11 @@ impl Store for Valkey {
 
     async fn clear(&self, spans: &[Span]) -> Result<(), Error> {
         for &span in spans {
-            let mut page = self.scan_keys(span, None).await?;
+            let mut page = self.entries(span, None, PAGE_RECORDS).await?;
             while !page.is_empty() {
                 let keys = Vec::from_iter(page.iter().map(|(_, key)| key.clone()));
                 let last = self.queue.clear(page, self.large_slot_lengths(&keys).await?).await?;
-                page = self.scan_keys(span, last).await?;
+                page = self.entries(span, last.as_ref(), PAGE_RECORDS).await?;
             }
         }
         Ok(())
