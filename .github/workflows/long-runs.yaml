@@ -22,6 +22,7 @@ jobs:
           - scripts/test --test system 7_gb_of_filters -- --ignored --nocapture
           - scripts/test --test system the_largest_maps -- --ignored --nocapture
           - scripts/test --test system the_full_crowd -- --ignored --nocapture
+          - scripts/bench --bench traffic -- growth 100-nodes tenth-size
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/tools

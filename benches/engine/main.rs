@@ -16,7 +16,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each benchmark's name, whether it runs when none is named, and its code.
-const BENCHMARKS: [(&str, bool, fn()); 8] = [
+const BENCHMARKS: [(&str, bool, fn()); 9] = [
     ("filters", true, filters::equal_shards),
     ("filters-skewed", true, filters::skewed_shards),
     ("filters-doubled", true, filters::doubled_shards),

@@ -131,10 +131,13 @@ impl Store for Computed {
             self.position(&it.key).is_some_and(|at| *it == Self::record(at, it.key.clone()))
         };
         assert!(records.iter().all(is_right), "a copy has a wrong record");
-        let runs = records.chunk_by(|one, next| one.position + 1 == next.position);
-        let new = runs.map(|run| Span::new(run[0].position, run[run.len() - 1].position)).collect();
         let mut held = self.held.lock();
-        *held = held.union(&new);
+        for run in records.chunk_by(|one, next| one.position + 1 == next.position) {
+            let (start, end) = (run[0].position, run[run.len() - 1].position);
+            let follows = start % self.settings.keys_each == 0 || held.contains(start - 1);
+            assert!(follows, "a copy has left records out");
+            *held = held.union(&Span::new(start, end).into());
+        }
         Ok(vec![VERSION; records.len()])
     }
 

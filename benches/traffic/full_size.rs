@@ -108,9 +108,10 @@ async fn turn(router: &Daemon, keys: usize) -> f64 {
         .unwrap()
 }
 
-/// Half of the keys are of the shard that moves.
+/// Half of the keys are of the shard that moves, and one is its last.
 async fn check_sample(router: &Daemon, keys: usize) {
     let mut gets = redis::pipe();
+    gets.get(key(keys - SHARDS as usize));
     for turn in 0..SAMPLE {
         let n = rand::random_range(0..keys);
         gets.get(key(n - turn % 2 * (n % SHARDS as usize)));

@@ -1,16 +1,14 @@
 //! What a key takes in a node's Valkey server, beside a plain one.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::harness::deployment::{Deployment, StoreKind, ring};
-use crate::harness::valkey::Valkey;
-use crate::load::{VALUE, fill, key, report};
+use crate::harness::{PATIENCE, valkey::Valkey};
+use crate::load::{VALUE, fill, key, report, time_until};
 
 const KEYS: usize = 1_000_000;
-/// Long enough for a node to finish what it does in the background.
-const REST: Duration = Duration::from_secs(5);
+/// A node leaves fewer entries than this loose, once it is at rest.
+const LOOSE: usize = 1024;
 
 pub async fn beside_plain_valkey() {
     let spec = json!({"placement": "Ring", "ring": ring(0..1, 1)});
@@ -29,6 +27,9 @@ async fn bytes_a_key(server: &Valkey, port: u16) -> f64 {
     };
     let empty = used().await;
     fill(port, KEYS, |n| redis::Cmd::set(key(n), VALUE)).await;
-    tokio::time::sleep(REST).await;
+    for index in server.call::<Vec<String>>(&["KEYS", "*:index"]).await {
+        let is_packed = async || server.call::<usize>(&["ZCARD", &index]).await <= LOOSE;
+        time_until("the packer", PATIENCE, is_packed).await;
+    }
     (used().await - empty) / KEYS as f64
 }

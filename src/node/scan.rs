@@ -15,21 +15,23 @@ use super::{
 };
 use crate::engine::{Span, record::Record};
 
-/// A rate limit is paid out in small pages, within these bounds on their number in a second.
-const FEWEST_PAGES: u64 = 125;
-const MOST_PAGES: u64 = 1000;
-/// The limit that sizes the pages of a scan in the background.
-const BACKGROUND_RATE: u64 = 64 << 20;
+/// Under a rate limit, a page has what the limit allows in a time within these bounds.
+const SHORTEST_TURN: Duration = Duration::from_millis(1);
+const LONGEST_TURN: Duration = Duration::from_millis(8);
+const BACKGROUND_PAGE_BYTES: usize = 64 << 10;
 /// However low the limit, a scan ends in reasonable time.
 const SMALLEST_PAGE_BYTES: usize = 8 << 10;
 const FEWEST_RECORDS: usize = 64;
 /// A page may have waited out a failure, which is no reason to rest for as long again.
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
-/// The size of a page under this rate limit, or none.
-pub(super) fn page_bytes(rate_limit: Option<u64>) -> usize {
-    let paced = |rate| (SMALLEST_PAGE_BYTES as u64).clamp(rate / MOST_PAGES, rate / FEWEST_PAGES);
-    rate_limit.map_or(u64::MAX, paced).min(PAGE_BYTES as u64) as usize
+/// The size of a page under this rate limit, or none. It is as small as still reaches the limit, if
+/// each page takes a `turn` to store.
+pub(super) fn page_bytes(rate_limit: Option<u64>, turn: Duration) -> usize {
+    let Some(rate) = rate_limit else { return PAGE_BYTES };
+    let within = |turn: Duration| (rate as f64 * turn.as_secs_f64()) as usize;
+    let wanted = within(turn.max(SHORTEST_TURN)).max(SMALLEST_PAGE_BYTES);
+    wanted.min(within(LONGEST_TURN)).min(PAGE_BYTES)
 }
 
 /// When a scan goes gently.
@@ -83,15 +85,14 @@ impl<'a> Scan<'a> {
 
     /// A gentle scan rests for as long as the last page and its use took. Returns the size of the next.
     async fn rest(&self) -> usize {
-        let limit = match self.pace {
-            Pace::Background => Some(BACKGROUND_RATE),
-            Pace::Gentle => self.node.rate_limit(),
-            Pace::Full => None,
+        let max_bytes = match (self.pace, self.node.rate_limit()) {
+            (Pace::Background, _) => BACKGROUND_PAGE_BYTES,
+            (Pace::Gentle, limit @ Some(_)) => {
+                page_bytes(limit, Duration::ZERO).max(SMALLEST_PAGE_BYTES)
+            }
+            _ => return PAGE_BYTES,
         };
-        let max_bytes = page_bytes(limit).max(SMALLEST_PAGE_BYTES);
-        let Some((asked_at, record_bytes)) = self.last_page.filter(|_| limit.is_some()) else {
-            return max_bytes;
-        };
+        let Some((asked_at, record_bytes)) = self.last_page else { return max_bytes };
         sleep(asked_at.elapsed().min(LONGEST_REST)).await;
         max_bytes.max(FEWEST_RECORDS * record_bytes).min(PAGE_BYTES)
     }

@@ -32,6 +32,9 @@ struct Writing {
     next: Result<Round, Error>,
 }
 
+/// Writes that go together, each with its place in their pipeline.
+type Party = Vec<(usize, Writing)>;
+
 impl Inner {
     /// Returns whether the key was live, if it looked.
     pub(super) async fn write(&self, change: Change, errand: &Errand) -> Result<bool, Error> {
@@ -51,25 +54,12 @@ impl Inner {
         errand: &Errand,
     ) -> Vec<Result<(), Error>> {
         let (tries, now) = (self.tries(errand), self.clock.now());
-        let (view, mut outcomes) = (&*tries.view, vec![Ok(()); changes.len()]);
-        let (mut parties, mut open) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for (place, change) in changes.into_iter().enumerate() {
-            let writing = match self.begin_write(view, change, now) {
-                Ok(writing) => writing,
-                Err(error) => {
-                    outcomes[place] = Err(error);
-                    continue;
-                }
-            };
-            let nodes = writing.small_record().and_then(|it| view.destination(it.position));
-            match nodes.as_ref().and_then(|nodes| parties.get_mut::<usize>(*open.get(nodes)?)) {
-                Some(party) if party.len() < MAX_BATCH => party.push((place, writing)),
-                _ => {
-                    open.extend(nodes.map(|nodes| (nodes, parties.len())));
-                    parties.push(vec![(place, writing)]);
-                }
-            }
-        }
+        let mut outcomes = vec![Ok(()); changes.len()];
+        let begun = changes.into_iter().enumerate().filter_map(|(place, change)| {
+            let writing = self.begin_write(&tries.view, change, now);
+            Some((place, writing.map_err(|error| outcomes[place] = Err(error)).ok()?))
+        });
+        let parties = parties(&tries.view, begun);
         let parties = parties.into_iter().map(|party| self.write_together(party, &tries, errand));
         for (place, outcome) in join_all(parties).await.into_iter().flatten() {
             outcomes[place] = outcome;
@@ -80,7 +70,7 @@ impl Inner {
     /// Returns the outcomes of those that needed more than the shared round.
     async fn write_together(
         &self,
-        mut party: Vec<(usize, Writing)>,
+        mut party: Party,
         tries: &Tries<'_>,
         errand: &Errand,
     ) -> Vec<(usize, Result<(), Error>)> {
@@ -198,6 +188,22 @@ impl Writing {
             Err(unsent) => Err(unsent.clone().into()),
         };
     }
+}
+
+/// Sorts writes into those whose next records can share a request.
+fn parties(view: &View, all: impl Iterator<Item = (usize, Writing)>) -> Vec<Party> {
+    let (mut parties, mut open) = (Vec::<Party>::new(), HashMap::new());
+    for (place, writing) in all {
+        let nodes = writing.small_record().and_then(|record| view.destination(record.position));
+        match nodes.as_ref().and_then(|nodes| parties.get_mut::<usize>(*open.get(nodes)?)) {
+            Some(party) if party.len() < MAX_BATCH => party.push((place, writing)),
+            _ => {
+                open.extend(nodes.map(|nodes| (nodes, parties.len())));
+                parties.push(vec![(place, writing)]);
+            }
+        }
+    }
+    parties
 }
 
 /// A change that is within the limits, at its key's own position if it has one.

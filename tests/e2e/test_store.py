@@ -27,9 +27,9 @@ def valkey(store: Namespace, pod: str, *command: str) -> str:
 
 
 def stored_records(store: Namespace, pod: str) -> int:
-    """Asks Valkey itself, where a node's index has one entry for each record."""
-    (index,) = valkey(store, pod, "KEYS", "*index").split()
-    return int(valkey(store, pod, "ZCARD", index))
+    """Asks Valkey itself, where the field of each key's records starts with a colon."""
+    (slots,) = valkey(store, pod, "KEYS", "*slots").split()
+    return sum(field.startswith(":") for field in valkey(store, pod, "HKEYS", slots).splitlines())
 
 
 def store_id(store: Namespace, node: str) -> str:

@@ -90,9 +90,8 @@ async fn a_backup_from_before_a_migration_is_put_where_its_keys_now_belong() {
     deployment.with_each_node_down(async || assert_filled(&client, KEYS).await).await;
 
     let mut records = 0;
-    for (index, node) in deployment.nodes.iter().enumerate() {
-        let key = format!("shardmap:{}/{MAP}/store-{index}:index", deployment.namespace.name);
-        records += node.valkey.as_ref().unwrap().call::<usize>(&["ZCARD", &key]).await - 1;
+    for node in &deployment.nodes {
+        records += node.valkey.as_ref().unwrap().stored_keys().await;
     }
     assert_eq!(records, 2 * KEYS);
 }

@@ -214,10 +214,8 @@ async fn a_target_deletes_its_copy_although_the_rollback_did_not_wait_for_it() {
     held["migration"] = json!({"holdSourcesSeconds": 3600});
     deployment.apply(&held);
     deployment.namespace.status_where(MAP, |status| status.is("RoutingSwitched")).await;
-    let index = format!("shardmap:{}/{MAP}/store-1:index", deployment.namespace.name);
     let target = deployment.nodes[1].valkey.take().unwrap();
-    // One entry is the index's own mark.
-    let records = async || target.call::<usize>(&["ZCARD", &index]).await - 1;
+    let records = async || target.stored_keys().await;
     assert!(records().await > KEYS / 4);
 
     // Under this limit the target deletes in pages, with rests.

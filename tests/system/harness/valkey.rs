@@ -71,6 +71,16 @@ impl Valkey {
         self.try_call(words).await.unwrap()
     }
 
+    /// How many keys have records in the stores on this server.
+    pub async fn stored_keys(&self) -> usize {
+        let mut count = 0;
+        for hash in self.call::<Vec<String>>(&["KEYS", "shardmap:*:slots"]).await {
+            let fields: Vec<Vec<u8>> = self.call(&["HKEYS", &hash]).await;
+            count += fields.iter().filter(|field| field.starts_with(b":")).count();
+        }
+        count
+    }
+
     async fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
         let mut connection = connect(self.url()).await?;
         redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await

@@ -70,6 +70,7 @@ async fn the_documented_acl_is_enough_and_a_store_does_not_open_with_less() {
     store.purge(vec![record(1, "a", 1)]).await.unwrap();
     let (store, after) = open(&url).await;
     assert_eq!(after.store_id, before.store_id);
+    packs::packed_but(&server, 0).await;
     assert_eq!(get(&*store, "b").await.unwrap(), std::slice::from_ref(&large));
     assert_eq!(everything(&*store).await, [large]);
 

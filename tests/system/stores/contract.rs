@@ -90,6 +90,7 @@ async fn match_a_sorted_map(store: Arc<dyn Store>) {
             }
         }
         let in_span = model.values().filter(|held| span.contains(held.position));
+        assert_eq!(entries(&*store, span).await, Vec::from_iter(in_span.clone().map(entry)));
         assert_eq!(pages(&*store, span, 60).await.concat(), in_span.cloned().collect::<Vec<_>>());
         for (key, found) in KEYS.iter().zip(store.get(&KEYS.map(Bytes::from)).await.unwrap()) {
             assert!(found.iter().eq(model.values().filter(|held| held.key == key)), "{key:?}");

@@ -1,4 +1,4 @@
-//! Data that was written in format 1 must always open. Add fixtures; never replace these.
+//! Data that was written in an earlier format must always open. Add fixtures; never replace these.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use super::*;
 use crate::harness::{ROOT, run, valkey::Valkey};
 
-fn records() -> Vec<Record> {
+pub fn records() -> Vec<Record> {
     vec![
         record(i64::MIN, "twice", 1),
         Record { value: None, expires_at: Some(1_700_000_000_000), ..record(-1, "deleted", 2) },
@@ -16,7 +16,7 @@ fn records() -> Vec<Record> {
     ]
 }
 
-fn unpack(archive: &str, folder: &Path) {
+pub fn unpack(archive: &str, folder: &Path) {
     let archive = format!("{ROOT}/tests/fixtures/stores/{archive}");
     run(Command::new("tar").args(["-xzf", &archive]).current_dir(folder), "").success();
 }
@@ -40,5 +40,14 @@ async fn a_valkey_log_of_format_1_opens() {
     let mut server = Valkey::stopped(Valkey::DURABLE);
     unpack("valkey-1.tar.gz", server.folder());
     server.restart().await;
+    assert_opens(&server.url(), "b138842331559cc8").await;
+}
+
+#[tokio::test]
+async fn a_valkey_log_of_format_2_opens() {
+    let mut server = Valkey::stopped(Valkey::DURABLE);
+    unpack("valkey-2.tar.gz", server.folder());
+    server.restart().await;
+    assert_eq!(server.call::<u8>(&["ZCARD", PACKS]).await, 2);
     assert_opens(&server.url(), "b138842331559cc8").await;
 }

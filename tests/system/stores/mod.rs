@@ -4,6 +4,7 @@ mod access;
 mod contract;
 mod fixtures;
 mod folder;
+mod packs;
 mod valkey;
 
 use std::sync::Arc;
@@ -13,11 +14,14 @@ use shardmap::engine::{
     Span,
     record::{Record, Version},
 };
-use shardmap::node::store::{self, Error, Identity, Opened, PAGE_BYTES, Store};
+use shardmap::node::store::{self, Entry, Error, Identity, Opened, PAGE_BYTES, Store};
 
 use crate::harness::eventually;
 
 const IDENTITY: Identity = Identity { namespace: "default", map: "events", node: "store-0" };
+const SLOTS: &str = "shardmap:default/events/store-0:slots";
+const INDEX: &str = "shardmap:default/events/store-0:index";
+const PACKS: &str = "shardmap:default/events/store-0:packs";
 
 /// Opens a store as a new process would, once the last one has let go of it.
 async fn open(location: &str) -> (Arc<dyn Store>, Opened) {
@@ -58,4 +62,19 @@ pub async fn pages(store: &dyn Store, span: Span, max_bytes: usize) -> Vec<Vec<R
 
 async fn everything(store: &dyn Store) -> Vec<Record> {
     pages(store, Span::ALL, PAGE_BYTES).await.concat()
+}
+
+async fn entries(store: &dyn Store, span: Span) -> Vec<Entry> {
+    let mut all = Vec::new();
+    loop {
+        let page = store.scan_keys(span, all.last().cloned()).await.unwrap();
+        if page.is_empty() {
+            return all;
+        }
+        all.extend(page);
+    }
+}
+
+fn entry(record: &Record) -> Entry {
+    (record.position, record.key.clone())
 }

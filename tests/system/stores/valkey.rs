@@ -3,9 +3,6 @@
 use super::*;
 use crate::harness::valkey::Valkey;
 
-const SLOTS: &str = "shardmap:default/events/store-0:slots";
-const INDEX: &str = "shardmap:default/events/store-0:index";
-
 async fn with_a_record(settings: &[&str]) -> (Valkey, Arc<dyn Store>, Opened) {
     let server = Valkey::start(settings).await;
     let (store, opened) = open(&server.url()).await;
@@ -15,6 +12,8 @@ async fn with_a_record(settings: &[&str]) -> (Valkey, Arc<dyn Store>, Opened) {
 }
 
 async fn assert_lost(store: &dyn Store, before: &Opened) {
+    // Where there is no entry, no record is read that could give the loss away.
+    assert_eq!(store.scan_keys(Span::new(7, 7), None).await, Err(Error::Lost));
     assert_eq!(store.scan(Span::ALL, None, PAGE_BYTES).await, Err(Error::Lost));
     assert_eq!(get(store, "a").await, Err(Error::Lost));
     assert_eq!(store.put(vec![record(1, "a", 9)]).await, Err(Error::Lost));
@@ -52,8 +51,8 @@ async fn a_restart_while_the_node_was_down_is_noticed() {
 }
 
 #[tokio::test]
-async fn a_flush_or_the_loss_of_either_key_is_noticed() {
-    for damage in [&["FLUSHALL"][..], &["DEL", SLOTS], &["DEL", INDEX]] {
+async fn a_flush_or_the_loss_of_any_key_is_noticed() {
+    for damage in [&["FLUSHALL"][..], &["DEL", SLOTS], &["DEL", INDEX], &["DEL", PACKS]] {
         let (server, store, before) = with_a_record(&[]).await;
         server.call::<()>(damage).await;
         assert_lost(&*store, &before).await;
@@ -89,6 +88,7 @@ async fn a_server_that_is_down_is_an_error_and_not_an_empty_store() {
 async fn a_replaced_process_can_neither_read_nor_write() {
     let (server, old, _) = with_a_record(&[]).await;
     let (new, _) = open(&server.url()).await;
+    assert_eq!(old.scan(Span::new(7, 7), None, 1).await, Err(Error::InUse));
     assert_eq!(old.put(vec![record(1, "a", 2)]).await, Err(Error::InUse));
     assert_eq!(get(&*old, "a").await, Err(Error::InUse));
     assert_eq!(get(&*new, "a").await.unwrap(), [record(1, "a", 1)]);
@@ -112,21 +112,21 @@ async fn a_server_that_evicts_is_refused() {
 }
 
 #[tokio::test]
-async fn it_touches_only_its_own_two_keys() {
+async fn it_touches_only_its_own_three_keys() {
     let (server, store, _) = with_a_record(&[]).await;
     server.call::<()>(&["SET", "a", "theirs"]).await;
     store.put(vec![record(1, "a", 2)]).await.unwrap();
     store.clear(&[Span::ALL]).await.unwrap();
     let mut keys: Vec<String> = server.call(&["KEYS", "*"]).await;
     keys.sort();
-    assert_eq!(keys, ["a", INDEX, SLOTS]);
+    assert_eq!(keys, ["a", INDEX, PACKS, SLOTS]);
     assert_eq!(server.call::<String>(&["GET", "a"]).await, "theirs");
 }
 
 #[tokio::test]
 async fn a_later_format_is_refused() {
     let (server, _, _) = with_a_record(&[]).await;
-    server.call::<()>(&["HSET", SLOTS, "format", "\x02"]).await;
+    server.call::<()>(&["HSET", SLOTS, "format", "\x03"]).await;
     let store = store::connect(&server.url(), IDENTITY).await.unwrap();
     assert!(matches!(store.open().await, Err(Error::Unreadable(_))));
 }
@@ -160,4 +160,20 @@ async fn restarts_do_not_add_to_the_count_of_changes() {
     let (server, store, _) = with_a_record(&[]).await;
     assert_eq!(open(&server.url()).await.0.changes(), store.changes());
     assert_eq!(store.changes(), Some(2));
+}
+
+#[tokio::test]
+async fn a_small_page_of_large_values_fetches_little_more_than_it_has() {
+    let (server, store, _) = with_a_record(&[]).await;
+    let large =
+        |n: i64| Record { value: Some(vec![0; 4000].into()), ..record(n, &n.to_string(), 1) };
+    store.put((2..1002).map(large).collect()).await.unwrap();
+    let sent = async || {
+        let info: redis::InfoDict = server.call(&["INFO", "stats"]).await;
+        info.get::<usize>("total_net_output_bytes").unwrap()
+    };
+    let before = sent().await;
+    assert_eq!(pages(&*store, Span::ALL, 20_000).await.concat().len(), 1001);
+    let bytes = sent().await - before;
+    assert!(bytes < 2 * 4000 * 1000, "the server has sent {bytes} bytes");
 }

@@ -1,8 +1,9 @@
-//! Lookups that share their messages share nothing else.
+//! Lookups and writes that share their messages share nothing else.
 
 use futures::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
 use nix::sys::signal::Signal;
-use shardmap::engine::{record::MAX_KEY_BYTES, ring::Ring};
+use shardmap::engine::record::{MAX_KEY_BYTES, Record, Version};
+use shardmap::engine::{ring::Ring, spec::Placement};
 use shardmap::router::{Config, Error, Router};
 use shardmap::telemetry::Telemetry;
 
@@ -97,4 +98,31 @@ async fn a_lookup_does_not_wait_for_a_runtime_that_stands_still() {
     let outcome = tokio::time::timeout(crate::harness::PATIENCE, read(&router, 1)).await;
     idle.shutdown_background();
     assert_eq!(outcome, Ok(Ok(())));
+}
+
+#[tokio::test]
+async fn writes_of_one_pipeline_share_their_requests_and_each_outbids_by_itself() {
+    let deployment = Deployment::start(StoreKind::Folder, 2, &ring_map(2, 2)).await;
+    let client = deployment.routers[0].client().await;
+    // One holder has every third key from a writer whose clock is far ahead.
+    let ahead = |n: usize| {
+        let key = format!("key-{n}");
+        let position = Placement::Ring.position_of(key.as_bytes()).unwrap().unwrap();
+        let (version, value) =
+            (Version { time: (1 << 60) + n as u64, writer: 1 }, Some("old".into()));
+        Record { position, key: key.into(), version, value, expires_at: None }.into()
+    };
+    let (mut node, fence) = first_node(&deployment).await;
+    let writes = (0..150).step_by(3).map(ahead).collect();
+    let request = proto::Request { fence: Some(fence), writes, ..Default::default() };
+    let mut replies = node.exchange(tokio_stream::iter([request])).await.unwrap().into_inner();
+    assert_eq!(replies.message().await.unwrap().unwrap().failure, None);
+
+    let second = deployment.nodes[1].daemon.process();
+    fill(&client, 150).await;
+    assert_eq!(second.metric("shardmap_node_records_written_total").await, 150.0 + 50.0);
+    let requests =
+        second.metric(r#"shardmap_node_request_duration_seconds_count{kind="write"}"#).await;
+    assert!((50.0..100.0).contains(&requests), "{requests} requests");
+    assert_filled(&client, 150).await;
 }

@@ -79,7 +79,7 @@ impl Session {
             slot_field(command, key);
         });
         let (added, removed) = (take(&mut edits.added_entries), take(&mut edits.removed_entries));
-        self.edit_index(&mut transaction, &self.index_edits(added, removed).await?);
+        self.index().edit(&mut transaction, &self.index_edits(added, removed).await?);
         if let Some(state) = &edits.state {
             transaction.add("HSET", slots).arg("state").arg(&state[..]);
             transaction.add("HDEL", slots).arg("former-id").arg("former-state");

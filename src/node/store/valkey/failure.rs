@@ -58,8 +58,3 @@ impl From<Failure> for Error {
 pub fn disturbed() -> Failure {
     Failure::Broken("something else changed the store's keys".into())
 }
-
-/// A sorted set that lacks its mark was deleted, and so lacks entries.
-pub fn check_marks(marks: [Option<f64>; 2]) -> Result<(), Failure> {
-    if marks.contains(&None) { Err(disturbed()) } else { Ok(()) }
-}

@@ -54,7 +54,7 @@ impl Incarnation {
         found.server.check_keeps_keys()?;
         let lacked_index = found.id.is_some() && !found.has_index;
         if lacked_index {
-            reindex::run(&found.connection, keys).await?;
+            reindex::run(&found.connection, keys, found.has_packs()).await?;
             found = Found::read(access, keys).await?;
         }
         let same = match &self.failure {
@@ -69,7 +69,7 @@ impl Incarnation {
             tracing::warn!("the server cannot show that it has kept every write");
         }
         let store_id = found.id.clone().filter(|_| same).unwrap_or_else(random_id);
-        self.claim(found, keys, store_id, None).await
+        self.claim(found, keys, store_id, &[]).await
     }
 
     /// Goes on with the same store after a session broke.
@@ -83,7 +83,7 @@ impl Incarnation {
         let outcome = match Found::read(access, keys).await {
             Ok(found) if self.is_replaced(&found) => Err(Error::InUse),
             Ok(found) if !self.is_continued(&found) => Err(Error::Lost),
-            Ok(found) => self.claim(found, keys, self.store_id.clone(), None).await,
+            Ok(found) => self.claim(found, keys, self.store_id.clone(), &[]).await,
             Err(failure) => Err(failure.into()),
         };
         outcome.inspect_err(|error| self.failure = Some((Instant::now(), error.clone())))
@@ -96,23 +96,25 @@ impl Incarnation {
         keys: &Keys,
         other: &Keys,
     ) -> Result<Session, Error> {
+        let theirs = Found::read(access, other).await?;
+        if theirs.id.is_some() && !theirs.has_index {
+            reindex::run(&theirs.connection, other, theirs.has_packs()).await?;
+        }
         let found = Found::read(access, keys).await?;
         if !self.is_continued(&found) {
             return Err(Error::Lost);
         }
+        let mut renames = vec![(&other.slots, &keys.slots), (&other.loose, &keys.loose)];
+        renames.extend(theirs.has_packs().then_some((&other.packs, &keys.packs)));
         // Or half of the renaming could fail, and the other half apply.
-        let mut check = redis::pipe();
-        check.cmd("WATCH").arg(&other.all()).ignore();
-        check.exists(&[&other.slots, &other.loose]).exists(&other.packs);
-        let (present, has_packs, format): (u8, bool, Vec<u8>) = (check
-            .hget(&other.slots, "format"))
-        .query_async(&mut found.connection.clone())
-        .await
-        .map_err(Failure::from)?;
-        let needs_packs = present == 2 && check_format(&format, FORMAT)? > 1;
-        let names = &other.all()[..2 + usize::from(needs_packs)];
-        let is_whole = present == 2 && (has_packs || !needs_packs);
-        self.claim(found, keys, self.store_id.clone(), is_whole.then_some(names)).await
+        let (names, mut check) = (Vec::from_iter(renames.iter().map(|it| it.0)), redis::pipe());
+        check.cmd("WATCH").arg(&names).ignore().exists(&names);
+        let (present,): (usize,) =
+            check.query_async(&mut found.connection.clone()).await.map_err(Failure::from)?;
+        if present < names.len() {
+            return Err(Error::failed("the store to take over has changed"));
+        }
+        self.claim(found, keys, self.store_id.clone(), &renames).await
     }
 
     /// A server saves and loads its data as of one moment. So if it has the count of the last
@@ -135,7 +137,7 @@ impl Incarnation {
         found: Found,
         keys: &Keys,
         id: String,
-        taken_over: Option<&[&str]>,
+        renames: &[(&String, &String)],
     ) -> Result<Session, Error> {
         let (token, Found { connection, server, .. }) = (random_id(), &found);
         let is_new = found.id.as_ref() != Some(&id);
@@ -159,10 +161,10 @@ impl Incarnation {
                 claim.add("UNLINK", index);
                 claim.add("ZADD", index).arg(0).arg(INDEX_MARK);
             }
-            if let Some(others) = taken_over {
-                for (other, own) in others.iter().zip(keys.all()) {
-                    claim.add("RENAME", other).arg(own);
-                }
+            for (other, own) in renames {
+                claim.add("RENAME", other).arg(own);
+            }
+            if !renames.is_empty() {
                 claim.add("HSET", &keys.slots).arg("changes").arg(found.changes);
             }
             // The node may yet show that nothing was lost, or a person may want the records.
@@ -210,6 +212,7 @@ impl Incarnation {
             run_id,
             writing: Default::default(),
             loosened: Default::default(),
+            usual_bytes: Default::default(),
             overdraft: Default::default(),
             large: Default::default(),
         })
@@ -270,6 +273,10 @@ impl Found {
             was_synced: synced.as_deref() == Some("1"),
             replicated_bytes: number(replicated),
         })
+    }
+
+    fn has_packs(&self) -> bool {
+        self.format > Some(1)
     }
 
     fn is_whole(&self) -> bool {

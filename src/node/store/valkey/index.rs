@@ -1,16 +1,17 @@
 //! The index of a session's store: every record's entry, either *loose* or in a [pack](super::pack).
 //!
 //! A new entry is loose, which costs a write least, until the `packer` comes by. Format 1 has only
-//! loose entries. After the index was rebuilt, an entry may be in both places.
+//! loose entries.
 
 use std::{ops::Bound, sync::atomic::Ordering::Relaxed};
 
 use bytes::Bytes;
 use itertools::Itertools;
-use redis::{Pipeline, RedisWrite};
+use redis::{Pipeline, RedisWrite, aio::MultiplexedConnection};
 
 use super::{
-    failure::{Failure, check_marks},
+    failure::Failure,
+    keys::Keys,
     pack::{self, Pack, Repacking},
     session::Session,
     transaction::Transaction,
@@ -36,7 +37,17 @@ pub struct IndexEdits {
     pub packs: Repacking,
 }
 
+/// The sorted sets of a store, whether or not a session has it.
+pub struct Index<'a> {
+    pub connection: &'a MultiplexedConnection,
+    pub keys: &'a Keys,
+}
+
 impl Session {
+    pub fn index(&self) -> Index<'_> {
+        Index { connection: &self.connection, keys: &self.keys }
+    }
+
     /// The first entries of `span` after `after`: at most `count`, and none only at the end.
     pub async fn entries(
         &self,
@@ -45,19 +56,20 @@ impl Session {
         count: usize,
     ) -> Result<Vec<Entry>, Failure> {
         // One entry at least must be in bounds, so a pack that ends with `after` will not do.
-        let next = after.map(|(position, key)| (*position, [key, &[0][..]].concat().into()));
-        let first: Entry = next.into_iter().fold((span.start, Bytes::new()), Ord::max);
+        let first: Entry = match after.filter(|(position, _)| *position >= span.start) {
+            Some((position, key)) => (*position, [key, &[0][..]].concat().into()),
+            None => (span.start, Bytes::new()),
+        };
         let bounds = (Bound::Included(encode_entry(first.0, &first.1)), entry_bounds(span, None).1);
         // Only loose entries have long keys.
         let (most_loose, most_packs) = (count.min(PAGE_RECORDS), count.div_ceil(ENTRIES_IN_PACK));
 
-        // Loose entries are read first, since they are the ones that move.
+        // No transaction comes between these, as the session's one connection sends them together.
         let mut read = redis::pipe();
         add_range(&mut read, &self.keys.loose, bounds.clone(), most_loose);
-        self.read_packs(&mut read, bounds, most_packs);
-        let (loose, mut packs, beyond, loose_mark, packs_mark): (Vec<Bytes>, Vec<_>, Vec<_>, _, _) =
-            self.keys.read_marks(&mut read).query_async(&mut self.connection.clone()).await?;
-        check_marks([loose_mark, packs_mark])?;
+        self.index().read_packs(&mut read, bounds, most_packs);
+        let ((loose, mut packs, beyond), _): ((Vec<Bytes>, Vec<_>, Vec<_>), _) =
+            self.checked(read, &[]).await?;
 
         let has_more_packs = packs.len() == most_packs;
         packs.extend(beyond.into_iter().filter(|_| !has_more_packs));
@@ -93,11 +105,11 @@ impl Session {
         let mut packs = Repacking::default();
         if !removed.is_empty() {
             removed.sort_unstable();
-            packs = Repacking::removing(self.packs_of(&removed).await?, &removed);
+            packs = Repacking::removing(self.index().packs_of(&removed).await?, &removed);
         } else if added.len() >= ENTRIES_IN_PACK {
             // A copy brings neighbours, which need not be loose first.
             added.sort_unstable();
-            if let Some(few) = self.few_packs_of(&added).await? {
+            if let Some(few) = self.index().few_packs_of(&added).await? {
                 let neighbours = added.extract_if(.., |it| pack::can_hold(it)).collect_vec();
                 packs = Repacking::adding(few, &neighbours);
             }
@@ -105,9 +117,18 @@ impl Session {
         self.loosened.fetch_add(added.iter().filter(|it| pack::can_hold(it)).count(), Relaxed);
         Ok(IndexEdits { added_loose: added, removed_loose: removed, packs })
     }
+}
+
+impl Index<'_> {
+    /// How it takes `sorted` entries into packs. Those that no pack can hold are added loose.
+    pub async fn packing(&self, mut sorted: Vec<Entry>) -> Result<IndexEdits, Failure> {
+        let added_loose = sorted.extract_if(.., |it| !pack::can_hold(it)).collect();
+        let packs = Repacking::adding(self.packs_of(&sorted).await?, &sorted);
+        Ok(IndexEdits { added_loose, removed_loose: sorted, packs })
+    }
 
     /// In order, the first pack at or after each of `sorted`, and maybe others.
-    pub async fn packs_of(&self, sorted: &[Entry]) -> Result<Vec<Pack>, Failure> {
+    async fn packs_of(&self, sorted: &[Entry]) -> Result<Vec<Pack>, Failure> {
         if let Some(few) = self.few_packs_of(sorted).await? {
             return Ok(few);
         }
@@ -153,7 +174,7 @@ impl Session {
     }
 
     /// Adds the commands that make these edits.
-    pub fn edit_index(&self, transaction: &mut Transaction, edits: &IndexEdits) {
+    pub fn edit(&self, transaction: &mut Transaction, edits: &IndexEdits) {
         let (loose, packs) = (&self.keys.loose, &self.keys.packs);
         transaction.add_for_each("ZADD", loose, &edits.added_loose, |command, (at, key)| {
             command.arg("0").write_arg(&encode_entry(*at, key));

@@ -58,14 +58,18 @@ async fn is_unused(
     run_id: &str,
 ) -> Result<bool, Failure> {
     let keys = Keys::of(owner);
-    let mut has_entries = false;
-    for index in [&keys.loose, &keys.packs] {
-        // One member is the mark.
-        has_entries |= unless_forbidden(&redis::Cmd::zcard(index), connection).await? > Some(1);
+    let count = async |set| unless_forbidden::<u64>(&redis::Cmd::zcard(set), connection).await;
+    let sizes = (count(&keys.loose).await?, count(&keys.packs).await?);
+    let claim = redis::Cmd::hmget(&keys.slots, &["format", "run", "client"]);
+    let claim: Option<(Option<Vec<u8>>, Option<String>, Option<u64>)> =
+        unless_forbidden(&claim, connection).await?;
+    let ((Some(loose), Some(packs)), Some((Some(format), run, client))) = (sizes, claim) else {
+        return Ok(false);
+    };
+    // An empty set has its mark. Without that it was deleted, and the hash may have records.
+    if loose == 1 && (packs == 1 || format == [1]) {
+        return Ok(false);
     }
-    let claim = redis::Cmd::hmget(&keys.slots, &["run", "client"]);
-    let claim: Option<(Option<String>, Option<u64>)> = unless_forbidden(&claim, connection).await?;
-    let Some((run, client)) = claim.filter(|_| has_entries) else { return Ok(false) };
     if run.as_deref() != Some(run_id) {
         return Ok(true);
     }

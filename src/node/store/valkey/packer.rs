@@ -10,13 +10,7 @@ use std::{
 
 use tokio::time::sleep;
 
-use super::{
-    failure::Failure,
-    index::IndexEdits,
-    pack::{self, Repacking},
-    session::Session,
-    transaction::Transaction,
-};
+use super::{failure::Failure, session::Session, transaction::Transaction};
 use crate::node::store::{Entry, Error};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -24,7 +18,8 @@ const TICK: Duration = Duration::from_secs(1);
 const PAGE_ENTRIES: usize = 256;
 /// Fewer loose entries are not worth a pass.
 const FEWEST_ENTRIES: usize = 1024;
-/// While entries keep coming, a pass waits for this many for each pack that the last one rewrote.
+/// While entries keep coming, a pass waits for this many for each pack that the last one rewrote,
+/// and for each entry that it had to leave loose.
 const ENTRIES_PER_REWRITE: usize = 4;
 
 /// It ends with its session.
@@ -37,9 +32,9 @@ pub async fn run(session: Weak<Session>) -> Option<()> {
         let has_paused = std::mem::replace(&mut before, loosened) == loosened;
         if loosened >= enough || has_paused && loosened >= FEWEST_ENTRIES {
             match pass(&session).await {
-                Ok(rewritten) => {
+                Ok(work) => {
                     session.upgrade()?.loosened.fetch_sub(loosened, Relaxed);
-                    enough = FEWEST_ENTRIES.max(ENTRIES_PER_REWRITE * rewritten);
+                    enough = FEWEST_ENTRIES.max(ENTRIES_PER_REWRITE * work);
                 }
                 Err(error) => tracing::debug!(%error, "cannot pack the index; trying again"),
             }
@@ -47,33 +42,32 @@ pub async fn run(session: Weak<Session>) -> Option<()> {
     }
 }
 
-/// Returns how many packs it has rewritten. It works for half of the time at most.
+/// Returns how much it has rewritten or passed over. It works for half of the time at most.
 async fn pass(session: &Weak<Session>) -> Result<usize, Error> {
-    let (mut after, mut rewritten) = (None, 0);
+    let (mut after, mut work) = (None, 0);
     while let Some(session) = session.upgrade() {
-        let Some((last, packs, took)) = pack_page(&session, after.as_ref()).await? else { break };
-        (after, rewritten) = (Some(last), rewritten + packs);
+        let writing = session.writing.lock().await;
+        let began = Instant::now();
+        session.watch(&[]).await?;
+        let page = session.loose_entries(after.as_ref(), PAGE_ENTRIES).await?;
+        // A short page is the last, or a pass would follow rising keys for ever.
+        after = page.get(PAGE_ENTRIES - 1).cloned();
+        work += pack_page(&session, page).await?;
+        if after.is_none() {
+            break;
+        }
+        drop(writing);
         drop(session);
-        sleep(took).await;
+        sleep(began.elapsed()).await;
     }
-    Ok(rewritten)
+    Ok(work)
 }
 
-/// The last entry of the page, how many packs were rewritten for it, and how long that took.
-async fn pack_page(
-    session: &Session,
-    after: Option<&Entry>,
-) -> Result<Option<(Entry, usize, Duration)>, Failure> {
-    let _writing = session.writing.lock().await;
-    let began = Instant::now();
-    session.watch(&[]).await?;
-    let mut page = session.loose_entries(after, PAGE_ENTRIES).await?;
-    let Some(last) = page.last().cloned() else { return Ok(None) };
-    page.retain(pack::can_hold);
-    let packs = Repacking::adding(session.packs_of(&page).await?, &page);
-    let (rewritten, mut transaction) = (packs.old.len(), Transaction::default());
-    let edits = IndexEdits { removed_loose: page, packs, ..IndexEdits::default() };
-    session.edit_index(&mut transaction, &edits);
+async fn pack_page(session: &Session, page: Vec<Entry>) -> Result<usize, Failure> {
+    let (mut edits, mut transaction) =
+        (session.index().packing(page).await?, Transaction::default());
+    let work = edits.packs.old.len() + edits.added_loose.drain(..).count();
+    session.index().edit(&mut transaction, &edits);
     transaction.run_uncounted(&session.connection).await?;
-    Ok(Some((last, rewritten, began.elapsed())))
+    Ok(work)
 }

@@ -13,11 +13,11 @@ use std::{
 
 use bytes::Bytes;
 use itertools::Itertools;
-use redis::{Cmd, Pipeline, RedisWrite, aio::MultiplexedConnection};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisWrite, Value, aio::MultiplexedConnection};
 use tokio::sync::Mutex;
 
 use super::{
-    failure::{Failure, check_marks, disturbed},
+    failure::{Failure, disturbed},
     keys::{Keys, SLOT_PREFIX},
     large::LargeSlots,
 };
@@ -47,6 +47,8 @@ pub struct Session {
     pub writing: Mutex<()>,
     /// About how many entries the packer has yet to pack.
     pub loosened: AtomicUsize,
+    /// The mean size of the small slots of the last page. Measuring each would double a page's cost.
+    pub usual_bytes: AtomicUsize,
     /// What tombstones have added since the server last had room.
     pub overdraft: AtomicUsize,
     pub large: LargeSlots,
@@ -97,25 +99,33 @@ impl Session {
         keys: &[Bytes],
         max_bytes: usize,
     ) -> Result<Vec<Records>, Failure> {
-        // Small slots are not measured, so they are read in turns that cannot go far beyond the page.
+        let lengths = self.large_slot_lengths(keys).await?;
         let (mut page, mut bytes) = (Vec::new(), 0);
-        let mut lengths = &self.large_slot_lengths(keys).await?[..];
-        while (bytes < max_bytes || page.is_empty()) && !lengths.is_empty() {
-            let (mut most, room) = (0, (max_bytes - bytes).saturating_add(UNMEASURED_BYTES));
-            let turn = lengths.iter().take_while_inclusive(|&&length| {
-                most += length.max(SMALL_BYTES);
-                most < room && bytes + length < max_bytes
+        while page.len() < keys.len() && (bytes < max_bytes || page.is_empty()) {
+            let count = self.fitting(&lengths[page.len()..], max_bytes - bytes);
+            let turn = self.get(&keys[page.len()..][..count]).await?;
+            let sizes = turn.iter().map(|it| it.iter().map(Record::size).sum::<usize>());
+            let small_bytes: usize = sizes.clone().filter(|&size| size <= SMALL_BYTES).sum();
+            self.usual_bytes.store(small_bytes / count, Ordering::Relaxed);
+            let wanted = sizes.take_while_inclusive(|size| {
+                bytes += size;
+                bytes < max_bytes
             });
-            let count = turn.count();
-            lengths = &lengths[count..];
-            for records in self.get(&keys[page.len()..][..count]).await? {
-                if bytes < max_bytes || page.is_empty() {
-                    bytes += records.iter().map(Record::size).sum::<usize>();
-                    page.push(records);
-                }
-            }
+            let wanted = wanted.count();
+            page.extend(turn.into_iter().take(wanted));
         }
         Ok(page)
+    }
+
+    /// How many slots of these lengths are likely to fill `room`, and cannot go far beyond it.
+    fn fitting(&self, lengths: &[usize], room: usize) -> usize {
+        let (usual, mut likely, mut most) = (self.usual_bytes.load(Ordering::Relaxed), 0, 0);
+        let fitting = lengths.iter().take_while_inclusive(|&&length| {
+            likely += if length == 0 { usual } else { length };
+            most += if length == 0 { SMALL_BYTES } else { length };
+            likely < room && most < room.saturating_add(UNMEASURED_BYTES)
+        });
+        fitting.count()
     }
 
     pub async fn scan(
@@ -151,13 +161,23 @@ impl Session {
 
     /// Begins a transaction. Returns the count of changes, and the records of `keys`.
     pub async fn watch(&self, keys: &[Bytes]) -> Result<(u64, Vec<Records>), Failure> {
-        let (acknowledged, mut read) =
-            (self.acknowledged.load(Ordering::SeqCst), self.keys.watch());
+        Ok(self.checked::<()>(self.keys.watch(), keys).await?.1)
+    }
+
+    /// The answers to `read`, and then the count of changes and the records of `keys`, if all three
+    /// of the store's keys are still this session's.
+    pub async fn checked<T: FromRedisValue>(
+        &self,
+        mut read: Pipeline,
+        keys: &[Bytes],
+    ) -> Result<(T, (u64, Vec<Records>)), Failure> {
+        let acknowledged = self.acknowledged.load(Ordering::SeqCst);
         self.keys.read_marks(&mut read).add_command(self.read_slots(keys));
-        let (loose, packs, fields): (_, _, Fields) =
-            read.query_async(&mut self.connection.clone()).await?;
-        check_marks([loose, packs])?;
-        Ok((count_in(&fields).unwrap_or(0), decode(keys, self.check(fields, acknowledged)?)?))
+        let mut answers: Vec<Value> = read.query_async(&mut self.connection.clone()).await?;
+        let own = answers.split_off(answers.len().saturating_sub(3));
+        let (Some::<f64>(_), Some::<f64>(_), fields) = parse(own)? else { return Err(disturbed()) };
+        let count = count_in(&fields).unwrap_or(0);
+        Ok((parse(answers)?, (count, decode(keys, self.check(fields, acknowledged)?)?)))
     }
 
     /// The length of each key's slot, or 0 where that is known to be small.
@@ -217,6 +237,10 @@ impl Session {
         fields.next();
         if ours && changes >= Some(acknowledged) { Ok(fields) } else { Err(disturbed()) }
     }
+}
+
+fn parse<T: FromRedisValue>(answers: Vec<Value>) -> redis::RedisResult<T> {
+    Ok(redis::from_redis_value(Value::Array(answers))?)
 }
 
 /// The count of changes among the answers to [`Session::read`].
