@@ -15,9 +15,9 @@ use super::{
 };
 use crate::engine::{Span, record::Record};
 
-/// Under a rate limit, a page has what the limit allows in a time within these bounds.
-const SHORTEST_TURN: Duration = Duration::from_millis(1);
-const LONGEST_TURN: Duration = Duration::from_millis(8);
+/// Under a rate limit, a page has what the limit allows in this part of a second. With smaller ones a
+/// copy falls far short of the limit.
+const PAGES_PER_SECOND: u64 = 125;
 const BACKGROUND_PAGE_BYTES: usize = 64 << 10;
 /// However low the limit, a scan ends in reasonable time.
 const SMALLEST_PAGE_BYTES: usize = 8 << 10;
@@ -25,13 +25,9 @@ const FEWEST_RECORDS: usize = 64;
 /// A page may have waited out a failure, which is no reason to rest for as long again.
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
-/// The size of a page under this rate limit, or none. It is as small as still reaches the limit, if
-/// each page takes a `turn` to store.
-pub(super) fn page_bytes(rate_limit: Option<u64>, turn: Duration) -> usize {
-    let Some(rate) = rate_limit else { return PAGE_BYTES };
-    let within = |turn: Duration| (rate as f64 * turn.as_secs_f64()) as usize;
-    let wanted = within(turn.max(SHORTEST_TURN)).max(SMALLEST_PAGE_BYTES);
-    wanted.min(within(LONGEST_TURN)).min(PAGE_BYTES)
+/// The size of a page under this rate limit, or none.
+pub(super) fn page_bytes(rate_limit: Option<u64>) -> usize {
+    rate_limit.map_or(u64::MAX, |rate| rate / PAGES_PER_SECOND).min(PAGE_BYTES as u64) as usize
 }
 
 /// When a scan goes gently.
@@ -87,9 +83,7 @@ impl<'a> Scan<'a> {
     async fn rest(&self) -> usize {
         let max_bytes = match (self.pace, self.node.rate_limit()) {
             (Pace::Background, _) => BACKGROUND_PAGE_BYTES,
-            (Pace::Gentle, limit @ Some(_)) => {
-                page_bytes(limit, Duration::ZERO).max(SMALLEST_PAGE_BYTES)
-            }
+            (Pace::Gentle, limit @ Some(_)) => page_bytes(limit).max(SMALLEST_PAGE_BYTES),
             _ => return PAGE_BYTES,
         };
         let Some((asked_at, record_bytes)) = self.last_page else { return max_bytes };

@@ -58,8 +58,10 @@ impl Transacting {
         loop {
             match self.try_once(router, tries.current(), errand).await {
                 Ok(progress) => {
-                    let has_run = matches!(progress, Progress::Answered(_));
-                    router.metrics.writes.inc_by((has_run && self.program.writes()).into());
+                    if let Progress::Answered(_) = progress {
+                        let writes = self.program.calls.iter().filter(|it| it.command.writes());
+                        router.metrics.writes.inc_by(writes.count() as u64);
+                    }
                     return Ok(progress);
                 }
                 Err(error) => tries.after(error, self.is_in_doubt).await?,

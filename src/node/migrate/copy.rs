@@ -100,25 +100,23 @@ impl Copier<'_> {
         let rest = |last: &Cursor| Span::new(last.position.clamp(span.start, span.end), span.end);
         let mut left = after.as_ref().map_or(span, rest).size();
         let _reserved = node.budget.copies.reserve(BYTES_FOR_A_RANGE).await;
-        let mut turn = Duration::ZERO;
-        let mut page = self.fetch(span, sources, after, turn).await;
+        let mut page = self.fetch(span, sources, after).await;
         while let Some(last) = page.last {
             let records: Vec<Record> = page.records.into_iter().map(Record::from).collect();
             let put = async {
-                let began = Instant::now();
                 node.retry_transient(|| node.put(Origin::Copy, records.clone())).await?;
                 let passed = left.saturating_sub(rest(&last).size());
                 left -= passed;
                 node.bookmarks.lock().note(span, Some(last.clone()), page.bytes, passed);
                 node.metrics.copied_bytes.inc_by(page.bytes);
                 node.metrics.copied_records.inc_by(records.len() as u64);
-                Ok::<_, Error>(began.elapsed())
+                Ok::<_, Error>(())
             };
             let next = async {
                 self.pay(page.bytes).await;
-                Ok(self.fetch(span, sources, Some(last.clone()), turn).await)
+                Ok(self.fetch(span, sources, Some(last.clone())).await)
             };
-            (turn, page) = tokio::try_join!(put, next)?;
+            page = tokio::try_join!(put, next)?.1;
         }
         node.bookmarks.lock().note(span, None, 0, left);
         Ok(())
@@ -167,15 +165,8 @@ impl Copier<'_> {
     }
 
     /// Any old holder will do, even halfway: each has every acknowledged write.
-    async fn fetch(
-        &self,
-        span: Span,
-        sources: &Holders,
-        after: Option<Cursor>,
-        turn: Duration,
-    ) -> ScanReply {
-        let (span, max_bytes) =
-            (Some(span.into()), page_bytes(self.node.rate_limit(), turn) as u32);
+    async fn fetch(&self, span: Span, sources: &Holders, after: Option<Cursor>) -> ScanReply {
+        let (span, max_bytes) = (Some(span.into()), page_bytes(self.node.rate_limit()) as u32);
         let request = ScanRequest { fence: None, span, after, max_bytes, measure: false };
         let scan = |source: &str, channel| scan(self.view, source, channel, request.clone());
         self.peers.ask_any(self.node, sources, "cannot copy from", scan).await.1

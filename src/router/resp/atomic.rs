@@ -1,6 +1,7 @@
 //! Commands and transactions that run on the primary of their keys.
 
 use futures::future::join_all;
+use itertools::Itertools;
 
 use super::{
     Port,
@@ -20,6 +21,7 @@ use crate::{
 };
 
 /// Why a program has no reply.
+#[derive(Clone)]
 pub enum Refusal {
     NoPrimary(NoPrimary),
     TooLarge,
@@ -58,7 +60,7 @@ pub async fn run(
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<Answer, End> {
     let router = &*port.router.0;
-    match begin(router, &program) {
+    match begin(router, program.clone()) {
         Ok(Some(transacting)) => complete(router, transacting, outbox).await,
         Ok(None) => {
             let reply = port.scripts.run(program, router.clock.now());
@@ -101,37 +103,52 @@ async fn reply(
     }
 }
 
-/// Runs calls that each have a key of their own, as many at once as there is room for the replies of.
+/// Runs calls that each have one key, as many at once as there is room for the replies of. Those of
+/// one key follow each other, and go as one transaction.
 pub async fn run_each(
     port: &Port,
     calls: Vec<Call>,
     outbox: &mut Outbox<'_, impl Socket>,
 ) -> Result<(), End> {
     let router = &*port.router.0;
-    let begun = calls.iter().map(|call| begin(router, &Program::of(call.clone())).ok().flatten());
+    let chains = calls.chunk_by(|one, next| one.keys().eq(next.keys()));
+    let programs = chains.clone().map(|it| Program { calls: it.to_vec(), watched: Vec::new() });
+    let begun = programs.map(|program| begin(router, program).ok().flatten());
     let all = (calls.len() > 1).then(|| begun.collect::<Option<Vec<_>>>()).flatten();
     let all = all.filter(|all| outbox.try_make_room(all.iter().map(Transacting::room).sum()));
-    let Some(mut all) = all else {
-        for call in calls {
-            run_one(port, call, outbox).await?;
-        }
-        return Ok(());
-    };
+    let Some(mut all) = all else { return run_singly(port, &calls, outbox).await };
     let (errand, room) = (router.begin(), all.iter().map(Transacting::room).sum());
     let advances = join_all(all.iter_mut().map(|each| each.advance(router, &errand)));
     let progress = outbox.await_nodes(&errand.held_up, advances).await?;
-    for (call, transacting, progress) in itertools::izip!(calls, all, progress) {
+    for (chain, transacting, progress) in itertools::izip!(chains.collect_vec(), all, progress) {
         let answer = match settle(progress) {
             Some(answer) => answer,
             None => complete(router, transacting, outbox).await?,
         };
         match answer {
-            Ok(_) => outbox.push(&only_reply(answer, &call)),
-            Err(_) => reply(port, call, answer, outbox).await?,
+            Ok(Reply::Array(replies)) => replies.iter().for_each(|reply| outbox.push(reply)),
+            // Together they are over a limit, and have done nothing.
+            Ok(_) | Err(Refusal::TooLarge) => run_singly(port, chain, outbox).await?,
+            Err(refusal) => {
+                for call in chain {
+                    reply(port, call.clone(), Err(refusal.clone()), outbox).await?;
+                }
+            }
         }
         outbox.keep_room(room);
     }
     outbox.keep_room(0);
+    Ok(())
+}
+
+async fn run_singly(
+    port: &Port,
+    calls: &[Call],
+    outbox: &mut Outbox<'_, impl Socket>,
+) -> Result<(), End> {
+    for call in calls {
+        run_one(port, call.clone(), outbox).await?;
+    }
     Ok(())
 }
 
@@ -145,10 +162,10 @@ pub fn only_reply(answer: Answer, call: &Call) -> Reply {
 }
 
 /// None for a program that has no keys.
-fn begin(router: &Inner, program: &Program) -> Result<Option<Transacting>, Refusal> {
-    let position = router.table.view().position_for(program).map_err(Refusal::NoPrimary)?;
+fn begin(router: &Inner, program: Program) -> Result<Option<Transacting>, Refusal> {
+    let position = router.table.view().position_for(&program).map_err(Refusal::NoPrimary)?;
     program.check().map_err(|_| Refusal::TooLarge)?;
-    Ok(position.map(|position| Transacting::new(router, program.clone(), position)))
+    Ok(position.map(|position| Transacting::new(router, program, position)))
 }
 
 async fn complete(

@@ -31,7 +31,7 @@ pub const WRITES_AT_ONCE: usize = 1024;
 pub struct Run {
     name: &'static str,
     tasks: Tasks,
-    /// Of those that write, which all differ.
+    /// Of those that write. Only neighbouring updates may have the same.
     keys: HashSet<Bytes>,
 }
 
@@ -76,7 +76,9 @@ impl Run {
                 changes.push(change);
             }
             (Tasks::Updates(calls), Task::Update(call))
-                if call.keys().all(|key| admits(key, CALLS_AT_ONCE)) =>
+                if calls.len() < CALLS_AT_ONCE
+                    && (calls.last().is_some_and(|last| last.keys().eq(call.keys()))
+                        || call.keys().all(|key| admits(key, CALLS_AT_ONCE))) =>
             {
                 calls.push(call);
             }

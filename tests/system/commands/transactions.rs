@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use super::*;
-use crate::traffic::ring_map;
+use crate::traffic::{call_all, ring_map};
 
 const CROSSSLOT: &str = "CROSSSLOT Keys in request don't hash to the same slot";
 
@@ -100,4 +100,27 @@ async fn without_a_primary_plain_commands_work_and_the_others_say_what_they_need
         let block = [("MULTI", "OK"), ("SET a 1", "QUEUED"), ("EXEC", &refusal), ("GET a", "nil")];
         expect(&deployment.routers[0].client().await, &block).await;
     }
+}
+
+#[tokio::test]
+async fn pipelined_updates_of_one_key_share_a_transaction_and_keep_their_own_replies() {
+    let deployment = replicated(StoreKind::Valkey, 2).await;
+    let client = deployment.routers[0].client().await;
+    let mut pipeline = redis::pipe();
+    pipeline.incr("a", 1).incr("a", i64::MAX).incr("a", 2).incr("b", 5).incr("a", 3);
+    let replies = client.clone().send_packed_commands(&pipeline, 0, 5).await.unwrap();
+    assert!(matches!(replies[1], Value::ServerError(_)), "{replies:?}");
+    assert_eq!([0, 2, 3, 4].map(|nth| replies[nth].clone()), [1, 3, 5, 6].map(Value::Int));
+
+    let counts: Vec<usize> = call_all(&client, vec!["INCR c".to_owned(); 200]).await;
+    assert_eq!(counts, Vec::from_iter(1..=200));
+    let series = r#"shardmap_node_request_duration_seconds_count{kind="transaction"}"#;
+    let each = join_all(deployment.nodes.iter().map(|it| it.daemon.process().metric(series))).await;
+    assert!((4.0..30.0).contains(&each.iter().sum::<f64>()), "{each:?} transactions");
+
+    // Together their replies are beyond what a transaction may have.
+    let value = "v".repeat(1 << 20);
+    assert_eq!(text(&client, &["SET", "d", &value]).await, "OK");
+    let values: Vec<String> = call_all(&client, vec!["GETEX d PERSIST".to_owned(); 12]).await;
+    assert!(values == vec![value; 12]);
 }

@@ -61,19 +61,18 @@ async fn is_unused(
     let count = async |set| unless_forbidden::<u64>(&redis::Cmd::zcard(set), connection).await;
     let sizes = (count(&keys.loose).await?, count(&keys.packs).await?);
     let claim = redis::Cmd::hmget(&keys.slots, &["format", "run", "client"]);
-    let claim: Option<(Option<Vec<u8>>, Option<String>, Option<u64>)> =
-        unless_forbidden(&claim, connection).await?;
-    let ((Some(loose), Some(packs)), Some((Some(format), run, client))) = (sizes, claim) else {
+    let claim: Option<[Option<String>; 3]> = unless_forbidden(&claim, connection).await?;
+    let ((Some(loose), Some(packs)), Some([Some(format), run, client])) = (sizes, claim) else {
         return Ok(false);
     };
     // An empty set has its mark. Without that it was deleted, and the hash may have records.
-    if loose == 1 && (packs == 1 || format == [1]) {
+    if loose == 1 && (packs == 1 || format.as_bytes() == [1]) {
         return Ok(false);
     }
     if run.as_deref() != Some(run_id) {
         return Ok(true);
     }
-    let Some(client) = client.filter(|&client| client > 0) else { return Ok(false) };
+    let Some(client) = client.filter(|client| client != "0") else { return Ok(false) };
     let list = unless_forbidden::<String>(
         redis::cmd("CLIENT").arg("LIST").arg("ID").arg(client),
         connection,
