@@ -6,26 +6,28 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 
+/// Room for all of a router's clients to connect at once. Beyond it the kernel may reset them.
 const BACKLOG: u32 = 1024;
 
 /// Listens on `address`. `[::]` stands for both families, or for IPv4 on a host without IPv6.
 #[doc(hidden)]
 pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    if address.ip() != Ipv6Addr::UNSPECIFIED {
-        return TcpListener::bind(address).await;
-    }
-    match listen_on_both(address) {
-        Err(error) if error.kind() != ErrorKind::AddrInUse => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+    match bind(address) {
+        Err(error)
+            if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != ErrorKind::AddrInUse =>
+        {
+            bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
         }
         listener => listener,
     }
 }
 
-fn listen_on_both(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = TcpSocket::new_v6()?;
-    // The default is a setting of the host.
-    SockRef::from(&socket).set_only_v6(false)?;
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() {
+        // The default is a setting of the host.
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)

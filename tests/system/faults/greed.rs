@@ -191,6 +191,16 @@ async fn a_thousand_clients_with_the_largest_values_are_all_answered() {
 }
 
 #[tokio::test]
+async fn a_thousand_clients_can_connect_before_any_is_accepted() {
+    let listener = shardmap::wire::listen(([127, 0, 0, 1], 0).into()).await.unwrap();
+    let address = listener.local_addr().unwrap();
+    // A connection stays in the backlog when its client has gone.
+    for _ in 0..1000 {
+        tokio::time::timeout(PATIENCE, TcpStream::connect(address)).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn deep_pipelines_of_the_largest_values_are_all_answered() {
     crowd(StoreKind::Folder, 15, 64).await;
 }
