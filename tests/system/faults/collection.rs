@@ -42,7 +42,8 @@ async fn a_few_large_values_among_many_live_keys_are_freed_without_a_scan() {
     deployment.migrate(&spec).await;
     let client = deployment.add_router(&[]).await.client().await;
     let valkey = deployment.nodes[0].valkey.as_ref().unwrap();
-    let scans = info(valkey, "cmdstat_zrangebylex").await;
+    // A node scans once as it starts.
+    let scans = reaches(&deployment, "collector_scans", 1).await;
 
     let live = Keys::new("live", 0..2500);
     live.set(&client, 10, Some(3600)).await.unwrap();
@@ -53,7 +54,7 @@ async fn a_few_large_values_among_many_live_keys_are_freed_without_a_scan() {
     // The figure includes buffers and values that Valkey frees a little later.
     let used = async || info(valkey, "used_memory_dataset").await.parse::<usize>().unwrap();
     eventually("the memory to be free", async || (used().await < 10 * MIB).then_some(())).await;
-    assert_eq!(info(valkey, "cmdstat_zrangebylex").await, scans);
+    assert_eq!(counted(&deployment, "collector_scans").await, scans);
     assert_eq!(counted(&deployment, "purged_records").await, 0, "the tombstones must stay");
     live.assert_live(&client).await;
 }
