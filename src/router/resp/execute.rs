@@ -24,6 +24,8 @@ use crate::{
 };
 
 const CALLS_AT_ONCE: usize = 64;
+/// A longer transaction would wait its turn among the scripts.
+const CALLS_IN_CHAIN: usize = 16;
 pub const WRITES_AT_ONCE: usize = 1024;
 
 /// Consecutive commands of a pipeline that run as one. They have one name.
@@ -31,7 +33,7 @@ pub const WRITES_AT_ONCE: usize = 1024;
 pub struct Run {
     name: &'static str,
     tasks: Tasks,
-    /// Of those that write. Only neighbouring updates may have the same.
+    /// Of those that write. Only the calls of a chain may have the same.
     keys: HashSet<Bytes>,
 }
 
@@ -77,7 +79,7 @@ impl Run {
             }
             (Tasks::Updates(calls), Task::Update(call))
                 if calls.len() < CALLS_AT_ONCE
-                    && (calls.last().is_some_and(|last| last.keys().eq(call.keys()))
+                    && (extends_chain(calls, &call)
                         || call.keys().all(|key| admits(key, CALLS_AT_ONCE))) =>
             {
                 calls.push(call);
@@ -124,6 +126,14 @@ impl Run {
         port.metrics.note_commands(name, count, began.elapsed());
         outbox.hurry(began)
     }
+}
+
+/// Whether `next` can share a transaction with the last calls. Only counters do: other replies may
+/// add up to more than a transaction can have, and after a failover it is too late to split it.
+fn extends_chain(calls: &[Call], next: &Call) -> bool {
+    let chain = calls.iter().rev().take_while(|call| call.keys().eq(next.keys()));
+    matches!(next.command.name, "incr" | "incrby" | "decr" | "decrby")
+        && (1..CALLS_IN_CHAIN).contains(&chain.count())
 }
 
 async fn import(

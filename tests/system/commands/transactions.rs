@@ -103,7 +103,7 @@ async fn without_a_primary_plain_commands_work_and_the_others_say_what_they_need
 }
 
 #[tokio::test]
-async fn pipelined_updates_of_one_key_share_a_transaction_and_keep_their_own_replies() {
+async fn pipelined_counts_of_one_key_share_a_transaction_and_keep_their_own_replies() {
     let deployment = replicated(StoreKind::Valkey, 2).await;
     let client = deployment.routers[0].client().await;
     let mut pipeline = redis::pipe();
@@ -115,12 +115,14 @@ async fn pipelined_updates_of_one_key_share_a_transaction_and_keep_their_own_rep
     let counts: Vec<usize> = call_all(&client, vec!["INCR c".to_owned(); 200]).await;
     assert_eq!(counts, Vec::from_iter(1..=200));
     let series = r#"shardmap_node_request_duration_seconds_count{kind="transaction"}"#;
-    let each = join_all(deployment.nodes.iter().map(|it| it.daemon.process().metric(series))).await;
-    assert!((4.0..30.0).contains(&each.iter().sum::<f64>()), "{each:?} transactions");
+    let transactions = async || -> f64 {
+        let each = deployment.nodes.iter().map(|it| it.daemon.process().metric(series));
+        join_all(each).await.into_iter().sum()
+    };
+    let counting = transactions().await;
+    assert!((200.0 / 16.0..40.0).contains(&counting), "{counting} transactions");
 
-    // Together their replies are beyond what a transaction may have.
-    let value = "v".repeat(1 << 20);
-    assert_eq!(text(&client, &["SET", "d", &value]).await, "OK");
-    let values: Vec<String> = call_all(&client, vec!["GETEX d PERSIST".to_owned(); 12]).await;
-    assert!(values == vec![value; 12]);
+    // Replies that may be large each have their own.
+    call_all::<Option<String>>(&client, vec!["GETEX c PERSIST".to_owned(); 12]).await;
+    assert!(transactions().await >= counting + 12.0);
 }
