@@ -41,6 +41,9 @@ pub struct Script {
 }
 
 impl Program {
+    /// With more calls than this it [may be slow](Self::may_be_slow), and waits among the scripts.
+    pub(crate) const QUICK_CALLS: usize = 16;
+
     /// A program of one call.
     pub fn of(call: Call) -> Self {
         Self { calls: vec![call], watched: Vec::new() }
@@ -72,7 +75,7 @@ impl Program {
         let computes = |call: &Call| {
             matches!(call.command.effect, Effect::Script { .. }) || call.command.name == "lcs"
         };
-        self.calls.len() > 16 || self.calls.iter().any(computes)
+        self.calls.len() > Self::QUICK_CALLS || self.calls.iter().any(computes)
     }
 
     /// The bytes of its words and watched keys.

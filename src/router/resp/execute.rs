@@ -17,15 +17,13 @@ use super::{
 };
 use crate::{
     engine::{
-        command::{Call, Reply, table::Verb},
+        command::{Call, Program, Reply, table::Verb},
         protocol::Change,
     },
     router::{Explanation, Inner},
 };
 
 const CALLS_AT_ONCE: usize = 64;
-/// A longer transaction would wait its turn among the scripts.
-const CALLS_IN_CHAIN: usize = 16;
 pub const WRITES_AT_ONCE: usize = 1024;
 
 /// Consecutive commands of a pipeline that run as one. They have one name.
@@ -133,7 +131,7 @@ impl Run {
 fn extends_chain(calls: &[Call], next: &Call) -> bool {
     let chain = calls.iter().rev().take_while(|call| call.keys().eq(next.keys()));
     matches!(next.command.name, "incr" | "incrby" | "decr" | "decrby")
-        && (1..CALLS_IN_CHAIN).contains(&chain.count())
+        && (1..Program::QUICK_CALLS).contains(&chain.count())
 }
 
 async fn import(

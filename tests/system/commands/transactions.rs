@@ -125,4 +125,10 @@ async fn pipelined_counts_of_one_key_share_a_transaction_and_keep_their_own_repl
     // Replies that may be large each have their own.
     call_all::<Option<String>>(&client, vec!["GETEX c PERSIST".to_owned(); 12]).await;
     assert!(transactions().await >= counting + 12.0);
+
+    // Together these would be beyond what a transaction may have.
+    let value = "v".repeat(1 << 20);
+    assert_eq!(text(&client, &["SET", "d", &value]).await, "OK");
+    let values: Vec<String> = call_all(&client, vec!["GETEX d PERSIST".to_owned(); 12]).await;
+    assert!(values == vec![value; 12]);
 }
